@@ -1,0 +1,48 @@
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include -I$(top_srcdir)/src -I$(top_srcdir)/tests \
+	$(MPI_CFLAGS) $(HWLOC_CFLAGS) $(XXHASH_CFLAGS)
+# Contraction would fuse a multiply and an add on some CPUs only, and ranks must get equal bytes.
+AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffp-contract=off $(WARN_CFLAGS)
+
+include_HEADERS = include/gradsqueeze.h
+pkginclude_HEADERS = include/gradsqueeze/types.h include/gradsqueeze/codec.h \
+	include/gradsqueeze/codec_sparse.h include/gradsqueeze/codec_linear.h
+
+# All the library's code. Tools and tests that need hidden symbols link it directly.
+noinst_LTLIBRARIES = libgsq.la
+libgsq_la_SOURCES =
+libgsq_la_LIBADD = $(MPI_LIBS) $(HWLOC_LIBS) $(XXHASH_LIBS) -lm -ldl
+
+lib_LTLIBRARIES = libgradsqueeze.la
+libgradsqueeze_la_SOURCES =
+libgradsqueeze_la_LIBADD = libgsq.la
+libgradsqueeze_la_LDFLAGS = -version-info 0:0:0 -no-undefined
+
+# Kernel sources: the plain reference, and those compiled once for each instruction set.
+scalar_kernels =
+vector_kernels =
+kernel_headers =
+kernel_tests =
+
+bin_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+check_LTLIBRARIES =
+test_programs =
+test_scripts =
+EXTRA_DIST =
+CLEANFILES =
+
+include src/base/Makefile.inc
+include src/kernels/Makefile.inc
+include src/quant/Makefile.inc
+include src/codecs/block/Makefile.inc
+include src/codecs/sparse/Makefile.inc
+include src/codecs/linear/Makefile.inc
+include src/options/Makefile.inc
+include src/comm/Makefile.inc
+include src/core/Makefile.inc
+include src/tools/Makefile.inc
+include examples/Makefile.inc
+include tests/Makefile.inc

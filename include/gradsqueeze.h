@@ -1,0 +1,141 @@
+/* gradsqueeze: MPI_Allreduce with gradient compression.
+ *
+ * A call marked "collective" is made by every rank of the context's communicator, in the same
+ * order. If the ranks disagree, or one has a bad argument or no memory, all return the same error,
+ * buffers and state are untouched, and the context still works. gsq_last_error() gives the cause.
+ *
+ * One thread at a time makes collective calls on a context; separate contexts are independent.
+ */
+#ifndef GRADSQUEEZE_H
+#define GRADSQUEEZE_H
+
+#include <gradsqueeze/types.h>
+
+#include <mpi.h>
+#include <stdio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct gsq_context gsq_context;
+typedef struct gsq_request gsq_request;
+
+/* ---- Contexts ---- */
+
+/* Collective. Duplicates comm, which must be an intracommunicator. options may be NULL; the file
+ * named by GSQ_CONFIG and the variable GSQ_OPTIONS apply after it. `gsq-info` lists the keys. */
+GSQ_API gsq_status gsq_create(MPI_Comm comm, const char *options, gsq_context **ctx);
+
+/* Collective. Finishes and frees pending requests, frees the context and sets *ctx to NULL.
+ * Returns the first error of those requests. */
+GSQ_API gsq_status gsq_destroy(gsq_context **ctx);
+
+/* ---- Reductions ---- */
+
+/* Collective. MPI_Allreduce with a name, which selects the rules and owns the state. send may be
+ * MPI_IN_PLACE. A NULL name, here or in a tensor, means a plain exact sum with no rules, momentum
+ * or state: the way to reduce a loss or a metric. */
+GSQ_API gsq_status gsq_allreduce(gsq_context *ctx, const char *name, const void *send, void *recv,
+                                 size_t count, gsq_dtype dtype, gsq_op op);
+
+/* Collective. A whole model, in place, as one pipelined operation. */
+GSQ_API gsq_status gsq_allreduce_many(gsq_context *ctx, const gsq_tensor *tensors, size_t n,
+                                      gsq_op op);
+
+/* Collective. Reduces the sum of counts[] elements and leaves rank r its counts[r] of them in recv.
+ * With MPI_IN_PLACE the input is read from recv. recv may also be this rank's own part of send. */
+GSQ_API gsq_status gsq_reduce_scatter(gsq_context *ctx, const char *name, const void *send,
+                                      void *recv, const size_t *counts, gsq_dtype dtype, gsq_op op);
+
+/* Collective. The same two, overlapped with the caller's work. They copy descriptors, names and
+ * counts; the data belongs to the library, and the names are in flight, until gsq_test or gsq_wait
+ * has finished the request. Errors, a bad argument included, normally arrive there. */
+GSQ_API gsq_status gsq_iallreduce_many(gsq_context *ctx, const gsq_tensor *tensors, size_t n,
+                                       gsq_op op, gsq_request **request);
+GSQ_API gsq_status gsq_ireduce_scatter(gsq_context *ctx, const char *name, const void *send,
+                                       void *recv, const size_t *counts, gsq_dtype dtype, gsq_op op,
+                                       gsq_request **request);
+
+/* Local; any thread, any order. A finished request is freed and set to NULL, and its status is
+ * returned. A NULL request counts as finished. */
+GSQ_API gsq_status gsq_test(gsq_request **request, int *done);
+GSQ_API gsq_status gsq_wait(gsq_request **request);
+
+/* ---- Between steps. Each first completes the reductions already started. ---- */
+
+/* Collective. Replaces the options argument of gsq_create. Residuals are kept. Context-wide keys
+ * keep the values they had at creation; giving one a different value is an error. */
+GSQ_API gsq_status gsq_set_options(gsq_context *ctx, const char *options);
+
+/* Collective. Declares that gradients arrive multiplied by scale (1 at first). State is rescaled;
+ * thresholds, clipping and statistics stay in unscaled units. */
+GSQ_API gsq_status gsq_set_loss_scale(gsq_context *ctx, double scale);
+
+/* Collective. Drops the state and statistics of one name, or of all if name is NULL. */
+GSQ_API gsq_status gsq_forget(gsq_context *ctx, const char *name);
+
+/* ---- Checkpoints ---- */
+
+/* Local. The caller's step number: saved from rank 0, and set on every rank by a load. */
+GSQ_API gsq_status gsq_set_step(gsq_context *ctx, uint64_t step);
+GSQ_API gsq_status gsq_get_step(const gsq_context *ctx, uint64_t *step);
+
+/* Collective. All ranks' state, in one file that only rank 0 touches. A save replaces the file
+ * atomically; a refused load leaves the live state as it was. */
+GSQ_API gsq_status gsq_save(gsq_context *ctx, const char *path);
+GSQ_API gsq_status gsq_load(gsq_context *ctx, const char *path);
+
+/* Collective. The same bytes through a callback, called on rank 0 only, which moves exactly size
+ * bytes and returns 0, or fails. A load reads no further than the checkpoint's end. */
+typedef int (*gsq_write_fn)(void *user, const void *data, size_t size);
+typedef int (*gsq_read_fn)(void *user, void *data, size_t size);
+GSQ_API gsq_status gsq_save_to(gsq_context *ctx, gsq_write_fn write, void *user);
+GSQ_API gsq_status gsq_load_from(gsq_context *ctx, gsq_read_fn read, void *user);
+
+/* ---- Statistics. All local. Set `size` to the struct's sizeof before the call. ---- */
+
+typedef struct {
+    size_t size;
+    uint64_t calls;         /* reductions completed */
+    uint64_t tensors;       /* names known */
+    uint64_t input_bytes;   /* the caller's data, uncompressed */
+    uint64_t sent_bytes;    /* handed to MPI by this rank, headers included */
+    uint64_t plain_bytes;   /* what a plain ring allreduce sends: input x 2 (ranks - 1) / ranks */
+    uint64_t state_bytes;   /* residuals, momentum and codec state */
+    uint64_t nonfinite;     /* times that Inf or NaN cleared a tensor's state */
+    uint64_t shape_changes; /* times that a name started afresh */
+    double seconds;         /* from the start of each reduction to its end */
+} gsq_stats;
+
+typedef struct {
+    size_t size;
+    const char *codec; /* used in the last step: adaptive's or auto's choice, "none" if exact */
+    uint64_t count;    /* elements */
+    uint64_t calls;
+    uint64_t input_bytes, sent_bytes, plain_bytes, state_bytes, nonfinite, shape_changes;
+    double seconds;       /* spent encoding and decoding */
+    double residual_norm; /* L2 norm of what this rank holds back */
+    double error;         /* relative L2 error of results, sampled if `summary` is on; else NaN */
+    /* The inputs, as all ranks agreed on them for codec=adaptive; NaN under other codecs. */
+    double variance, small_share, norm, largest;
+} gsq_tensor_stats;
+
+GSQ_API gsq_status gsq_get_stats(gsq_context *ctx, gsq_stats *stats);
+GSQ_API gsq_status gsq_get_tensor_stats(gsq_context *ctx, const char *name,
+                                        gsq_tensor_stats *stats);
+
+/* The index-th name in order of first use, or NULL past the last. Valid until it is forgotten. */
+GSQ_API const char *gsq_tensor_name(gsq_context *ctx, size_t index);
+
+/* Prints a table of each tensor's codec, ratio, error, residual norm and time. */
+GSQ_API gsq_status gsq_print_summary(gsq_context *ctx, FILE *out);
+
+/* Prints an options string that gives each tensor the codec it has now, as a fixed rule. */
+GSQ_API gsq_status gsq_print_choices(gsq_context *ctx, FILE *out);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

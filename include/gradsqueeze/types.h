@@ -1,0 +1,64 @@
+/* Types and error reporting shared by every gradsqueeze header. Needs no MPI. */
+#ifndef GRADSQUEEZE_TYPES_H
+#define GRADSQUEEZE_TYPES_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__)
+#define GSQ_API __attribute__((visibility("default")))
+#else
+#define GSQ_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define GSQ_VERSION_MAJOR 0
+#define GSQ_VERSION_MINOR 1
+#define GSQ_VERSION_PATCH 0
+
+typedef enum {
+    GSQ_OK = 0,
+    GSQ_ERR_ARGUMENT = -1,
+    GSQ_ERR_OPTION = -2,
+    GSQ_ERR_MISMATCH = -3, /* the ranks made different calls */
+    GSQ_ERR_MEMORY = -4,
+    GSQ_ERR_MPI = -5, /* afterwards the context can only be destroyed */
+    GSQ_ERR_IO = -6,
+    GSQ_ERR_FORMAT = -7,
+    GSQ_ERR_TIMEOUT = -8 /* afterwards the context can only be destroyed */
+} gsq_status;
+
+typedef enum { GSQ_F32, GSQ_F64, GSQ_F16, GSQ_BF16 } gsq_dtype;
+typedef enum { GSQ_SUM, GSQ_MEAN } gsq_op;
+
+#define GSQ_MAX_DIMS 8
+#define GSQ_MAX_NAME 4096 /* bytes in a tensor's name */
+
+/* A dense row-major array that the caller owns. With ndim 0 it holds one element. */
+typedef struct {
+    const char *name;
+    void *data; /* aligned for its type; may be NULL when there are no elements */
+    gsq_dtype dtype;
+    int ndim;
+    size_t shape[GSQ_MAX_DIMS];
+    uint64_t flags;    /* zero */
+    void *reserved[3]; /* zero */
+} gsq_tensor;
+
+/* The version of the library in use, such as "0.1.0". */
+GSQ_API const char *gsq_version(void);
+
+/* A fixed phrase for a status. */
+GSQ_API const char *gsq_strerror(gsq_status status);
+
+/* This thread's last failure, as a sentence that names its cause. Valid until its next failure. */
+GSQ_API const char *gsq_last_error(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,53 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static _Thread_local char last_error[GSQ_ERROR_SIZE];
+
+void gsq_error_set(const char *format, ...)
+{
+    char text[GSQ_ERROR_SIZE];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    memcpy(last_error, text, strlen(text) + 1);
+}
+
+void gsq_warn(const char *format, ...)
+{
+    char text[GSQ_ERROR_SIZE];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    fprintf(stderr, "gradsqueeze: %s\n", text);
+}
+
+const char *gsq_last_error(void)
+{
+    return last_error;
+}
+
+const char *gsq_strerror(gsq_status status)
+{
+    switch (status) {
+    case GSQ_OK: return "success";
+    case GSQ_ERR_ARGUMENT: return "bad argument";
+    case GSQ_ERR_OPTION: return "bad option";
+    case GSQ_ERR_MISMATCH: return "the ranks disagree";
+    case GSQ_ERR_MEMORY: return "out of memory";
+    case GSQ_ERR_MPI: return "MPI failed";
+    case GSQ_ERR_IO: return "input or output failed";
+    case GSQ_ERR_FORMAT: return "bad data format";
+    case GSQ_ERR_TIMEOUT: return "timed out";
+    }
+    return "unknown status";
+}
+
+const char *gsq_version(void)
+{
+    return PACKAGE_VERSION;
+}

@@ -1,0 +1,30 @@
+/* Checking and describing a caller's tensor. */
+#ifndef GSQ_BASE_TENSOR_H
+#define GSQ_BASE_TENSOR_H
+
+#include <gradsqueeze/types.h>
+
+/* The largest tensor: 2^48 elements, so that sizes in bytes cannot overflow. */
+#define GSQ_MAX_ELEMENTS ((size_t)1 << 48)
+
+/* 0 for an unknown type. */
+static inline size_t gsq_dtype_size(gsq_dtype dtype)
+{
+    switch (dtype) {
+    case GSQ_F32: return 4;
+    case GSQ_F64: return 8;
+    case GSQ_F16:
+    case GSQ_BF16: return 2;
+    }
+    return 0;
+}
+
+const char *gsq_dtype_name(gsq_dtype dtype);
+
+/* Checks name length, type, shape, pointer and reserved fields, and gives the element count. */
+gsq_status gsq_tensor_check(const gsq_tensor *tensor, size_t *count);
+
+/* Writes text such as "'fc.weight' f32[10,256]". The tensor must have passed the check. */
+void gsq_tensor_describe(const gsq_tensor *tensor, char *text, size_t size);
+
+#endif

@@ -1,0 +1,2 @@
+libgsq_la_SOURCES += \
+	src/codecs/block/list.c

@@ -1,0 +1,24 @@
+/* The codecs this process knows: built in, registered, or loaded from plug-ins. Thread-safe. */
+#ifndef GSQ_CODECS_REGISTRY_H
+#define GSQ_CODECS_REGISTRY_H
+
+#include <gradsqueeze/codec.h>
+
+/* The built-in codecs of each kind, ending in NULL. */
+extern const gsq_codec *const gsq_block_codecs[];
+extern const gsq_codec *const gsq_sparse_codecs[];
+extern const gsq_codec *const gsq_linear_codecs[];
+
+/* The block codec that sends fp32 unchanged. */
+extern const gsq_codec gsq_codec_none;
+
+/* Ignores case, '-' and '_'. NULL if there is none. */
+const gsq_codec *gsq_codec_find(const char *name);
+
+/* Built-in codecs first; NULL past the last. */
+const gsq_codec *gsq_codec_at(size_t index);
+
+/* Registers the codecs of a shared object. Loading one twice is harmless. */
+gsq_status gsq_plugin_load(const char *path);
+
+#endif

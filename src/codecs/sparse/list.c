@@ -1,0 +1,3 @@
+#include "codecs/registry.h"
+
+const gsq_codec *const gsq_sparse_codecs[] = {NULL};

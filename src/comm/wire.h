@@ -1,0 +1,48 @@
+/* Non-blocking messages. All of a context's MPI requests live here, so one call drives them all.
+ * Messages with the same peer and tag match in the order they were posted. Failures are sticky:
+ * the driver sees them in gsq_wire_poll, so collectives need not check. */
+#ifndef GSQ_COMM_WIRE_H
+#define GSQ_COMM_WIRE_H
+
+#include "base/memory.h"
+
+#include <mpi.h>
+#include <stdbool.h>
+
+#define GSQ_MAX_MESSAGE ((size_t)1 << 30)
+
+typedef struct {
+    MPI_Comm comm;
+    int rank, size;
+} gsq_group;
+
+typedef struct {
+    MPI_Request *requests;
+    size_t **counters;
+    int *finished;
+    size_t active, capacity;
+    uint64_t sent_bytes;
+    int error; /* MPI's code for the first failure */
+} gsq_wire;
+
+/* Makes room for `transfers` at once. */
+gsq_status gsq_wire_reserve(gsq_wire *wire, size_t transfers);
+void gsq_wire_free(gsq_wire *wire);
+
+/* Each adds 1 to *pending, and takes it off when the buffer is the caller's again. A message may be
+ * shorter than the receiver's capacity. */
+void gsq_wire_send(gsq_wire *wire, const gsq_group *group, int peer, int tag, const void *data,
+                   size_t size, size_t *pending);
+void gsq_wire_receive(gsq_wire *wire, const gsq_group *group, int peer, int tag, void *data,
+                      size_t capacity, size_t *pending);
+
+/* Collects finished transfers, waiting for one if `block`. Sets *moved if there were any. */
+gsq_status gsq_wire_poll(gsq_wire *wire, bool block, bool *moved);
+
+/* Cancels what it can after a failure. Returns whether MPI has let go of every buffer. */
+bool gsq_wire_abandon(gsq_wire *wire);
+
+/* Turns an MPI return code into a status and a message. */
+gsq_status gsq_mpi_check(int code, const char *what);
+
+#endif

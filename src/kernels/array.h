@@ -1,0 +1,32 @@
+/* Element-wise kernels and reductions. Any n and any element alignment; an output may be exactly
+ * one of the inputs. Every instruction set gives the same bytes, with one canonical NaN. */
+#ifndef GSQ_KERNELS_ARRAY_H
+#define GSQ_KERNELS_ARRAY_H
+
+#include "kernels/cpu.h"
+
+typedef struct {
+    double sum, sum_squares; /* Inf or NaN if an element is */
+    float largest;           /* magnitude */
+    size_t small;            /* elements with a magnitude below the threshold */
+} gsq_moments;
+
+typedef struct {
+    /* Any type to fp32, and back with rounding to nearest even. */
+    void (*widen)(size_t n, const void *in, gsq_dtype dtype, float *out);
+    /* out = in / divisor. A finite fp32 beyond the type's range becomes Inf. */
+    void (*narrow)(size_t n, const float *in, float divisor, gsq_dtype dtype, void *out);
+    void (*add)(size_t n, const float *a, const float *b, float *out);
+    void (*add_f64)(size_t n, const double *a, const double *b, double *out);
+    void (*scale)(size_t n, const float *in, float factor, float *out);
+    /* out = fma(factor, a, b) */
+    void (*scale_add)(size_t n, float factor, const float *a, const float *b, float *out);
+    bool (*all_finite)(size_t n, const float *in);
+    /* Accumulated in fp64, so it neither overflows nor vanishes. */
+    double (*sum_squares)(size_t n, const float *in);
+    gsq_moments (*moments)(size_t n, const float *in, float threshold);
+} gsq_array_kernels;
+
+const gsq_array_kernels *gsq_array_kernels_for(gsq_simd simd);
+
+#endif
