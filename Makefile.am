@@ -42,6 +42,7 @@ include src/codecs/sparse/Makefile.inc
 include src/codecs/linear/Makefile.inc
 include src/options/Makefile.inc
 include src/comm/Makefile.inc
+include src/comm/machine.inc
 include src/core/Makefile.inc
 include src/tools/Makefile.inc
 include examples/Makefile.inc

@@ -4,6 +4,7 @@
 
 #include <gradsqueeze/types.h>
 
+#include <hwloc.h>
 #include <pthread.h>
 
 typedef struct gsq_machine gsq_machine;
@@ -28,7 +29,15 @@ size_t gsq_machine_own_cores(const gsq_machine *machine, size_t host_ranks);
 void gsq_machine_place(const gsq_machine *machine, void *memory, size_t size);
 
 /* Best effort. Binds the index-th helper thread within this rank's binding, from its last core
- * down. A rank that the launcher left unbound stays so. */
+ * down. A rank that the launcher left unbound stays so, and one that was given a whole package or
+ * NUMA node, which its neighbours may have too, leaves the choice of core to the system. */
 void gsq_machine_bind_helper(const gsq_machine *machine, pthread_t thread, size_t index);
+
+/* The processors that gsq_machine_bind_helper chooses. */
+void gsq_machine_helper_cpus(const gsq_machine *machine, size_t index, hwloc_cpuset_t cpus);
+
+/* Describes a rank bound to `binding` on any loaded topology. Takes over both, also on failure. */
+gsq_status gsq_machine_adopt(hwloc_topology_t topology, hwloc_cpuset_t binding,
+                             gsq_machine **machine);
 
 #endif

@@ -6,6 +6,8 @@
 
 typedef struct gsq_workers gsq_workers;
 
+enum { GSQ_MAX_WORKERS = 1024 };
+
 /* `worker` is below the pool's count; 0 is the caller. */
 typedef void (*gsq_task)(void *argument, size_t index, size_t worker);
 

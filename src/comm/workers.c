@@ -1,0 +1,184 @@
+/* The caller opens a loop, takes indices from a shared counter like any worker, closes the loop and
+ * waits for those who joined it. A worker that wakes late finds it closed, so a short loop never
+ * waits for a sleeping thread. */
+#include "comm/workers.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/memory.h"
+#include "kernels/cpu.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* About what sleeping and being woken would cost. */
+static const double spin_seconds = 20e-6;
+
+typedef struct {
+    gsq_task task; /* NULL while no loop is open */
+    void *argument;
+    size_t n;
+} loop;
+
+typedef struct {
+    gsq_workers *pool;
+    size_t number;
+    pthread_t thread;
+} helper;
+
+struct gsq_workers {
+    pthread_mutex_t lock; /* guards every change below, but those of next_index */
+    pthread_cond_t opened, deserted;
+    loop current;
+    bool stopping;
+    atomic_size_t round; /* counts loops, and the order to stop */
+    atomic_size_t joined;
+    atomic_size_t next_index;
+    size_t helper_count;
+    helper helpers[];
+};
+
+static void relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static void spin_until(const atomic_size_t *counter, size_t value)
+{
+    double end = gsq_now() + spin_seconds;
+    while (atomic_load(counter) != value && gsq_now() < end)
+        relax();
+}
+
+static void share(gsq_workers *pool, loop work, size_t worker)
+{
+    for (size_t index; (index = atomic_fetch_add(&pool->next_index, 1)) < work.n;)
+        work.task(work.argument, index, worker);
+}
+
+/* Called, and returns, with the lock held. */
+static void join_loop(gsq_workers *pool, size_t worker)
+{
+    loop work = pool->current;
+    pool->joined++;
+    pthread_mutex_unlock(&pool->lock);
+    share(pool, work, worker);
+    pthread_mutex_lock(&pool->lock);
+    if (--pool->joined == 0)
+        pthread_cond_signal(&pool->deserted);
+}
+
+static void *serve(void *argument)
+{
+    const helper *self = argument;
+    gsq_workers *pool = self->pool;
+    gsq_fp_enter();
+    size_t seen = 0;
+    for (bool stopping = false; !stopping;) {
+        spin_until(&pool->round, seen + 1);
+        pthread_mutex_lock(&pool->lock);
+        while (pool->round == seen)
+            pthread_cond_wait(&pool->opened, &pool->lock);
+        seen = pool->round;
+        stopping = pool->stopping;
+        if (pool->current.task)
+            join_loop(pool, self->number);
+        pthread_mutex_unlock(&pool->lock);
+    }
+    return NULL;
+}
+
+static void announce(gsq_workers *pool, loop work, bool stopping)
+{
+    pthread_mutex_lock(&pool->lock);
+    pool->current = work;
+    pool->stopping = stopping;
+    pool->next_index = 0;
+    pool->round++;
+    pthread_mutex_unlock(&pool->lock);
+    pthread_cond_broadcast(&pool->opened);
+}
+
+static void close_loop(gsq_workers *pool)
+{
+    spin_until(&pool->joined, 0);
+    pthread_mutex_lock(&pool->lock);
+    pool->current.task = NULL;
+    while (pool->joined)
+        pthread_cond_wait(&pool->deserted, &pool->lock);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+void gsq_workers_run(gsq_workers *workers, size_t n, gsq_task task, void *argument)
+{
+    if (workers->helper_count == 0 || n <= 1) {
+        for (size_t index = 0; index < n; index++)
+            task(argument, index, 0);
+        return;
+    }
+    loop work = {task, argument, n};
+    announce(workers, work, false);
+    share(workers, work, 0);
+    close_loop(workers);
+}
+
+gsq_status gsq_workers_create(const gsq_machine *machine, size_t count, gsq_workers **workers)
+{
+    if (count < 1 || count > GSQ_MAX_WORKERS)
+        return GSQ_FAIL(GSQ_ERR_ARGUMENT, "cannot use %zu threads: the range is 1 to %d", count,
+                        GSQ_MAX_WORKERS);
+    gsq_workers *pool = gsq_calloc(1, sizeof *pool + (count - 1) * sizeof(helper));
+    if (!pool)
+        return GSQ_ERR_MEMORY;
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->opened, NULL);
+    pthread_cond_init(&pool->deserted, NULL);
+    for (size_t number = 1; number < count; number++) {
+        helper *added = &pool->helpers[number - 1];
+        *added = (helper){.pool = pool, .number = number};
+        gsq_status status = gsq_thread_start(&added->thread, serve, added);
+        if (status != GSQ_OK) {
+            gsq_workers_destroy(pool);
+            return status;
+        }
+        pool->helper_count++;
+        /* Place 0 is left to the caller, which may be the progress thread. */
+        gsq_machine_bind_helper(machine, added->thread, number);
+    }
+    *workers = pool;
+    return GSQ_OK;
+}
+
+void gsq_workers_destroy(gsq_workers *workers)
+{
+    if (!workers)
+        return;
+    announce(workers, (loop){0}, true);
+    for (size_t i = 0; i < workers->helper_count; i++)
+        pthread_join(workers->helpers[i].thread, NULL);
+    pthread_cond_destroy(&workers->deserted);
+    pthread_cond_destroy(&workers->opened);
+    pthread_mutex_destroy(&workers->lock);
+    free(workers);
+}
+
+size_t gsq_workers_count(const gsq_workers *workers)
+{
+    return workers->helper_count + 1;
+}
+
+gsq_status gsq_thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
+{
+    sigset_t all, callers;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &callers);
+    int error = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    return error ? GSQ_FAIL(GSQ_ERR_MEMORY, "cannot start a thread: %s", strerror(error)) : GSQ_OK;
+}
