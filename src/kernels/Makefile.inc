@@ -1,0 +1,32 @@
+scalar_kernels += src/kernels/cpu.c src/kernels/scalar/array.c
+vector_kernels += src/kernels/vector/array.c
+kernel_headers += src/kernels/array.h src/kernels/cpu.h src/kernels/dispatch.h \
+	src/kernels/lane.h src/kernels/vec.h src/kernels/vec_types.h \
+	src/kernels/avx2/vec.h src/kernels/avx512/vec.h src/kernels/neon/vec.h
+kernel_tests += tests/kernels/array_cases.c
+
+libgsq_la_SOURCES += $(scalar_kernels) $(kernel_headers)
+
+# An instruction set's flags reach only its own library, so the rest runs on any CPU.
+if HAVE_AVX2
+noinst_LTLIBRARIES += libavx2.la
+libgsq_la_LIBADD += libavx2.la
+libavx2_la_SOURCES = $(vector_kernels)
+libavx2_la_CFLAGS = $(AM_CFLAGS) $(AVX2_CFLAGS)
+endif
+if HAVE_AVX512
+noinst_LTLIBRARIES += libavx512.la
+libgsq_la_LIBADD += libavx512.la
+libavx512_la_SOURCES = $(vector_kernels)
+libavx512_la_CFLAGS = $(AM_CFLAGS) $(AVX512_CFLAGS) -DGSQ_VEC_AVX512
+endif
+if HAVE_NEON
+noinst_LTLIBRARIES += libneon.la
+libgsq_la_LIBADD += libneon.la
+libneon_la_SOURCES = $(vector_kernels)
+endif
+
+test_programs += tests/kernels/compare
+tests_kernels_compare_SOURCES = tests/kernels/compare.c tests/kernels/harness.c \
+	tests/kernels/harness.h $(kernel_tests)
+tests_kernels_compare_LDADD = tests/libunit.la

@@ -1,5 +1,5 @@
 /* Element-wise kernels and reductions. Any n and any element alignment; an output may be exactly
- * one of the inputs. Every instruction set gives the same bytes, with one canonical NaN. */
+ * an input of its own type. Every instruction set gives the same bytes, with one canonical NaN. */
 #ifndef GSQ_KERNELS_ARRAY_H
 #define GSQ_KERNELS_ARRAY_H
 
@@ -12,9 +12,9 @@ typedef struct {
 } gsq_moments;
 
 typedef struct {
-    /* Any type to fp32, and back with rounding to nearest even. */
+    /* Any type to fp32, and back. Both round to nearest even, and overflow to Inf. */
     void (*widen)(size_t n, const void *in, gsq_dtype dtype, float *out);
-    /* out = in / divisor. A finite fp32 beyond the type's range becomes Inf. */
+    /* out = in / divisor, divided in fp32. */
     void (*narrow)(size_t n, const float *in, float divisor, gsq_dtype dtype, void *out);
     void (*add)(size_t n, const float *a, const float *b, float *out);
     void (*add_f64)(size_t n, const double *a, const double *b, double *out);

@@ -1,0 +1,114 @@
+#include "kernels/array.h"
+
+#include "kernels/vec.h"
+
+VEC_INLINE vf32 load(const void *in, size_t i, size_t lanes, gsq_dtype dtype)
+{
+    switch (dtype) {
+    case GSQ_F64: return vf32_from_f64(vf64_load_n((const double *)in + i, lanes));
+    case GSQ_F16: return vf32_from_f16(v16_load_n((const uint16_t *)in + i, lanes));
+    case GSQ_BF16: return vf32_from_bf16(v16_load_n((const uint16_t *)in + i, lanes));
+    default: return vf32_load_n((const float *)in + i, lanes);
+    }
+}
+
+VEC_INLINE void store(void *out, size_t i, size_t lanes, gsq_dtype dtype, vf32 x)
+{
+    x = vf32_canonical(x);
+    switch (dtype) {
+    case GSQ_F64: vf64_store_n((double *)out + i, vf64_from_f32(x), lanes); break;
+    case GSQ_F16: v16_store_n((uint16_t *)out + i, vf32_to_f16(x), lanes); break;
+    case GSQ_BF16: v16_store_n((uint16_t *)out + i, vf32_to_bf16(x), lanes); break;
+    default: vf32_store_n((float *)out + i, x, lanes);
+    }
+}
+
+static void widen(size_t n, const void *in, gsq_dtype dtype, float *out)
+{
+    VEC_LOOP(i, lanes, n, { store(out, i, lanes, GSQ_F32, load(in, i, lanes, dtype)); });
+}
+
+static void narrow(size_t n, const float *in, float divisor, gsq_dtype dtype, void *out)
+{
+    /* The reciprocal of a power of two is exact, and multiplying is faster. */
+    float reciprocal = 1 / divisor;
+    bool multiply = gsq_float_bits(divisor) << (32 - GSQ_FRACTION_BITS) == 0;
+    vf32 operand = vf32_splat(multiply ? reciprocal : divisor);
+    VEC_LOOP(i, lanes, n, {
+        vf32 x = vf32_load_n(in + i, lanes);
+        store(out, i, lanes, dtype, multiply ? vf32_mul(x, operand) : vf32_div(x, operand));
+    });
+}
+
+static void add(size_t n, const float *a, const float *b, float *out)
+{
+    VEC_LOOP(i, lanes, n, {
+        vf32 sum = vf32_add(vf32_load_n(a + i, lanes), vf32_load_n(b + i, lanes));
+        store(out, i, lanes, GSQ_F32, sum);
+    });
+}
+
+static void add_f64(size_t n, const double *a, const double *b, double *out)
+{
+    VEC_LOOP(i, lanes, n, {
+        vf64 sum = vf64_add(vf64_load_n(a + i, lanes), vf64_load_n(b + i, lanes));
+        vf64_store_n(out + i, vf64_canonical(sum), lanes);
+    });
+}
+
+static void scale(size_t n, const float *in, float factor, float *out)
+{
+    VEC_LOOP(i, lanes, n, {
+        store(out, i, lanes, GSQ_F32, vf32_mul(vf32_load_n(in + i, lanes), vf32_splat(factor)));
+    });
+}
+
+static void scale_add(size_t n, float factor, const float *a, const float *b, float *out)
+{
+    VEC_LOOP(i, lanes, n, {
+        vf32 x = vf32_fma(vf32_splat(factor), vf32_load_n(a + i, lanes), vf32_load_n(b + i, lanes));
+        store(out, i, lanes, GSQ_F32, x);
+    });
+}
+
+static bool all_finite(size_t n, const float *in)
+{
+    vi32 largest = vi32_splat(0);
+    VEC_LOOP(i, lanes, n,
+             { largest = vi32_max(largest, vf32_magnitude_bits(vf32_load_n(in + i, lanes))); });
+    return vi32_largest(largest) < GSQ_INF_BITS;
+}
+
+static double sum_squares(size_t n, const float *in)
+{
+    vf64 squares = vf64_splat(0);
+    VEC_LOOP(i, lanes, n, {
+        vf64 x = vf64_from_f32(vf32_load_n(in + i, lanes));
+        squares = vf64_add(squares, vf64_mul(x, x));
+    });
+    return gsq_canonical_f64(vf64_sum(squares));
+}
+
+static gsq_moments moments(size_t n, const float *in, float threshold)
+{
+    vf64 sums = vf64_splat(0), squares = sums;
+    vi32 largest = vi32_splat(0);
+    size_t small = 0;
+    VEC_LOOP(i, lanes, n, {
+        vf32 x = vf32_load_n(in + i, lanes);
+        vf64 wide = vf64_from_f32(x);
+        sums = vf64_add(sums, wide);
+        squares = vf64_add(squares, vf64_mul(wide, wide));
+        largest = vi32_max(largest, vf32_magnitude_bits(x));
+        vmask below = vf32_less(vf32_abs(x), vf32_splat(threshold));
+        small += vmask_count(vmask_and(below, vmask_first(lanes)));
+    });
+    return (gsq_moments){.sum = gsq_canonical_f64(vf64_sum(sums)),
+                         .sum_squares = gsq_canonical_f64(vf64_sum(squares)),
+                         .largest = gsq_canonical(gsq_bits_float((uint32_t)vi32_largest(largest))),
+                         .small = small};
+}
+
+const gsq_array_kernels VEC_NAME(gsq_array_kernels) = {
+    widen, narrow, add, add_f64, scale, scale_add, all_finite, sum_squares, moments,
+};
