@@ -1,0 +1,168 @@
+#include "contender.h"
+
+#include "base/numbers.h"
+#include "check.h"
+#include "element.h"
+#include "job.h"
+#include "machine.h"
+#include "plain.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <time.h>
+
+#define PROBE_TOLERANCE 0.02 /* a few roundings to bf16 */
+
+static void reduce_plainly(const contender *c, void *data, size_t count)
+{
+    if (c->result.method == METHOD_RING)
+        plain_ring(data, count, c->workload->dtype, c->scratch);
+    else
+        plain_allreduce(data, count, c->workload->dtype);
+}
+
+static void reduce(const contender *c, size_t copy)
+{
+    workload *w = c->workload;
+    void *data = workload_select(w, copy);
+    if (!c->context && w->kind == WORKLOAD_TENSORS)
+        for (size_t t = 0; t < w->n; t++)
+            reduce_plainly(c, w->tensors[t].data, tensor_count(&w->tensors[t]));
+    else if (!c->context)
+        reduce_plainly(c, data, w->count);
+    else if (w->kind == WORKLOAD_TENSORS || w->kind == WORKLOAD_MODEL)
+        job_require(gsq_allreduce_many(c->context, w->tensors, w->n, GSQ_SUM));
+    else
+        job_require(gsq_allreduce(c->context, w->tensors[0].name, MPI_IN_PLACE, data, w->count,
+                                  w->dtype, GSQ_SUM));
+}
+
+static void refill(contender *c, size_t copy, distribution kind)
+{
+    workload_select(c->workload, copy);
+    data_fill(&(data_source){kind, ++c->steps, job.rank}, c->workload);
+}
+
+static void expect(contender *c, bool passed, const char *failure)
+{
+    if (!passed && !c->result.failure)
+        c->result.failure = failure;
+}
+
+/* Checks the copy that was filled last, and returns its error. */
+static double check(contender *c, distribution kind)
+{
+    expect(c, check_ranks_agree(c->workload), "the ranks got different bytes");
+    if (!c->context && element_size(c->workload->dtype) == 2)
+        return NAN; /* added as integers */
+    double error = check_error(c->workload, kind, c->steps);
+    expect(c, isfinite(error), "finite inputs gave Inf or NaN");
+    return error;
+}
+
+static void check_timed_step(contender *c)
+{
+    double error = check(c, c->settings->data);
+    expect(c, !(error > c->settings->max_error), "the error is above --max-error");
+    c->result.error = fmax(c->result.error, error);
+}
+
+static gsq_stats stats_of(const contender *c)
+{
+    gsq_stats stats = {.size = sizeof stats};
+    if (c->context)
+        job_require(gsq_get_stats(c->context, &stats));
+    return stats;
+}
+
+void contender_create(contender *c, const settings *s, workload *w, method how, option_set options)
+{
+    *c = (contender){.settings = s, .workload = w};
+    c->result = (result){.name = options.text, .method = how, .error = NAN, .hidden = NAN};
+    for (size_t copy = 0; copy < w->batch; copy++)
+        refill(c, copy, s->data); /* so that the caller's buffers are resident already */
+
+    double resident = machine_reset_peak_memory();
+    if (how == METHOD_GSQ)
+        job_require(gsq_create(MPI_COMM_WORLD, options.text, &c->context));
+    if (how == METHOD_RING)
+        c->scratch = job_allocate(w->count / (size_t)job.ranks + 1, element_size(w->dtype));
+    for (size_t step = 0; step < gsq_max(options.warmup, w->batch); step++) {
+        refill(c, 0, s->data);
+        reduce(c, 0);
+    }
+    c->result.peak_bytes = job_max(machine_peak_memory() - resident);
+    c->warmed = stats_of(c);
+}
+
+void contender_destroy(contender *c)
+{
+    if (c->context)
+        job_require(gsq_destroy(&c->context));
+    free(c->scratch);
+}
+
+double contender_time(contender *c)
+{
+    size_t batch = c->workload->batch;
+    for (size_t copy = 0; copy < batch; copy++)
+        refill(c, copy, c->settings->data);
+    MPI_Barrier(MPI_COMM_WORLD);
+    double start = MPI_Wtime();
+    for (size_t copy = 0; copy < batch; copy++)
+        reduce(c, copy);
+    double seconds = job_max(MPI_Wtime() - start);
+    check_timed_step(c);
+    return seconds / (double)batch;
+}
+
+double contender_time_overlap(contender *c, double sleep_seconds)
+{
+    const workload *w = c->workload;
+    struct timespec pause = {(time_t)sleep_seconds, (long)(1e9 * fmod(sleep_seconds, 1))};
+    gsq_request *request;
+    refill(c, 0, c->settings->data);
+    MPI_Barrier(MPI_COMM_WORLD);
+    double start = MPI_Wtime();
+    job_require(gsq_iallreduce_many(c->context, w->tensors, w->n, GSQ_SUM, &request));
+    while (nanosleep(&pause, &pause) != 0 && errno == EINTR)
+        continue;
+    job_require(gsq_wait(&request));
+    double seconds = job_max(MPI_Wtime() - start);
+    check_timed_step(c);
+    return seconds - sleep_seconds;
+}
+
+void contender_count_bytes(contender *c)
+{
+    result *r = &c->result;
+    gsq_stats stats = stats_of(c);
+    r->state_bytes = job_max((double)stats.state_bytes);
+    if (!c->context) {
+        /* MPI does not say what it sent. This is the least that an exact sum can. */
+        int parties = job.hosts > 1 ? job.hosts : job.ranks;
+        r->sent_bytes = (double)c->workload->bytes * 2 * (parties - 1) / parties;
+        r->ratio = 1;
+        return;
+    }
+    double calls = (double)(stats.calls - c->warmed.calls);
+    double sent = (double)(stats.sent_bytes - c->warmed.sent_bytes) / calls;
+    double plain = job_sum((double)(stats.plain_bytes - c->warmed.plain_bytes) / calls);
+    r->ratio = plain / job_sum(sent);
+    if (job.hosts > 1)
+        MPI_Allreduce(MPI_IN_PLACE, &sent, 1, MPI_DOUBLE, MPI_SUM, job.host);
+    r->sent_bytes = job_max(sent);
+}
+
+/* A single spike is sparse, has rank one and takes two values, so that selection, factoring and
+ * quantisation all carry it. It shows a lost rank, a wrong scale and a wrong position. */
+void contender_probe(contender *c)
+{
+    if (c->context)
+        job_require(gsq_forget(c->context, NULL));
+    refill(c, 0, DATA_SPIKES);
+    reduce(c, 0);
+    expect(c, !(check(c, DATA_SPIKES) > PROBE_TOLERANCE),
+           "one spike in each tensor was summed wrongly (see --no-probe)");
+}

@@ -1,0 +1,54 @@
+/* One way of reducing a workload, and what has been observed of it. */
+#ifndef BENCH_CONTENDER_H
+#define BENCH_CONTENDER_H
+
+#include "settings.h"
+
+#include <gradsqueeze.h>
+
+typedef enum { METHOD_MPI, METHOD_RING, METHOD_GSQ } method;
+
+/* What is reported. Sizes and times are for one call; NaN means not measured. */
+typedef struct {
+    const char *name;
+    method method;
+    double seconds, fastest, slowest; /* the median round and the extremes */
+    double speedup, mpi_speedup;      /* over the faster baseline, and over MPI_Allreduce */
+    double sent_bytes;                /* by the busiest host; on a single host, the busiest rank */
+    double ratio;                     /* of a plain ring's bytes to those sent, over all ranks */
+    double error;                     /* relative L2, the largest of the timed steps */
+    double state_bytes, peak_bytes;   /* on the rank with most */
+    double limit_seconds;
+    double hidden;       /* share of the time that overlap hides */
+    const char *failure; /* the first check that failed, or NULL */
+} result;
+
+typedef struct {
+    const settings *settings;
+    workload *workload;
+    gsq_context *context;
+    void *scratch;
+    uint64_t steps;   /* calls so far, which seeds the next data */
+    gsq_stats warmed; /* the statistics when the warm-up ended */
+    result result;
+} contender;
+
+/* All collective. */
+
+/* Sets up and warms up, measuring the memory that takes. */
+void contender_create(contender *c, const settings *s, workload *w, method how, option_set options);
+void contender_destroy(contender *c);
+
+/* Reduces a batch of fresh data and checks the result. Returns the seconds for one call. */
+double contender_time(contender *c);
+
+/* Starts one reduction, sleeps, waits and checks. Returns the seconds beyond those of sleep. */
+double contender_time_overlap(contender *c, double sleep_seconds);
+
+/* Records the bytes sent since the warm-up, and those held. */
+void contender_count_bytes(contender *c);
+
+/* Drops all state, and checks the sum of an input that no codec has a reason to distort. */
+void contender_probe(contender *c);
+
+#endif

@@ -1,0 +1,14 @@
+/* The four element types, converted here so that results are checked without the library's help. */
+#ifndef BENCH_ELEMENT_H
+#define BENCH_ELEMENT_H
+
+#include <gradsqueeze/types.h>
+
+const char *element_name(gsq_dtype dtype);
+size_t element_size(gsq_dtype dtype);
+
+/* Rounds to nearest. The values must lie within the type's range. */
+void elements_store(void *to, gsq_dtype dtype, const float *from, size_t n);
+void elements_load(double *to, const void *from, gsq_dtype dtype, size_t n);
+
+#endif

@@ -1,0 +1,78 @@
+#include "job.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+
+job_info job;
+
+void job_start(int with_threads)
+{
+    int wanted = with_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
+    int provided;
+    MPI_Init_thread(NULL, NULL, wanted, &provided);
+    MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &job.ranks);
+    if (provided < wanted)
+        job_fail("--overlap needs MPI_THREAD_MULTIPLE, which this MPI does not provide");
+
+    int place;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &job.host);
+    MPI_Comm_rank(job.host, &place);
+    MPI_Comm_split(MPI_COMM_WORLD, place == 0 ? 0 : MPI_UNDEFINED, 0, &job.leaders);
+    job.hosts = (int)job_sum(place == 0);
+}
+
+void job_fail(const char *format, ...)
+{
+    if (job.rank == 0) {
+        va_list arguments;
+        va_start(arguments, format);
+        fputs("gsq-bench: ", stderr);
+        vfprintf(stderr, format, arguments);
+        fputc('\n', stderr);
+        va_end(arguments);
+    }
+    MPI_Finalize();
+    exit(EXIT_CANNOT_RUN);
+}
+
+static _Noreturn void abort_job(const char *reason)
+{
+    fprintf(stderr, "gsq-bench: rank %d: %s\n", job.rank, reason);
+    MPI_Abort(MPI_COMM_WORLD, EXIT_CANNOT_RUN);
+    exit(EXIT_CANNOT_RUN);
+}
+
+void job_require(gsq_status status)
+{
+    /* Every other error reaches all ranks together. */
+    if (status == GSQ_ERR_MPI || status == GSQ_ERR_TIMEOUT)
+        abort_job(gsq_last_error());
+    if (status != GSQ_OK)
+        job_fail("%s", gsq_last_error());
+}
+
+void *job_allocate(size_t count, size_t size)
+{
+    void *memory = calloc(count ? count : 1, size);
+    if (!memory)
+        abort_job("not enough memory for this workload");
+    return memory;
+}
+
+static double reduce(double value, MPI_Op op)
+{
+    double result;
+    MPI_Allreduce(&value, &result, 1, MPI_DOUBLE, op, MPI_COMM_WORLD);
+    return result;
+}
+
+double job_max(double value)
+{
+    return reduce(value, MPI_MAX);
+}
+
+double job_sum(double value)
+{
+    return reduce(value, MPI_SUM);
+}

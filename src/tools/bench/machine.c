@@ -1,0 +1,107 @@
+#include "machine.h"
+
+#include "base/numbers.h"
+#include "job.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
+#define MIB ((size_t)1 << 20)
+#define LINK_SECONDS 0.1 /* long enough for bursts and latency not to count */
+enum { LINK_TRIES = 2, MEMCPY_TRIES = 5, LINK_MESSAGES = 8 };
+
+/* Several messages at once, so that no handshake leaves the link idle. */
+static double time_shift(char *buffer, size_t message, size_t rounds)
+{
+    int host;
+    MPI_Comm_rank(job.leaders, &host);
+    MPI_Barrier(job.leaders);
+    double start = MPI_Wtime();
+    for (size_t round = 0; round < rounds; round++) {
+        MPI_Request requests[2 * LINK_MESSAGES];
+        for (size_t i = 0; i < LINK_MESSAGES; i++) {
+            MPI_Irecv(buffer + 2 * i * message, (int)message, MPI_BYTE,
+                      (host + job.hosts - 1) % job.hosts, 0, job.leaders, &requests[2 * i]);
+            MPI_Isend(buffer + (2 * i + 1) * message, (int)message, MPI_BYTE,
+                      (host + 1) % job.hosts, 0, job.leaders, &requests[2 * i + 1]);
+        }
+        MPI_Waitall(2 * LINK_MESSAGES, requests, MPI_STATUSES_IGNORE);
+    }
+    double seconds = MPI_Wtime() - start;
+    MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, job.leaders);
+    return seconds;
+}
+
+static double measure_link(void)
+{
+    const size_t message = MIB / 4;
+    char *buffer = job_allocate((size_t)2 * LINK_MESSAGES, message);
+    memset(buffer, 1, (size_t)2 * LINK_MESSAGES * message);
+    size_t rounds = 1;
+    while (time_shift(buffer, message, rounds) < LINK_SECONDS)
+        rounds *= 2;
+    double best = INFINITY;
+    for (int i = 0; i < LINK_TRIES; i++)
+        best = fmin(best, time_shift(buffer, message, rounds));
+    free(buffer);
+    return (double)(rounds * LINK_MESSAGES * message) / best;
+}
+
+double machine_link_speed(void)
+{
+    if (job.hosts == 1)
+        return NAN;
+    return job_max(job.leaders == MPI_COMM_NULL ? 0 : measure_link());
+}
+
+double machine_memcpy_speed(size_t bytes)
+{
+    /* Through a volatile pointer, or the compiler would drop copies that nobody reads. */
+    void *(*volatile copy)(void *, const void *, size_t) = memcpy;
+    bytes = gsq_min(gsq_max(bytes, MIB), 256 * MIB);
+    char *buffer = job_allocate(2, bytes);
+    memset(buffer, 1, 2 * bytes);
+    double best = INFINITY;
+    for (int i = 0; i < MEMCPY_TRIES; i++) {
+        MPI_Barrier(MPI_COMM_WORLD);
+        double start = MPI_Wtime();
+        copy(buffer + bytes, buffer, bytes);
+        best = fmin(best, job_max(MPI_Wtime() - start));
+    }
+    free(buffer);
+    return 2 * (double)bytes / best;
+}
+
+static double status_bytes(const char *key)
+{
+    FILE *status = fopen("/proc/self/status", "r");
+    if (!status)
+        return NAN;
+    double bytes = NAN;
+    for (char line[256]; fgets(line, sizeof line, status);)
+        if (strncmp(line, key, strlen(key)) == 0)
+            bytes = 1024 * strtod(line + strlen(key), NULL);
+    fclose(status);
+    return bytes;
+}
+
+double machine_reset_peak_memory(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0); /* freed pages that stayed resident would be reused unseen */
+#endif
+    FILE *control = fopen("/proc/self/clear_refs", "w");
+    if (!control)
+        return NAN;
+    fputs("5", control); /* see proc(5) */
+    return fclose(control) == 0 ? status_bytes("VmRSS:") : NAN;
+}
+
+double machine_peak_memory(void)
+{
+    return status_bytes("VmHWM:");
+}

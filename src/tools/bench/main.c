@@ -1,0 +1,74 @@
+/* gsq-bench: times gradsqueeze beside plain MPI. docs/performance.md explains the method. */
+#include "job.h"
+#include "machine.h"
+#include "report.h"
+
+#include <stdlib.h>
+
+/* Finds a misspelt codec before any time is spent. */
+static void try_options(const settings *s)
+{
+    for (size_t i = 0; i < s->option_set_count; i++) {
+        gsq_context *context;
+        job_require(gsq_create(MPI_COMM_WORLD, s->option_sets[i].text, &context));
+        job_require(gsq_destroy(&context));
+    }
+}
+
+static bool all_passed(const workload *w, const race *outcome)
+{
+    bool passed = true;
+    for (size_t i = 0; i < outcome->count; i++) {
+        const result *r = &outcome->results[i];
+        if (r->failure && job.rank == 0)
+            fprintf(stderr, "gsq-bench: '%s' failed on %s of %zu elements: %s\n", r->name, w->title,
+                    w->count, r->failure);
+        passed = passed && !r->failure;
+    }
+    return passed;
+}
+
+static int run(const settings *s)
+{
+    const report_format *report = s->json ? &report_json : &report_table;
+    double link_speed = s->link_speed > 0 ? s->link_speed : machine_link_speed();
+    int status = EXIT_SUCCESS;
+    if (job.rank == 0)
+        report->begin(s, link_speed);
+    for (size_t i = 0; i < s->workload_count; i++) {
+        workload w;
+        race outcome;
+        workload_create(&w, &s->workloads[i], s->dtype, s->scale);
+        race_run(&outcome, s, &w, link_speed);
+        if (job.rank == 0)
+            report->workload(s, &w, &outcome, i);
+        fflush(stdout);
+        if (!all_passed(&w, &outcome))
+            status = EXIT_WRONG_RESULT;
+        workload_destroy(&w);
+    }
+    if (job.rank == 0 && report->end)
+        report->end();
+    fflush(stdout);
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    settings s;
+    settings_parse(&s, argc, argv);
+    if (s.help || s.version) {
+        if (s.help)
+            fputs(settings_usage, stdout);
+        else
+            printf("gsq-bench %s\n", gsq_version());
+        return EXIT_SUCCESS;
+    }
+    job_start(s.overlap);
+    if (s.problem[0])
+        job_fail("%s", s.problem);
+    try_options(&s);
+    int status = run(&s);
+    MPI_Finalize();
+    return status;
+}

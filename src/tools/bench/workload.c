@@ -1,0 +1,101 @@
+#include "workload.h"
+
+#include "base/numbers.h"
+#include "element.h"
+#include "job.h"
+#include "models.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { NAME_BYTES = 96, BATCH_BYTES = 1 << 20, BATCH_TENSORS = 1000 };
+
+size_t tensor_count(const gsq_tensor *tensor)
+{
+    size_t count = 1;
+    for (int i = 0; i < tensor->ndim; i++)
+        count *= tensor->shape[i];
+    return count;
+}
+
+void workload_add(workload *w, const size_t *shape, const char *name_format, ...)
+{
+    if ((w->n & (w->n - 1)) == 0) { /* full at every power of two */
+        gsq_tensor *grown = job_allocate(2 * w->n, sizeof *grown);
+        for (size_t i = 0; i < w->n; i++)
+            grown[i] = w->tensors[i];
+        free(w->tensors);
+        w->tensors = grown;
+    }
+    char *name = job_allocate(NAME_BYTES, 1);
+    va_list arguments;
+    va_start(arguments, name_format);
+    vsnprintf(name, NAME_BYTES, name_format, arguments);
+    va_end(arguments);
+
+    gsq_tensor tensor = {.name = name, .dtype = w->dtype};
+    for (; shape[tensor.ndim]; tensor.ndim++)
+        tensor.shape[tensor.ndim] = shape[tensor.ndim];
+    w->tensors[w->n++] = tensor;
+    w->count += tensor_count(&tensor);
+}
+
+static void add_tensors(workload *w, const workload_spec *spec, size_t scale)
+{
+    if (spec->kind == WORKLOAD_MODEL) {
+        for (size_t copy = 0; copy < scale; copy++)
+            model_add(w, spec->model, copy);
+        if (scale == 1)
+            snprintf(w->title, sizeof w->title, "%s", model_name(spec->model));
+        else
+            snprintf(w->title, sizeof w->title, "%s x %zu", model_name(spec->model), scale);
+    } else if (spec->kind == WORKLOAD_TENSORS) {
+        for (size_t i = 0; i < spec->tensors; i++)
+            workload_add(w, (size_t[]){spec->size, 0}, "tensor.%zu", i);
+        snprintf(w->title, sizeof w->title, "%zux%zu", spec->tensors, spec->size);
+    } else {
+        size_t unit = spec->kind == WORKLOAD_BYTES ? element_size(w->dtype) : 1;
+        workload_add(w, (size_t[]){gsq_div_up(spec->size, unit), 0}, "buffer");
+        snprintf(w->title, sizeof w->title, "buffer");
+    }
+}
+
+/* Memory is handed out lazily, so without this an oversized run would be killed half way. */
+static void refuse_if_too_large(const workload *w)
+{
+    int neighbours;
+    MPI_Comm_size(job.host, &neighbours);
+    double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    if (job_max((double)w->bytes * neighbours > memory) > 0)
+        job_fail("'%s' takes %.1f GB on each rank, which is more than the hosts' memory holds",
+                 w->title, (double)w->bytes / 1e9);
+}
+
+void workload_create(workload *w, const workload_spec *spec, gsq_dtype dtype, size_t scale)
+{
+    *w = (workload){.kind = spec->kind, .dtype = dtype};
+    add_tensors(w, spec, scale);
+    w->bytes = w->count * element_size(dtype);
+    refuse_if_too_large(w);
+    w->batch = gsq_max(1, gsq_min(BATCH_BYTES / w->bytes, BATCH_TENSORS / w->n));
+    w->buffer = job_allocate(w->batch, w->bytes);
+}
+
+void workload_destroy(workload *w)
+{
+    for (size_t i = 0; i < w->n; i++)
+        free((char *)w->tensors[i].name);
+    free(w->tensors);
+    free(w->buffer);
+}
+
+void *workload_select(workload *w, size_t copy)
+{
+    char *at = w->buffer + copy * w->bytes;
+    for (size_t i = 0; i < w->n; i++) {
+        w->tensors[i].data = at;
+        at += tensor_count(&w->tensors[i]) * element_size(w->dtype);
+    }
+    return w->tensors[0].data;
+}

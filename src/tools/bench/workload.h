@@ -1,0 +1,42 @@
+/* What one call reduces: named tensors, laid end to end in one buffer. */
+#ifndef BENCH_WORKLOAD_H
+#define BENCH_WORKLOAD_H
+
+#include <gradsqueeze/types.h>
+
+#define MODEL_NAMES "resnet18, resnet50, gpt2"
+typedef enum { MODEL_RESNET18, MODEL_RESNET50, MODEL_GPT2 } model_id;
+
+typedef enum { WORKLOAD_MODEL, WORKLOAD_COUNT, WORKLOAD_BYTES, WORKLOAD_TENSORS } workload_kind;
+
+typedef struct {
+    workload_kind kind;
+    model_id model;
+    size_t tensors, size;
+} workload_spec;
+
+typedef struct {
+    char title[64];
+    workload_kind kind;
+    gsq_dtype dtype;
+    gsq_tensor *tensors;
+    size_t n;
+    size_t count, bytes; /* of all tensors together */
+    /* A call too short to time alone is repeated, each time on its own copy of the buffer. */
+    size_t batch;
+    char *buffer;
+} workload;
+
+void workload_create(workload *w, const workload_spec *spec, gsq_dtype dtype, size_t scale);
+void workload_destroy(workload *w);
+
+/* Appends a tensor whose shape ends at the first 0. */
+void workload_add(workload *w, const size_t *shape, const char *name_format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Points the tensors at one copy of the buffer, and returns that copy. */
+void *workload_select(workload *w, size_t copy);
+
+size_t tensor_count(const gsq_tensor *tensor);
+
+#endif
