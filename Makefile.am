@@ -1,7 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include -I$(top_srcdir)/src -I$(top_srcdir)/tests \
-	$(MPI_CFLAGS) $(HWLOC_CFLAGS) $(XXHASH_CFLAGS)
+	$(MPI_CFLAGS) $(HWLOC_CFLAGS) $(XXHASH_CFLAGS) $(CHECK_CFLAGS)
 # Contraction would fuse a multiply and an add on some CPUs only, and ranks must get equal bytes.
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffp-contract=off $(WARN_CFLAGS)
 
@@ -19,6 +19,8 @@ libgradsqueeze_la_SOURCES =
 libgradsqueeze_la_LIBADD = libgsq.la
 libgradsqueeze_la_LDFLAGS = -version-info 0:0:0 -no-undefined
 
+pkgconfig_DATA = gradsqueeze.pc
+
 # Kernel sources: the plain reference, and those compiled once for each instruction set.
 scalar_kernels =
 vector_kernels =
@@ -31,7 +33,7 @@ check_PROGRAMS =
 check_LTLIBRARIES =
 test_programs =
 test_scripts =
-EXTRA_DIST =
+EXTRA_DIST = LICENSE scripts
 CLEANFILES =
 
 include src/base/Makefile.inc
@@ -47,3 +49,13 @@ include src/core/Makefile.inc
 include src/tools/Makefile.inc
 include examples/Makefile.inc
 include tests/Makefile.inc
+
+# Pages, and sources that make does not build, are distributed without being listed.
+dist-hook:
+	cd $(srcdir) && find *.md *.toml docs examples python tests -name '.*' -prune -o -type f \
+	    \( -path 'docs/*' -o -name '*.md' -o -name '*.py' -o -name '*.toml' -o -name '*.[ch]' \
+	    -o -name '*.f90' \) -print 2>/dev/null | \
+	while read -r file; do \
+	    copy='$(abs_builddir)/$(distdir)'/$$file; \
+	    test -f "$$copy" || { $(MKDIR_P) "$${copy%/*}" && cp -p "$$file" "$$copy"; } || exit; \
+	done

@@ -6,30 +6,67 @@ AC_CONFIG_MACRO_DIRS([m4])
 AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall])
 AM_SILENT_RULES([yes])
 
+m4_ifndef([PKG_PROG_PKG_CONFIG],
+    [m4_fatal([pkg-config's macros were not found. Install it (Debian and Ubuntu: pkg-config).])])
+
+# The compiler
 AC_PROG_CC
 AM_PROG_AR
 LT_INIT
 PKG_PROG_PKG_CONFIG
+PKG_INSTALLDIR
 
-PKG_CHECK_MODULES([MPI], [ompi-c])
-PKG_CHECK_MODULES([HWLOC], [hwloc])
-PKG_CHECK_MODULES([XXHASH], [libxxhash])
-PKG_CHECK_MODULES([CHECK], [check])
-PKG_CHECK_MODULES([ZLIB], [zlib])
-PKG_CHECK_MODULES([JANSSON], [jansson])
-PKG_CHECK_MODULES([BLAS], [openblas])
-AC_SUBST([MPIRUN], [mpirun])
-AM_CONDITIONAL([HAVE_CHECK], [true])
-AM_CONDITIONAL([HAVE_TRAINER], [true])
-AM_CONDITIONAL([HAVE_JANSSON], [true])
-AM_CONDITIONAL([HAVE_AVX2], [test "$host_cpu" = x86_64])
-AM_CONDITIONAL([HAVE_AVX512], [test "$host_cpu" = x86_64])
-AM_CONDITIONAL([HAVE_NEON], [test "$host_cpu" = aarch64])
-AS_IF([test "$host_cpu" = x86_64], [AC_DEFINE([GSQ_HAVE_AVX2]) AC_DEFINE([GSQ_HAVE_AVX512])])
-AS_IF([test "$host_cpu" = aarch64], [AC_DEFINE([GSQ_HAVE_NEON])])
-AC_SUBST([AVX2_CFLAGS], ["-mavx2 -mfma -mf16c"])
-AC_SUBST([AVX512_CFLAGS], ["-mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c"])
-AC_SUBST([WARN_CFLAGS], ["-Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla"])
+GSQ_LINK_IFELSE([for C11 with atomics and threads], [-std=c11 -pthread], [], [[#include <pthread.h>
+#include <stdatomic.h>
+_Thread_local atomic_int counter;]], [[return atomic_fetch_add(&counter, 1) + !pthread_self();]], [],
+    [AC_MSG_ERROR([$CC lacks C11 atomics or POSIX threads. Set CC to a recent gcc or clang.])])
+GSQ_STRICT_MATH
 
-AC_CONFIG_FILES([Makefile])
+WARN_CFLAGS="-Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla"
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AS_IF([test "$enable_werror" = yes], [WARN_CFLAGS="$WARN_CFLAGS -Werror"])
+AC_SUBST([WARN_CFLAGS])
+
+gsq_kernels=scalar
+GSQ_ISA([AVX2], [-mavx2 -mfma -mf16c], [immintrin.h], [[
+    __m256 v = _mm256_loadu_ps(x);
+    __m128i half = _mm256_cvtps_ph(_mm256_fmadd_ps(v, v, v), 0);
+    return _mm256_movemask_epi8(_mm256_cvtepu16_epi32(half));]])
+GSQ_ISA([AVX512], [-mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c], [immintrin.h], [[
+    __m512 v = _mm512_loadu_ps(x);
+    return _mm256_movepi16_mask(_mm512_cvtps_ph(_mm512_and_ps(v, v), 0));]])
+GSQ_ISA([NEON], [], [arm_neon.h], [[
+    float32x4_t v = vld1q_f32(x);
+    return vmaxvq_s32(vcvtnq_s32_f32(vfmaq_f32(v, v, v)));]])
+
+# What the library needs
+GSQ_MPI
+AM_CONDITIONAL([HAVE_MPICH], [test "$MPI_KIND" = mpich])
+GSQ_REQUIRE_MODULE([HWLOC], [hwloc >= 2.0], [libhwloc-dev])
+GSQ_REQUIRE_MODULE([XXHASH], [libxxhash >= 0.8], [libxxhash-dev])
+AC_CHECK_HEADER([uthash.h], [],
+    [AC_MSG_ERROR([uthash.h was not found. Install it (Debian and Ubuntu: uthash-dev),
+or add its folder to CPPFLAGS.])])
+
+# What tools, examples and tests need
+GSQ_OPTIONAL([check], [the tests], [check],
+    [PKG_CHECK_MODULES([CHECK], [check >= 0.13], [have_check=yes], [:])])
+GSQ_OPTIONAL([jansson], [the tools that read or write JSON], [libjansson-dev],
+    [PKG_CHECK_MODULES([JANSSON], [jansson], [have_jansson=yes], [:])])
+GSQ_OPTIONAL([zlib], [the example trainer], [zlib1g-dev],
+    [PKG_CHECK_MODULES([ZLIB], [zlib], [have_zlib=yes], [:])])
+GSQ_OPTIONAL([blas], [the example trainer], [libopenblas-dev], [GSQ_CBLAS])
+AS_IF([test $have_zlib$have_blas = yesyes], [have_trainer=yes], [have_trainer=no])
+AM_CONDITIONAL([HAVE_CHECK], [test $have_check = yes])
+AM_CONDITIONAL([HAVE_JANSSON], [test $have_jansson = yes])
+AM_CONDITIONAL([HAVE_TRAINER], [test $have_trainer = yes])
+
+AC_CONFIG_FILES([Makefile gradsqueeze.pc])
 AC_OUTPUT
+
+AC_MSG_NOTICE([$PACKAGE_STRING will be installed under $prefix
+    MPI              $MPI_KIND, launched by $MPIRUN
+    kernels          $gsq_kernels
+    JSON tools       $have_jansson
+    example trainer  $have_trainer
+    tests            $have_check])
