@@ -6,9 +6,40 @@ tests_libunit_la_LIBADD = libgsq.la $(CHECK_LIBS)
 tests_libparallel_la_SOURCES = tests/support/parallel.h tests/support/parallel_main.c
 tests_libparallel_la_LIBADD = libgsq.la $(CHECK_LIBS)
 
+if HAVE_MPICH
+check_LTLIBRARIES += tests/yield.la
+tests_yield_la_SOURCES = tests/support/yield.c
+tests_yield_la_LDFLAGS = -module -avoid-version -rpath /nowhere
+tests_yield_la_LIBADD = -ldl
+endif
+
+test_scripts += tests/build/exports.sh tests/build/install.sh tests/build/configure.sh
+EXTRA_DIST += tests/build/consumer.c
+
+test_scripts += tests/support/deserter.sh
+check_PROGRAMS += tests/support/deserter_mpi
+tests_support_deserter_mpi_SOURCES = tests/support/deserter_mpi.c
+tests_support_deserter_mpi_LDADD = tests/libparallel.la
+
 check_PROGRAMS += $(test_programs)
 TESTS = $(test_programs) $(test_scripts)
 LOG_COMPILER = $(top_srcdir)/tests/support/run-test
-AM_TESTS_ENVIRONMENT = export MPIRUN='$(MPIRUN)' top_srcdir='$(abs_top_srcdir)' \
-	top_builddir='$(abs_top_builddir)';
-EXTRA_DIST += tests/support/run-test $(test_scripts)
+AM_TESTS_ENVIRONMENT = export MPIRUN='$(MPIRUN)' MPICC='$(MPICC)' MPI_KIND='$(MPI_KIND)' \
+	top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)' \
+	BUILD_CC='$(CC)' BUILD_CFLAGS='$(CFLAGS)';
+EXTRA_DIST += tests/support/run-test tests/support/leaks.supp tests/support/races.supp \
+	$(test_scripts)
+
+if !HAVE_CHECK
+tests/support/unit_main.lo tests/support/parallel_main.lo:
+	@echo 'The tests need Check (Debian and Ubuntu: check). Install it and configure again.'; exit 1
+endif
+
+# For scripts/test and scripts/lint.
+list-tests:
+	@printf '%s\n' $(TESTS)
+list-check-programs:
+	@printf '%s\n' $(check_PROGRAMS)
+list-flags:
+	@printf '%s\n' $(DEFS) $(AM_CPPFLAGS) $(BLAS_CFLAGS) $(JANSSON_CFLAGS) $(AM_CFLAGS)
+.PHONY: list-tests list-check-programs list-flags

@@ -1,8 +1,30 @@
 #include "support/parallel.h"
 
+#include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 int world_rank, world_size;
+
+/* The launcher kills the other ranks when one leaves without MPI_Finalize. MPI_Abort would do
+ * too, but some launchers then drop the output that is still on its way. */
+static _Noreturn void end_job(void)
+{
+    fflush(NULL);
+    _Exit(EXIT_FAILURE);
+}
+
+void test_fail_job(const char *file, int line, const char *format, ...)
+{
+    char text[4096];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    printf("%s:%d:F:%s: rank %d of %d: %s\n", file, line, tcase_name(), world_rank, world_size,
+           text);
+    end_job();
+}
 
 int main(int argc, char **argv)
 {
@@ -23,7 +45,7 @@ int main(int argc, char **argv)
     srunner_free(runner);
     fflush(stdout);
     if (failed)
-        MPI_Abort(MPI_COMM_WORLD, 1);
+        end_job();
     MPI_Finalize();
     return 0;
 }
