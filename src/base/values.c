@@ -3,6 +3,7 @@
 #include "base/c_locale.h"
 #include "base/error.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -159,7 +160,8 @@ static const char *format_number(double value, char *text, size_t size)
 
 const char *gsq_value_format(const gsq_key *key, double value, char text[GSQ_VALUE_TEXT_SIZE])
 {
-    if (choices(key) ? word_at(choices(key), (int)value, text)
+    bool may_be_index = value >= 0 && value <= INT_MAX;
+    if (choices(key) ? may_be_index && word_at(choices(key), (int)value, text)
                      : value == 0 && word_at(key->words, 0, text))
         return text;
     return format_number(value, text, GSQ_VALUE_TEXT_SIZE);
@@ -234,6 +236,21 @@ double gsq_key_load(const gsq_key *key, const void *target)
     if (key->width == sizeof(int))
         return *(const int *)field;
     return key->width == sizeof(bool) && *(const bool *)field;
+}
+
+const char *gsq_key_format(const gsq_key *key, const void *target, char text[GSQ_VALUE_TEXT_SIZE])
+{
+    if (key->type != GSQ_VALUE_TEXT)
+        return gsq_value_format(key, gsq_key_load(key, target), text);
+    const char *field = NULL;
+    memcpy((void *)&field, (const char *)target + key->offset, key->width);
+    return field ? field : "";
+}
+
+bool gsq_key_equal(const gsq_key *key, const void *a, const void *b)
+{
+    char texts[2][GSQ_VALUE_TEXT_SIZE];
+    return !strcmp(gsq_key_format(key, a, texts[0]), gsq_key_format(key, b, texts[1]));
 }
 
 gsq_status gsq_key_assign(const gsq_key *key, const char *text, void *target)

@@ -49,6 +49,10 @@ const char *gsq_value_range(const gsq_key *key, char text[GSQ_VALUE_TEXT_SIZE]);
 void gsq_key_store(const gsq_key *key, double value, void *target);
 double gsq_key_load(const gsq_key *key, const void *target);
 
+/* For any type. The result is `text`, or a text field itself: "" if that is NULL. */
+const char *gsq_key_format(const gsq_key *key, const void *target, char text[GSQ_VALUE_TEXT_SIZE]);
+bool gsq_key_equal(const gsq_key *key, const void *a, const void *b);
+
 /* Parses and stores. */
 gsq_status gsq_key_assign(const gsq_key *key, const char *text, void *target);
 

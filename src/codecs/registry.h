@@ -4,6 +4,8 @@
 
 #include <gradsqueeze/codec.h>
 
+#include <stdbool.h>
+
 /* The built-in codecs of each kind, ending in NULL. */
 extern const gsq_codec *const gsq_block_codecs[];
 extern const gsq_codec *const gsq_sparse_codecs[];
@@ -18,7 +20,9 @@ const gsq_codec *gsq_codec_find(const char *name);
 /* Built-in codecs first; NULL past the last. */
 const gsq_codec *gsq_codec_at(size_t index);
 
-/* Registers the codecs of a shared object. Loading one twice is harmless. */
+bool gsq_codec_is_built_in(const gsq_codec *codec);
+
+/* Registers all the codecs of a shared object, or none. Loading one twice is harmless. */
 gsq_status gsq_plugin_load(const char *path);
 
 #endif

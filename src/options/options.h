@@ -77,14 +77,18 @@ gsq_status gsq_options_load(const char *argument, gsq_options **options);
 void gsq_options_free(gsq_options *options);
 
 const gsq_context_settings *gsq_options_context(const gsq_options *options);
+
+/* A NULL name, here and below, gets the rules without a glob. */
 void gsq_options_tensor(const gsq_options *options, const char *name, gsq_tensor_settings *out);
 
-/* The values of a codec's own keys for a tensor, whichever codec the rules gave it. */
+/* The values of a codec's own keys for a tensor, whichever codec the rules gave it. They are always
+ * in range: a value that suits only other codecs is passed over. */
 void gsq_options_codec(const gsq_options *options, const char *name, const gsq_codec *codec,
                        double values[GSQ_CODEC_MAX_OPTIONS]);
 
 /* One line that parses back to the same settings. Spellings of the same settings give the same
- * text, and local keys are left out, so ranks can compare it. */
+ * text, and local keys are left out, so ranks can compare it. A plug-in's path is local; a closing
+ * comment gives the version of each of its codecs in use. */
 const char *gsq_options_text(const gsq_options *options);
 
 /* Gives `next` the context-wide settings of `current`; fails if it writes out a different one. */
