@@ -10,6 +10,7 @@
  *   vi32_from_i8, _from_u8, _from_u16
  *   vi32_to_i8, _to_u8               saturating
  *   vi32_to_u16                      the values must fit
+ *   v8_pack_words, v8_unpack_words   eight 16-bit values below 256, to and from eight bytes
  *   vf32_from_f16, vf32_to_f16       to nearest even; a canonical NaN stays canonical
  */
 #ifndef GSQ_KERNELS_VEC_H

@@ -173,4 +173,14 @@ VEC_INLINE v16 vf32_to_f16(vf32 a)
     return split_halves(_mm512_maskz_cvtps_ph(0xffff, a.reg[0], _MM_FROUND_TO_NEAREST_INT));
 }
 
+VEC_INLINE uint64_t v8_pack_words(v16_half a)
+{
+    return (uint64_t)_mm_cvtsi128_si64(_mm_packus_epi16((__m128i)a, (__m128i)a));
+}
+
+VEC_INLINE v16_half v8_unpack_words(uint64_t bytes)
+{
+    return (v16_half)_mm_cvtepu8_epi16(_mm_cvtsi64_si128((int64_t)bytes));
+}
+
 #endif

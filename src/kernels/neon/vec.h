@@ -160,4 +160,14 @@ VEC_INLINE v16 vf32_to_f16(vf32 a)
                   (v16_half)vcvt_high_f16_f32(vcvt_f16_f32(a.reg[2]), a.reg[3])}};
 }
 
+VEC_INLINE uint64_t v8_pack_words(v16_half a)
+{
+    return vget_lane_u64((uint64x1_t)vmovn_u16(a), 0);
+}
+
+VEC_INLINE v16_half v8_unpack_words(uint64_t bytes)
+{
+    return vmovl_u8(vcreate_u8(bytes));
+}
+
 #endif

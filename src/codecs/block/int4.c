@@ -1,0 +1,18 @@
+/* Two elements a byte, on an even grid that spans each block. With only 15 or 16 steps, small
+ * values round to zero, so error feedback is on by default. */
+#include "codecs/block/common.h"
+
+static const gsq_codec_option options[] = {GSQ_INTEGER_OPTIONS(128)};
+
+GSQ_DEFINE_BLOCK_OPS(GSQ_BLOCK_INT4);
+
+const gsq_codec gsq_codec_int4 = {
+    .abi = GSQ_CODEC_ABI,
+    .version = 1,
+    .name = "int4",
+    .help = "4-bit integers, scaled by block: an eighth of the bytes",
+    .options = options,
+    .option_count = GSQ_COUNT_OF(options),
+    .feedback = 1,
+    .block = &ops,
+};

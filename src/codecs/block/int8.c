@@ -1,0 +1,17 @@
+/* A byte an element, on an even grid that spans each block. A value is off by at most half a step,
+ * or by less than a whole one with stochastic rounding. */
+#include "codecs/block/common.h"
+
+static const gsq_codec_option options[] = {GSQ_INTEGER_OPTIONS(256)};
+
+GSQ_DEFINE_BLOCK_OPS(GSQ_BLOCK_INT8);
+
+const gsq_codec gsq_codec_int8 = {
+    .abi = GSQ_CODEC_ABI,
+    .version = 1,
+    .name = "int8",
+    .help = "8-bit integers, scaled by block: a quarter of the bytes",
+    .options = options,
+    .option_count = GSQ_COUNT_OF(options),
+    .block = &ops,
+};

@@ -1,0 +1,348 @@
+/* Block encodings, in one trip through memory.
+ *
+ * A scale depends on its whole block, so the first pass adds the residual in place and measures,
+ * and the second finds the block in L1. The next block is measured before this one is written,
+ * which hides the latency of the reduction and the division. Each function is inlined into a copy
+ * for each format, where its tests of the format fold away. */
+#include "kernels/block.h"
+
+#include "kernels/array.h"
+#include "kernels/block_header.h"
+#include "kernels/vec.h"
+
+#ifndef AHEAD
+#define AHEAD 1024
+#endif
+
+/* One block of the arrays being encoded. */
+typedef struct {
+    size_t n;
+    const float *input;
+    float *residual;
+} block;
+
+/* This looks past the end of the range too: the next call usually goes on from there. */
+VEC_INLINE void prefetch(const float *array, size_t i)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave an array */
+    __builtin_prefetch((const void *)((uintptr_t)array + (i + AHEAD) * sizeof(float)));
+}
+
+VEC_INLINE vf32 load_sum(block b, size_t i, size_t lanes)
+{
+    prefetch(b.input, i);
+    vf32 x = vf32_load_n(b.input + i, lanes);
+    if (!b.residual)
+        return x;
+    prefetch(b.residual, i);
+    return vf32_add(x, vf32_load_n(b.residual + i, lanes));
+}
+
+VEC_INLINE vf32 first_pass(block b, size_t i, size_t lanes)
+{
+    vf32 x = load_sum(b, i, lanes);
+    if (b.residual)
+        vf32_store_n(b.residual + i, x, lanes);
+    return x;
+}
+
+VEC_INLINE vf32 later_pass(block b, size_t i, size_t lanes)
+{
+    return vf32_load_n((b.residual ? b.residual : b.input) + i, lanes);
+}
+
+VEC_INLINE void leave_error(block b, size_t i, size_t lanes, vf32 x, vf32 sent)
+{
+    if (b.residual)
+        vf32_store_n(b.residual + i, vf32_sub(x, sent), lanes);
+}
+
+VEC_INLINE vf32 keep_first(size_t lanes, vf32 x, float otherwise)
+{
+    return lanes == GSQ_LANES ? x : vf32_select(vmask_first(lanes), x, vf32_splat(otherwise));
+}
+
+/* fp32 and bf16 have no blocks to measure. */
+VEC_INLINE bool encode_plain(bool exact, block b, uint8_t *bytes)
+{
+    vi32 magnitude = vi32_splat(0);
+    VEC_LOOP(i, lanes, b.n, {
+        vf32 x = load_sum(b, i, lanes);
+        magnitude = vi32_max(magnitude, vf32_magnitude_bits(x));
+        if (exact) {
+            vf32_store_n(bytes + 4 * i, vf32_canonical(x), lanes);
+            leave_error(b, i, lanes, x, x);
+        } else {
+            v16 halves = vf32_to_bf16(x);
+            v16_store_n(bytes + 2 * i, halves, lanes);
+            leave_error(b, i, lanes, x, vf32_from_bf16(halves));
+        }
+    });
+    return vi32_largest(magnitude) < (exact ? GSQ_INF_BITS : GSQ_BF16_LIMIT);
+}
+
+VEC_INLINE gsq_grid find_grid(const gsq_block_format *format, block b)
+{
+    vi32 magnitude = vi32_splat(0);
+    vf32 lowest = vf32_splat(INFINITY), highest = vf32_splat(-INFINITY);
+    VEC_LOOP(i, lanes, b.n, {
+        vf32 x = first_pass(b, i, lanes);
+        magnitude = vi32_max(magnitude, vf32_magnitude_bits(x));
+        lowest = vf32_min(keep_first(lanes, x, INFINITY), lowest);
+        highest = vf32_max(keep_first(lanes, x, -INFINITY), highest);
+    });
+    uint32_t largest = (uint32_t)vi32_largest(magnitude);
+    if (!format->asymmetric)
+        return gsq_grid_for(format, largest, 0, 0);
+    return gsq_grid_for(format, largest, vf32_smallest(lowest), vf32_largest(highest));
+}
+
+VEC_INLINE vf32 noise(uint32_t first_counter)
+{
+    vi32 h = vi32_add(vi32_splat((int32_t)first_counter), vi32_iota());
+    h = vi32_mul(vi32_xor(h, vi32_shr(h, 16)), vi32_splat((int32_t)GSQ_NOISE_FIRST));
+    h = vi32_mul(vi32_xor(h, vi32_shr(h, 13)), vi32_splat((int32_t)GSQ_NOISE_SECOND));
+    return vf32_mul(vf32_from_i32(vi32_or(vi32_sar(h, 16), vi32_splat(1))), vf32_splat(0x1p-16F));
+}
+
+VEC_INLINE vf32 steps_on(const gsq_block_format *format, gsq_grid grid, vf32 x)
+{
+    if (format->asymmetric)
+        x = vf32_sub(x, vf32_splat(grid.base));
+    x = vf32_keep(vi32_less(vi32_splat((1 << GSQ_FRACTION_BITS) - 1), vf32_magnitude_bits(x)), x);
+    return vf32_mul(x, vf32_splat(grid.inverse));
+}
+
+VEC_INLINE vf32 value_on(const gsq_block_format *format, gsq_grid grid, vf32 code)
+{
+    vf32 x = vf32_mul(code, vf32_splat(grid.scale));
+    return format->asymmetric ? vf32_add(x, vf32_splat(grid.base)) : x;
+}
+
+VEC_INLINE void store_integers(const gsq_block_format *format, uint8_t *codes, size_t i,
+                               size_t lanes, vi32 code)
+{
+    v8 packed = format->asymmetric ? vi32_to_u8(code) : vi32_to_i8(code);
+    if (format->type == GSQ_BLOCK_INT8) {
+        v8_store_n(codes + i, packed, lanes);
+        return;
+    }
+    v16_half pairs = (v16_half)packed & 0x0f0f;
+    uint64_t nibbles = v8_pack_words((pairs | pairs >> 4) & 0xff);
+    memcpy(codes + i / 2, &nibbles, (lanes + 1) / 2);
+}
+
+VEC_INLINE vi32 load_integers(const gsq_block_format *format, const uint8_t *codes, size_t i,
+                              size_t lanes)
+{
+    if (format->type == GSQ_BLOCK_INT8) {
+        v8 packed = v8_load_n(codes + i, lanes);
+        return format->asymmetric ? vi32_from_u8(packed) : vi32_from_i8(packed);
+    }
+    uint64_t nibbles = 0;
+    memcpy(&nibbles, codes + i / 2, (lanes + 1) / 2);
+    v16_half pairs = v8_unpack_words(nibbles);
+    v8 packed = (v8)((pairs | pairs << 4) & 0x0f0f);
+    return vi32_from_i8(format->asymmetric ? packed : (packed ^ 8) - 8);
+}
+
+/* Both store the codes, and return them as floats. */
+VEC_INLINE vf32 put_halves(uint8_t *codes, size_t i, size_t lanes, vf32 steps)
+{
+    v16 halves = vf32_to_f16(steps);
+    v16_store_n(codes + 2 * i, halves, lanes);
+    return vf32_from_f16(halves);
+}
+
+VEC_INLINE vf32 put_integers(const gsq_block_format *format, uint32_t key, uint8_t *codes, size_t i,
+                             size_t lanes, vf32 steps)
+{
+    /* The grid spans the block, so only noise can take a value beyond its ends. */
+    if (format->stochastic)
+        steps = vf32_clamp(vf32_add(steps, noise(key + (uint32_t)i)),
+                           vf32_splat(gsq_bottom_code(format)), vf32_splat(gsq_top_code(format)));
+    vi32 code = vf32_round(keep_first(lanes, steps, 0));
+    store_integers(format, codes, i, lanes, code);
+    return vf32_from_i32(code);
+}
+
+VEC_INLINE void encode_on_grid(const gsq_block_format *format, gsq_grid grid, block b, uint32_t key,
+                               uint8_t *bytes)
+{
+    gsq_grid_write(format, grid, bytes);
+    uint8_t *codes = bytes + gsq_block_header_size(format);
+    VEC_LOOP(i, lanes, b.n, {
+        vf32 x = later_pass(b, i, lanes), steps = steps_on(format, grid, x);
+        vf32 code = format->type == GSQ_BLOCK_F16
+                        ? put_halves(codes, i, lanes, steps)
+                        : put_integers(format, key, codes, i, lanes, steps);
+        leave_error(b, i, lanes, x, value_on(format, grid, code));
+    });
+}
+
+/* onebit's grid is just its threshold, in `base`. */
+VEC_INLINE gsq_grid find_mean(block b)
+{
+    vf32 sum = vf32_splat(0);
+    VEC_LOOP(i, lanes, b.n, { sum = vf32_add(sum, first_pass(b, i, lanes)); });
+    float mean = gsq_mean_of(vf32_sum(sum), b.n);
+    return (gsq_grid){.base = mean, .valid = isfinite(mean)};
+}
+
+VEC_INLINE gsq_levels split_at(vf32 mean, block b, uint8_t *codes)
+{
+    vf32 low = vf32_splat(0), high = low;
+    size_t count = 0;
+    VEC_LOOP(i, lanes, b.n, {
+        vf32 x = later_pass(b, i, lanes);
+        vmask above = vf32_less(mean, x);
+        vf32 upper = vf32_keep(above, x);
+        high = vf32_add(high, upper);
+        low = vf32_add(low, vf32_from_bits(vi32_xor(vf32_bits(x), vf32_bits(upper))));
+        unsigned bits = vmask_bits(above) & ((1U << lanes) - 1);
+        count += (size_t)__builtin_popcount(bits);
+        memcpy(codes + i / 8, &bits, (lanes + 7) / 8);
+    });
+    return (gsq_levels){gsq_mean_of(vf32_sum(low), b.n - count),
+                        gsq_mean_of(vf32_sum(high), count)};
+}
+
+VEC_INLINE bool encode_onebit(float threshold, block b, uint8_t *bytes)
+{
+    vf32 mean = vf32_splat(threshold);
+    gsq_levels levels = split_at(mean, b, bytes + sizeof levels);
+    memcpy(bytes, &levels, sizeof levels);
+    if (!isfinite(levels.low) || !isfinite(levels.high))
+        return false;
+    if (!b.residual)
+        return true;
+    VEC_LOOP(i, lanes, b.n, {
+        vf32 x = later_pass(b, i, lanes);
+        leave_error(
+            b, i, lanes, x,
+            vf32_select(vf32_less(mean, x), vf32_splat(levels.high), vf32_splat(levels.low)));
+    });
+    /* Only a level as large as FLT_MAX's rounding error can make a difference overflow. */
+    bool huge = fabsf(levels.low) >= 0x1p103F || fabsf(levels.high) >= 0x1p103F;
+    return !huge || gsq_array_kernels_for(GSQ_SIMD_SCALAR)->all_finite(b.n, b.residual);
+}
+
+VEC_INLINE block block_at(block all, size_t start, size_t size)
+{
+    return (block){gsq_min(size, all.n - start), all.input + start,
+                   all.residual ? all.residual + start : NULL};
+}
+
+VEC_INLINE bool encode_blocks(const gsq_block_format *format, block all, uint8_t *bytes)
+{
+    bool onebit = format->type == GSQ_BLOCK_ONEBIT;
+    block b = {0};
+    gsq_grid grid = {0};
+    size_t start = 0;
+    do {
+        block next = block_at(all, start + b.n, format->block);
+        gsq_grid next_grid = {.valid = true};
+        if (next.n)
+            next_grid = onebit ? find_mean(next) : find_grid(format, next);
+        if (b.n) {
+            if (!grid.valid || (onebit && !encode_onebit(grid.base, b, bytes)))
+                return false;
+            if (!onebit)
+                encode_on_grid(format, grid, b, gsq_noise_key(format, start), bytes);
+            bytes += gsq_block_size(format, b.n);
+        }
+        start += b.n;
+        b = next;
+        grid = next_grid;
+    } while (b.n);
+    return true;
+}
+
+VEC_INLINE vf32 load_decoded(const gsq_block_format *format, gsq_grid grid, gsq_levels levels,
+                             const uint8_t *codes, size_t i, size_t lanes)
+{
+    unsigned bits = 0;
+    switch (format->type) {
+    case GSQ_BLOCK_F32: return vf32_load_n(codes + 4 * i, lanes);
+    case GSQ_BLOCK_BF16: return vf32_from_bf16(v16_load_n(codes + 2 * i, lanes));
+    case GSQ_BLOCK_F16:
+        return value_on(format, grid, vf32_from_f16(v16_load_n(codes + 2 * i, lanes)));
+    case GSQ_BLOCK_ONEBIT:
+        memcpy(&bits, codes + i / 8, (lanes + 7) / 8);
+        return vf32_select(vmask_from_bits(bits), vf32_splat(levels.high), vf32_splat(levels.low));
+    default: return value_on(format, grid, vf32_from_i32(load_integers(format, codes, i, lanes)));
+    }
+}
+
+VEC_INLINE void decode_block(const gsq_block_format *format, size_t n, const uint8_t *bytes,
+                             const float *addend, float *output)
+{
+    size_t header_size = gsq_block_header_size(format);
+    gsq_grid grid = {0};
+    gsq_levels levels = {0};
+    if (format->type == GSQ_BLOCK_ONEBIT)
+        memcpy(&levels, bytes, sizeof levels);
+    else if (header_size)
+        grid = gsq_grid_read(format, bytes);
+    VEC_LOOP(i, lanes, n, {
+        prefetch(addend ? addend : output, i);
+        vf32 x = load_decoded(format, grid, levels, bytes + header_size, i, lanes);
+        if (addend)
+            x = vf32_add(vf32_load_n(addend + i, lanes), x);
+        vf32_store_n(output + i, vf32_canonical(x), lanes);
+    });
+}
+
+VEC_INLINE void decode_blocks(const gsq_block_format *format, size_t n, const uint8_t *bytes,
+                              const float *addend, float *output)
+{
+    size_t size = gsq_block_header_size(format) ? format->block : n;
+    for (size_t start = 0; start < n; start += size) {
+        size_t count = gsq_min(size, n - start);
+        decode_block(format, count, bytes, addend ? addend + start : NULL, output + start);
+        bytes += gsq_block_size(format, count);
+    }
+}
+
+/* A copy of a format in which the compiler knows the type and the range. */
+#define KNOWN(kind, is_asymmetric, is_stochastic)                                                  \
+    (&(const gsq_block_format){kind, format->block, is_asymmetric, is_stochastic, format->seed,    \
+                               format->offset})
+
+static bool encode(const gsq_block_format *format, size_t n, const float *input, float *residual,
+                   uint8_t *bytes)
+{
+    block all = {n, input, NULL};
+    all.residual = residual;
+    switch (format->type) {
+    case GSQ_BLOCK_F32: return encode_plain(true, all, bytes);
+    case GSQ_BLOCK_BF16: return encode_plain(false, all, bytes);
+    case GSQ_BLOCK_F16: return encode_blocks(KNOWN(GSQ_BLOCK_F16, false, false), all, bytes);
+    case GSQ_BLOCK_ONEBIT: return encode_blocks(KNOWN(GSQ_BLOCK_ONEBIT, false, false), all, bytes);
+    default: break;
+    }
+    bool int8 = format->type == GSQ_BLOCK_INT8;
+    if (format->asymmetric || format->stochastic)
+        return encode_blocks(
+            KNOWN(int8 ? GSQ_BLOCK_INT8 : GSQ_BLOCK_INT4, format->asymmetric, format->stochastic),
+            all, bytes);
+    return int8 ? encode_blocks(KNOWN(GSQ_BLOCK_INT8, false, false), all, bytes)
+                : encode_blocks(KNOWN(GSQ_BLOCK_INT4, false, false), all, bytes);
+}
+
+static void decode(const gsq_block_format *format, size_t n, const uint8_t *bytes,
+                   const float *addend, float *output)
+{
+#define DECODE(kind, is_asymmetric)                                                                \
+    decode_blocks(KNOWN(kind, is_asymmetric, false), n, bytes, addend, output)
+    switch (format->type) {
+    case GSQ_BLOCK_F32: DECODE(GSQ_BLOCK_F32, false); break;
+    case GSQ_BLOCK_BF16: DECODE(GSQ_BLOCK_BF16, false); break;
+    case GSQ_BLOCK_F16: DECODE(GSQ_BLOCK_F16, false); break;
+    case GSQ_BLOCK_INT8: DECODE(GSQ_BLOCK_INT8, format->asymmetric); break;
+    case GSQ_BLOCK_INT4: DECODE(GSQ_BLOCK_INT4, format->asymmetric); break;
+    case GSQ_BLOCK_ONEBIT: DECODE(GSQ_BLOCK_ONEBIT, false); break;
+    }
+}
+
+const gsq_block_kernels VEC_NAME(gsq_block_kernels) = {encode, decode};
