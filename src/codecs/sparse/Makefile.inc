@@ -1,2 +1,15 @@
 libgsq_la_SOURCES += \
-	src/codecs/sparse/list.c
+	src/codecs/sparse/cutoff.c src/codecs/sparse/cutoff.h \
+	src/codecs/sparse/entries.c src/codecs/sparse/entries.h \
+	src/codecs/sparse/largest.c src/codecs/sparse/largest.h \
+	src/codecs/sparse/list.c \
+	src/codecs/sparse/selection.c src/codecs/sparse/selection.h
+
+scalar_kernels += src/kernels/scalar/sparse.c
+vector_kernels += src/kernels/vector/sparse.c
+kernel_headers += src/kernels/sparse.h
+kernel_tests += tests/kernels/sparse_cases.c
+
+test_programs += tests/codecs/sparse
+tests_codecs_sparse_SOURCES = tests/codecs/sparse.c tests/codecs/sparse_reference.h
+tests_codecs_sparse_LDADD = tests/libunit.la

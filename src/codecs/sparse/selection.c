@@ -1,0 +1,135 @@
+#include "codecs/sparse/selection.h"
+
+#include "base/numbers.h"
+#include "kernels/array.h"
+
+#include <math.h>
+
+enum {
+    SAMPLE_RUN = 16, /* a cache line */
+    SAMPLE_LEAST = 256,
+    SAMPLE_EVERY = 256,
+    PREFETCH_AHEAD = 16
+};
+
+static const double first_warmup_ratio = 0.25;
+
+/* base^exponent for an exponent in [0, 1), a binary digit at a time. Ranks must agree on k, and
+ * unlike pow(), a square root has one right answer. */
+static double power(double base, double exponent)
+{
+    double result = 1;
+    while (exponent > 0 && base < 1) {
+        double root = sqrt(base);
+        if (root == base)
+            break;
+        base = root;
+        exponent *= 2;
+        if (exponent >= 1) {
+            result *= base;
+            exponent -= 1;
+        }
+    }
+    return result;
+}
+
+static size_t entries_to_send(double ratio, const gsq_codec_view *view, size_t warmup)
+{
+    if (!(ratio > 0))
+        return 1;
+    if (ratio >= 1)
+        return view->count;
+    if (view->step < warmup && ratio < first_warmup_ratio)
+        ratio = first_warmup_ratio *
+                power(ratio / first_warmup_ratio, (double)view->step / (double)warmup);
+    /* 7% of 100 is 7, although the double nearest to 0.07 is a little larger. */
+    double exact = (double)view->count * ratio * (1 - 0x1p-51);
+    size_t k = (size_t)exact;
+    return gsq_max(1, k + ((double)k < exact));
+}
+
+gsq_selection gsq_selection_plan(const gsq_codec *codec, const gsq_codec_view *view, size_t warmup,
+                                 float *held, float *velocity)
+{
+    size_t k = entries_to_send(codec->sparse->ratio(view), view, warmup);
+    return (gsq_selection){codec->sparse, *view, k, held, velocity};
+}
+
+size_t gsq_selection_work_size(const gsq_selection *selection)
+{
+    const gsq_sparse_ops *ops = selection->ops;
+    return ops->work_size ? ops->work_size(&selection->view, selection->k) : 0;
+}
+
+size_t gsq_sample_size(size_t count)
+{
+    size_t wanted = gsq_round_up(gsq_max(count / SAMPLE_EVERY, SAMPLE_LEAST), SAMPLE_RUN);
+    return gsq_min(gsq_min(wanted, count), GSQ_CODEC_MAX_GRANULE);
+}
+
+/* One run from a random place in each of equal strata, so no period in the data can mislead. */
+static size_t sample_offset(const gsq_codec_view *view, size_t runs, size_t run)
+{
+    size_t places = gsq_max(view->count / SAMPLE_RUN, runs);
+    size_t first = run * places / runs, end = (run + 1) * places / runs;
+    return (first + gsq_mix(view->local_seed, run) % (end - first)) * SAMPLE_RUN;
+}
+
+void gsq_selection_preview(const gsq_selection *selection, gsq_peek peek, const void *source,
+                           float *scratch)
+{
+    const gsq_codec_view *view = &selection->view;
+    if (!selection->ops->preview)
+        return;
+    size_t size = gsq_sample_size(view->count), runs = gsq_div_up(size, SAMPLE_RUN);
+    for (size_t run = 0; run < runs; run++) {
+        size_t offset = sample_offset(view, runs, run);
+        size_t n = gsq_min(SAMPLE_RUN, size - run * SAMPLE_RUN);
+        float *sample = scratch + run * SAMPLE_RUN;
+        const float *input = peek(source, offset, n, sample);
+        for (size_t i = 0; i < n; i++)
+            sample[i] = input[i] + selection->held[offset + i];
+    }
+    selection->ops->preview(view, selection->k, size, scratch);
+}
+
+bool gsq_selection_absorb(const gsq_selection *selection, size_t offset, size_t n,
+                          const float *input)
+{
+    float *held = selection->held + offset;
+    if (selection->ops->absorb)
+        return !selection->ops->absorb(&selection->view, offset, n, input, held);
+    const gsq_array_kernels *kernels = gsq_array_kernels_for(selection->view.simd);
+    kernels->add(n, input, held, held);
+    return kernels->all_finite(n, held);
+}
+
+void gsq_selection_choose(const gsq_selection *selection, gsq_entries *list)
+{
+    const float *held = selection->held;
+    const size_t range = selection->view.count;
+    gsq_entries valid = {.indices = list->indices, .values = list->values};
+    size_t chosen = selection->ops->select(&selection->view, held, selection->k, valid.indices);
+    chosen = gsq_min(chosen, selection->k);
+    for (size_t i = 0, next = 0; i < chosen; i++) {
+        if (i + PREFETCH_AHEAD < chosen && valid.indices[i + PREFETCH_AHEAD] < range)
+            __builtin_prefetch(held + valid.indices[i + PREFETCH_AHEAD]);
+        size_t index = valid.indices[i];
+        if (index < next || index >= range)
+            continue;
+        next = index + 1;
+        float value = gsq_entry_round(held[index]);
+        if (value != 0)
+            gsq_entries_push(&valid, index, value);
+    }
+    *list = valid;
+}
+
+void gsq_selection_release(const gsq_selection *selection, const gsq_entries *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        selection->held[list->indices[i]] -= list->values[i];
+    if (selection->velocity)
+        for (size_t i = 0; i < list->count; i++)
+            selection->velocity[list->indices[i]] = 0;
+}

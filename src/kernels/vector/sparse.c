@@ -1,0 +1,62 @@
+/* About one element in a hundred reaches the threshold, so a branch on each vector would often be
+ * mispredicted. Instead 64 comparisons make a word, whose first few bits are listed blindly. */
+#include "kernels/sparse.h"
+
+#include "kernels/vec.h"
+
+enum { WORD_BITS = 64 };
+
+VEC_INLINE size_t list_bits(uint64_t word, size_t base, uint16_t *offsets)
+{
+    const uint64_t last = (uint64_t)1 << (WORD_BITS - 1);
+    size_t count = (size_t)__builtin_popcountll(word);
+    do {
+#pragma GCC unroll 4
+        for (int i = 0; i < GSQ_OFFSETS_SLACK; i++, word &= word - 1)
+            *offsets++ = (uint16_t)(base + (size_t)__builtin_ctzll(word | last));
+    } while (word);
+    return count;
+}
+
+/* Missing lanes load as zero, which is below every threshold. */
+VEC_INLINE uint64_t compare(size_t i, size_t lanes, const float *input, const float *held,
+                            float *sums, vi32 below)
+{
+    vf32 x = vf32_load_n(held + i, lanes);
+    if (sums) {
+        x = vf32_add(x, vf32_load_n(input + i, lanes));
+        vf32_store_n(sums + i, x, lanes);
+    }
+    return vmask_bits(vi32_less(below, vf32_magnitude_bits(x)));
+}
+
+VEC_INLINE size_t scan(size_t n, const float *input, const float *held, float *sums,
+                       uint32_t threshold, uint16_t *offsets)
+{
+    const vi32 below = vi32_splat((int32_t)threshold - 1);
+    size_t count = 0, base = 0;
+    for (; base + WORD_BITS <= n; base += WORD_BITS) {
+        uint64_t word = 0;
+#pragma GCC unroll 4
+        for (size_t i = 0; i < WORD_BITS; i += GSQ_LANES)
+            word |= compare(base + i, GSQ_LANES, input, held, sums, below) << i;
+        count += list_bits(word, base, offsets + count);
+    }
+    uint64_t word = 0;
+    VEC_LOOP(i, lanes, n - base,
+             { word |= compare(base + i, lanes, input, held, sums, below) << i; });
+    return count + list_bits(word, base, offsets + count);
+}
+
+static size_t find(size_t n, const float *held, uint32_t threshold, uint16_t *offsets)
+{
+    return scan(n, NULL, held, NULL, threshold, offsets);
+}
+
+__attribute__((nonnull)) static size_t add_and_find(size_t n, const float *input, float *held,
+                                                    uint32_t threshold, uint16_t *offsets)
+{
+    return scan(n, input, held, held, threshold, offsets);
+}
+
+const gsq_sparse_kernels VEC_NAME(gsq_sparse_kernels) = {find, add_and_find};
