@@ -60,7 +60,7 @@ END_TEST
 
 typedef struct {
     pthread_barrier_t all_here;
-    int rounding[MOST_WORKERS];
+    float rounded[MOST_WORKERS];
     bool hears_signals[MOST_WORKERS], finished[MOST_WORKERS];
 } meeting;
 
@@ -72,7 +72,8 @@ static void meet(void *argument, size_t index, size_t worker)
     sigset_t blocked;
     pthread_sigmask(SIG_SETMASK, NULL, &blocked);
     room->hears_signals[worker] = !sigismember(&blocked, SIGUSR1);
-    room->rounding[worker] = fegetround();
+    volatile float tiny = 1e-20F;
+    room->rounded[worker] = 1 + tiny;
     if (worker != 0)
         usleep(2000); /* the caller must wait asleep */
     room->finished[index] = true;
@@ -91,7 +92,7 @@ START_TEST(all_workers_take_part_in_a_clean_state)
     gsq_workers_run(workers, MOST_WORKERS, meet, &room);
     for (size_t i = 0; i < MOST_WORKERS; i++) {
         ck_assert(room.finished[i]);
-        ck_assert_int_eq(room.rounding[i], FE_TONEAREST);
+        ck_assert_float_eq(room.rounded[i], 1);
         ck_assert_int_eq(room.hears_signals[i], i == 0);
     }
     pthread_barrier_destroy(&room.all_here);
