@@ -13,7 +13,8 @@ tests_yield_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 tests_yield_la_LIBADD = -ldl
 endif
 
-test_scripts += tests/build/exports.sh tests/build/install.sh tests/build/configure.sh
+test_scripts += tests/build/exports.sh tests/build/install.sh tests/build/configure.sh \
+	tests/build/shaped-run.sh tests/build/tally.sh
 EXTRA_DIST += tests/build/consumer.c
 
 test_scripts += tests/support/deserter.sh

@@ -20,6 +20,11 @@ die() {
     exit 1
 }
 
+# Prints the comment that opens the running script.
+usage() {
+    sed -n '1d; /^#/!q; s/^# \{0,1\}//p' "$0"
+}
+
 # quietly COMMAND...: shows the command's output only if it fails.
 quietly() {
     local output status=0

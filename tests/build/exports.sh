@@ -5,9 +5,11 @@ set -euo pipefail
 
 libraries=${top_builddir:?}/.libs
 
+# gsq_plugin_codec is for plug-ins to define.
 declared() {
     cat "${top_srcdir:?}"/include/*.h "$top_srcdir"/include/gradsqueeze/*.h | grep -v '^ *#' |
-        tr '\n' ' ' | grep -o 'GSQ_API [^(;]*(' | grep -o 'gsq_[a-z0-9_]*($' | tr -d '(' | sort -u
+        tr '\n' ' ' | grep -o 'GSQ_API [^(;]*(' | grep -o 'gsq_[a-z0-9_]*($' | tr -d '(' |
+        grep -vx gsq_plugin_codec | sort -u
 }
 
 # Names that start with an underscore are the toolchain's.
