@@ -1,0 +1,21 @@
+if HAVE_TRAINER
+# What the trainers share: data, network, optimizer and loop. It knows nothing of gradsqueeze.
+noinst_LTLIBRARIES += examples/mnist/libmnist.la
+examples_mnist_libmnist_la_SOURCES = \
+	examples/mnist/blas.c examples/mnist/blas.h \
+	examples/mnist/dataset.c examples/mnist/dataset.h \
+	examples/mnist/flags.c examples/mnist/flags.h \
+	examples/mnist/idx.c examples/mnist/idx.h \
+	examples/mnist/network.c examples/mnist/network.h \
+	examples/mnist/optimizer.c examples/mnist/optimizer.h \
+	examples/mnist/problem.h examples/mnist/random.h \
+	examples/mnist/report.c examples/mnist/report.h \
+	examples/mnist/training.h examples/mnist/training_loop.c examples/mnist/training_setup.c
+examples_mnist_libmnist_la_CFLAGS = $(AM_CFLAGS) $(BLAS_CFLAGS) $(ZLIB_CFLAGS) -ftree-vectorize
+examples_mnist_libmnist_la_LIBADD = $(BLAS_LIBS) $(ZLIB_LIBS) $(MPI_LIBS) -lm
+
+noinst_PROGRAMS += examples/mnist/train_plain
+examples_mnist_train_plain_SOURCES = examples/mnist/train_plain.c
+examples_mnist_train_plain_CFLAGS = $(AM_CFLAGS) -ftree-vectorize
+examples_mnist_train_plain_LDADD = examples/mnist/libmnist.la
+endif
