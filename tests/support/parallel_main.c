@@ -6,6 +6,32 @@
 
 int world_rank, world_size;
 
+/* Present only under AddressSanitizer. */
+__attribute__((weak)) void __lsan_disable(void);
+__attribute__((weak)) void __lsan_enable(void);
+__attribute__((weak)) void __lsan_do_leak_check(void);
+
+/* What MPI allocates while it starts is not our leak. */
+static void start_mpi(int *argc, char ***argv)
+{
+    int provided;
+    if (__lsan_disable)
+        __lsan_disable();
+    MPI_Init_thread(argc, argv, MPI_THREAD_MULTIPLE, &provided);
+    if (__lsan_enable)
+        __lsan_enable();
+    MPI_Comm_rank(MPI_COMM_WORLD, &world_rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &world_size);
+}
+
+/* Looks for leaks now and not at exit, when MPI has dropped memory and unloaded its owners. */
+static int finish_mpi(void)
+{
+    if (__lsan_do_leak_check)
+        __lsan_do_leak_check();
+    return MPI_Finalize();
+}
+
 /* The launcher kills the other ranks when one leaves without MPI_Finalize. MPI_Abort would do
  * too, but some launchers then drop the output that is still on its way. */
 static _Noreturn void end_job(void)
@@ -31,11 +57,7 @@ int main(int argc, char **argv)
     if (argc == 2 && strcmp(argv[1], "--rank-counts") == 0)
         return puts(test_rank_counts) < 0;
 
-    int provided;
-    MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
-    MPI_Comm_rank(MPI_COMM_WORLD, &world_rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &world_size);
-
+    start_mpi(&argc, &argv);
     SRunner *runner = srunner_create(test_suite());
     srunner_set_fork_status(runner, CK_NOFORK);
     srunner_run_all(runner, CK_SILENT);
@@ -46,6 +68,5 @@ int main(int argc, char **argv)
     fflush(stdout);
     if (failed)
         end_job();
-    MPI_Finalize();
-    return 0;
+    return finish_mpi();
 }
