@@ -1,0 +1,158 @@
+/* Registering codecs, and loading plug-ins. */
+#include "codecs/registry.h"
+#include "codecs/descriptor.h"
+#include "codecs/registry_sample.h"
+#include "options/options.h"
+#include "support/suite.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* From the top of the build tree, where tests run. */
+#define PLUGIN_DIRECTORY "tests/codecs/.libs"
+#define PLUGIN PLUGIN_DIRECTORY "/registry_plugin.so"
+
+START_TEST(built_in_codecs_are_valid)
+{
+    const gsq_codec *codec;
+    for (size_t i = 0; (codec = gsq_codec_at(i)) && gsq_codec_is_built_in(codec); i++) {
+        assert_ok(gsq_codec_check(codec));
+        ck_assert_ptr_eq(gsq_codec_find(codec->name), codec);
+    }
+    ck_assert_ptr_eq(gsq_codec_find("1-Bit"), gsq_codec_find("onebit"));
+}
+
+START_TEST(a_name_is_given_once)
+{
+    static const gsq_codec mine = {SAMPLE_CODEC("my_codec")};
+    static const gsq_codec rival = {SAMPLE_CODEC("My-Codec")};
+    ck_assert_ptr_null(gsq_codec_find("mycodec"));
+    assert_ok(gsq_register_codec(&mine));
+    assert_ok(gsq_register_codec(&mine));
+    assert_fails(gsq_register_codec(&rival), GSQ_ERR_ARGUMENT,
+                 "'My-Codec' is refused: the name is taken");
+    ck_assert_ptr_eq(gsq_codec_find("MYCODEC"), &mine);
+    ck_assert(!gsq_codec_is_built_in(&mine));
+}
+
+#define assert_refused(change, words)                                                              \
+    do {                                                                                           \
+        gsq_codec_option options[] = {{SAMPLE_OPTION("a", INTEGER, 1), .max = 4},                  \
+                                      {SAMPLE_OPTION("b", CHOICE, 1), .choices = "x|y"}};          \
+        gsq_codec codec = {SAMPLE_CODEC("bad"), SAMPLE_OPTIONS(options)};                          \
+        assert_ok(gsq_codec_check(&codec));                                                        \
+        (change);                                                                                  \
+        assert_fails(gsq_register_codec(&codec), GSQ_ERR_ARGUMENT, words);                         \
+    } while (0)
+
+START_TEST(a_bad_descriptor_is_refused_by_name)
+{
+    static const gsq_block_ops block = {.size = sizeof block};
+    static const gsq_sparse_ops sparse = {.size = 8};
+    static const gsq_linear_ops linear = {.size = sizeof linear};
+    assert_fails(gsq_register_codec(NULL), GSQ_ERR_ARGUMENT, "NULL");
+    assert_refused(codec.abi = 7, "'bad' has ABI 7");
+    assert_refused(codec.name = NULL, "name is missing");
+    assert_refused(codec.name = "a;b", "'a;b'");
+    assert_refused(codec.name = "Auto", "'Auto' is refused: the name is reserved");
+    assert_refused(codec.name = "adaptive", "reserved");
+    assert_refused(codec.version = 0, "'bad' is refused: its version");
+    assert_refused(codec.sparse = NULL, "exactly one");
+    assert_refused(codec.block = &block, "exactly one");
+    assert_refused(codec.sparse = &sparse, "sparse->size");
+    assert_refused((codec.sparse = NULL, codec.block = &block), "needs granule");
+    assert_refused((codec.sparse = NULL, codec.linear = &linear), "needs factors");
+    assert_refused(codec.implies = "*: a=1", "without a glob");
+    assert_refused(codec.implies = "a=", "no value");
+    ck_assert_ptr_null(gsq_codec_find("bad"));
+}
+
+START_TEST(a_bad_option_table_is_refused)
+{
+    assert_refused(codec.options = NULL, "table is NULL");
+    assert_refused(codec.option_count = 17, "more than 16");
+    assert_refused(options[1].size = 0, "sizeof(gsq_codec_option)");
+    assert_refused(options[1].name = "A", "two options");
+    assert_refused(options[0].initial = 5, "default of option 'a'");
+    assert_refused(options[0].initial = 1.5, "default of option 'a'");
+    assert_refused(options[1].initial = 2, "default of option 'b'");
+    assert_refused(options[1].choices = "x||y", "needs choices");
+}
+
+START_TEST(a_plugin_adds_all_its_codecs_or_none)
+{
+    static const char *const faults[][2] = {
+        {"abi", "'future' has ABI 99"}, {"twin", "'First' is refused"}, {"endless", "NULL"}};
+    for (size_t i = 0; i < 3; i++) {
+        setenv("GSQ_TEST_PLUGIN_FAULT", faults[i][0], 1);
+        assert_fails(gsq_plugin_load(PLUGIN), GSQ_ERR_OPTION, faults[i][1]);
+        ck_assert_ptr_null(gsq_codec_find("first"));
+    }
+    unsetenv("GSQ_TEST_PLUGIN_FAULT");
+    assert_fails(gsq_plugin_load("no/such.so"), GSQ_ERR_IO, "'no/such.so'");
+    assert_fails(gsq_plugin_load("libm.so.6"), GSQ_ERR_OPTION, "does not export");
+    assert_ok(gsq_plugin_load(PLUGIN));
+    ck_assert_int_eq(chdir(PLUGIN_DIRECTORY), 0);
+    assert_ok(gsq_plugin_load("registry_plugin.so"));
+    ck_assert(gsq_codec_find("first") && gsq_codec_find("second"));
+}
+
+START_TEST(options_load_plugins_before_other_keys)
+{
+    gsq_option_sources sources = {"levels=5, first", .variable = "plugin='" PLUGIN "'"};
+    gsq_options *options;
+    assert_ok(gsq_options_parse(&sources, &options));
+    ck_assert_str_eq(gsq_options_text(options), "codec=first, levels=5 # first version 1");
+    gsq_options_free(options);
+}
+
+enum { THREADS = 4, NAMES = 40 };
+static char names[NAMES][8];
+static gsq_codec rivals[THREADS][NAMES];
+
+/* Marks each descriptor that won its name and is found by it. */
+static void *register_all(void *argument)
+{
+    gsq_codec *codecs = argument;
+    for (int i = 0; i < NAMES; i++)
+        codecs[i].feedback =
+            gsq_register_codec(&codecs[i]) == GSQ_OK && gsq_codec_find(names[i]) == &codecs[i];
+    return NULL;
+}
+
+START_TEST(one_thread_wins_each_name)
+{
+    for (int i = 0; i < NAMES; i++) {
+        snprintf(names[i], sizeof names[i], "t%d", i);
+        for (int t = 0; t < THREADS; t++)
+            rivals[t][i] = (gsq_codec){SAMPLE_CODEC(names[i])};
+    }
+    pthread_t threads[THREADS];
+    for (int t = 0; t < THREADS; t++)
+        ck_assert_int_eq(pthread_create(&threads[t], NULL, register_all, rivals[t]), 0);
+    for (int t = 0; t < THREADS; t++)
+        pthread_join(threads[t], NULL);
+    for (int i = 0; i < NAMES; i++) {
+        int winners = 0;
+        for (int t = 0; t < THREADS; t++)
+            winners += rivals[t][i].feedback;
+        ck_assert_int_eq(winners, 1);
+    }
+}
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("registry");
+    TCase *tests = tcase_create("registry");
+    tcase_add_test(tests, built_in_codecs_are_valid);
+    tcase_add_test(tests, a_name_is_given_once);
+    tcase_add_test(tests, a_bad_descriptor_is_refused_by_name);
+    tcase_add_test(tests, a_bad_option_table_is_refused);
+    tcase_add_test(tests, a_plugin_adds_all_its_codecs_or_none);
+    tcase_add_test(tests, options_load_plugins_before_other_keys);
+    tcase_add_test(tests, one_thread_wins_each_name);
+    suite_add_tcase(suite, tests);
+    return suite;
+}

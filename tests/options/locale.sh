@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Runs the tests of values in a locale with a decimal comma, built here since few machines have one.
+set -euo pipefail
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+printf '%s\n' LC_NUMERIC 'decimal_point ","' 'thousands_sep "."' 'grouping 3' 'END LC_NUMERIC' \
+    >"$work/source"
+printf '%s\n' '<code_set_name> ANSI_X3.4-1968' CHARMAP '<U0000>..<U007F> \x00' 'END CHARMAP' \
+    >"$work/charmap"
+# It warns of the categories left out, and so fails even when it works.
+localedef -c -i "$work/source" -f "$work/charmap" "$work/comma" 2>/dev/null || true
+[[ -f $work/comma/LC_NUMERIC ]] || exit 77
+env -u LC_ALL LANG=C LOCPATH="$work" LC_NUMERIC=comma GSQ_TEST_DECIMAL_POINT=, \
+    "${top_builddir:?}/tests/options/values"
