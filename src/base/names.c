@@ -97,8 +97,7 @@ char *gsq_glob_escape(const char *name)
         return gsq_strdup("\"\"");
     char *glob = gsq_calloc(strlen(name) + 1, 2);
     for (char *out = glob; glob && *name; name++) {
-        /* The last two begin a no-break space and a byte-order mark, which would be trimmed. */
-        if (strchr("*?[]\\:=,;#\"' \t\v\f\r\n\xC2\xEF", *name))
+        if (strchr("*?[]\\:" GSQ_RULE_SYNTAX, *name))
             *out++ = '\\';
         *out++ = *name;
     }

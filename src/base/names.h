@@ -6,6 +6,10 @@
 
 #include <stdbool.h>
 
+/* What must be escaped to stay part of a glob or a value. The last two bytes begin a no-break space
+ * and a byte-order mark, which would be trimmed. */
+#define GSQ_RULE_SYNTAX "=,;#\"' \t\v\f\r\n\xC2\xEF"
+
 /* Ignores case, '-' and '_'. */
 bool gsq_names_equal(const char *a, const char *b);
 

@@ -24,7 +24,7 @@ typedef struct {
 static void print_escaped(FILE *out, const char *text, const char *special)
 {
     for (const char *at = text; *at; at++) {
-        if (strchr(special, *at) || strchr("=,;#\"' \t\v\f\r\n\xC2\xEF", *at))
+        if (strchr(special, *at) || strchr(GSQ_RULE_SYNTAX, *at))
             fputc('\\', out);
         fputc(*at, out);
     }
