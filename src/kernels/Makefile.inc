@@ -1,7 +1,8 @@
 scalar_kernels += src/kernels/cpu.c src/kernels/scalar/array.c src/kernels/scalar/block.c
-vector_kernels += src/kernels/vector/array.c src/kernels/vector/block.c
+vector_kernels += src/kernels/vector/array.c src/kernels/vector/block.c \
+	src/kernels/vector/block_decode.c
 kernel_headers += src/kernels/array.h src/kernels/cpu.h src/kernels/dispatch.h \
-	src/kernels/block.h src/kernels/block_header.h \
+	src/kernels/block.h src/kernels/block_header.h src/kernels/vector/block_common.h \
 	src/kernels/lane.h src/kernels/vec.h src/kernels/vec_types.h \
 	src/kernels/avx2/vec.h src/kernels/avx512/vec.h src/kernels/neon/vec.h
 kernel_tests += tests/kernels/array_cases.c tests/kernels/block_cases.c
@@ -31,3 +32,16 @@ test_programs += tests/kernels/compare
 tests_kernels_compare_SOURCES = tests/kernels/compare.c tests/kernels/harness.c \
 	tests/kernels/harness.h $(kernel_tests)
 tests_kernels_compare_LDADD = tests/libunit.la
+
+test_programs += tests/kernels/array
+tests_kernels_array_SOURCES = tests/kernels/array.c
+tests_kernels_array_LDADD = tests/libunit.la
+
+# The same comparison for instruction sets that this CPU lacks. The scripts compile these sources.
+test_scripts += tests/kernels/neon.sh tests/kernels/avx512.sh
+EXTRA_DIST += tests/kernels/foreign.sh tests/kernels/standalone.c tests/kernels/simde/immintrin.h
+CLEANFILES += tests/kernels/sources.txt
+check_DATA = tests/kernels/sources.txt
+tests/kernels/sources.txt: Makefile
+	$(AM_V_GEN)$(MKDIR_P) tests/kernels && echo $(scalar_kernels) $(vector_kernels) \
+		$(kernel_tests) tests/kernels/harness.c tests/kernels/standalone.c >$@

@@ -68,8 +68,8 @@ static inline gsq_grid gsq_integer_grid(const gsq_block_format *format, float ba
     return (gsq_grid){.scale = scale, .inverse = 1 / scale, .base = base};
 }
 
-/* The grid of an fp16 or integer block with this largest magnitude. Only asymmetric ranges look at
- * the lowest and highest values. */
+/* Chooses the grid of an fp16 or integer block from its largest magnitude. Only asymmetric ranges
+ * look at the lowest and highest values. */
 static inline gsq_grid gsq_grid_for(const gsq_block_format *format, uint32_t magnitude,
                                     float lowest, float highest)
 {

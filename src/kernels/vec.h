@@ -235,7 +235,8 @@ VEC_INLINE vi32 vi32_iota(void)
 /* Lanes `by` to 2 * by - 1 move to the front, for by = 8, 4, 2 or 1; the others are unspecified. */
 VEC_INLINE vf32 vf32_down(vf32 a, int by)
 {
-    a.reg[0] = by >= REG_LANES ? a.reg[by / REG_LANES] : reg_down(a.reg[0], by);
+    VEC_EACH(a.reg[r] =
+                 by >= REG_LANES ? a.reg[(r + by / REG_LANES) % VEC_REGS] : reg_down(a.reg[r], by));
     return a;
 }
 

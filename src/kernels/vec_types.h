@@ -5,7 +5,11 @@
 
 #include "kernels/lane.h"
 
+#ifdef GSQ_VEC_QUICK_BUILD /* for emulators, where only the answers matter */
+#define VEC_INLINE static inline
+#else
 #define VEC_INLINE static inline __attribute__((always_inline, unused))
+#endif
 
 /* Runs a statement with the constant r. Unlike a loop, this lets vectors live in registers. */
 #define VEC_AT(index, statement)                                                                   \

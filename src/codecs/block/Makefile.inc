@@ -7,3 +7,7 @@ libgsq_la_SOURCES += \
 	src/codecs/block/int8.c \
 	src/codecs/block/int4.c \
 	src/codecs/block/onebit.c
+
+test_programs += tests/codecs/block
+tests_codecs_block_SOURCES = tests/codecs/block.c
+tests_codecs_block_LDADD = tests/libunit.la

@@ -7,12 +7,7 @@
 #include "kernels/block.h"
 
 #include "kernels/array.h"
-#include "kernels/block_header.h"
-#include "kernels/vec.h"
-
-#ifndef AHEAD
-#define AHEAD 1024
-#endif
+#include "kernels/vector/block_common.h"
 
 /* One block of the arrays being encoded. */
 typedef struct {
@@ -21,21 +16,17 @@ typedef struct {
     float *residual;
 } block;
 
-/* This looks past the end of the range too: the next call usually goes on from there. */
-VEC_INLINE void prefetch(const float *array, size_t i)
-{
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave an array */
-    __builtin_prefetch((const void *)((uintptr_t)array + (i + AHEAD) * sizeof(float)));
-}
-
 VEC_INLINE vf32 load_sum(block b, size_t i, size_t lanes)
 {
-    prefetch(b.input, i);
     vf32 x = vf32_load_n(b.input + i, lanes);
-    if (!b.residual)
-        return x;
-    prefetch(b.residual, i);
-    return vf32_add(x, vf32_load_n(b.residual + i, lanes));
+    return b.residual ? vf32_add(x, vf32_load_n(b.residual + i, lanes)) : x;
+}
+
+VEC_INLINE void prefetch_block(block b, size_t i)
+{
+    prefetch(b.input, i);
+    if (b.residual)
+        prefetch(b.residual, i);
 }
 
 VEC_INLINE vf32 first_pass(block b, size_t i, size_t lanes)
@@ -46,8 +37,10 @@ VEC_INLINE vf32 first_pass(block b, size_t i, size_t lanes)
     return x;
 }
 
+/* This pass has the arithmetic and needs no memory, so it is the one to prefetch in. */
 VEC_INLINE vf32 later_pass(block b, size_t i, size_t lanes)
 {
+    prefetch_block(b, i);
     return vf32_load_n((b.residual ? b.residual : b.input) + i, lanes);
 }
 
@@ -67,6 +60,7 @@ VEC_INLINE bool encode_plain(bool exact, block b, uint8_t *bytes)
 {
     vi32 magnitude = vi32_splat(0);
     VEC_LOOP(i, lanes, b.n, {
+        prefetch_block(b, i);
         vf32 x = load_sum(b, i, lanes);
         magnitude = vi32_max(magnitude, vf32_magnitude_bits(x));
         if (exact) {
@@ -113,12 +107,6 @@ VEC_INLINE vf32 steps_on(const gsq_block_format *format, gsq_grid grid, vf32 x)
     return vf32_mul(x, vf32_splat(grid.inverse));
 }
 
-VEC_INLINE vf32 value_on(const gsq_block_format *format, gsq_grid grid, vf32 code)
-{
-    vf32 x = vf32_mul(code, vf32_splat(grid.scale));
-    return format->asymmetric ? vf32_add(x, vf32_splat(grid.base)) : x;
-}
-
 VEC_INLINE void store_integers(const gsq_block_format *format, uint8_t *codes, size_t i,
                                size_t lanes, vi32 code)
 {
@@ -130,20 +118,6 @@ VEC_INLINE void store_integers(const gsq_block_format *format, uint8_t *codes, s
     v16_half pairs = (v16_half)packed & 0x0f0f;
     uint64_t nibbles = v8_pack_words((pairs | pairs >> 4) & 0xff);
     memcpy(codes + i / 2, &nibbles, (lanes + 1) / 2);
-}
-
-VEC_INLINE vi32 load_integers(const gsq_block_format *format, const uint8_t *codes, size_t i,
-                              size_t lanes)
-{
-    if (format->type == GSQ_BLOCK_INT8) {
-        v8 packed = v8_load_n(codes + i, lanes);
-        return format->asymmetric ? vi32_from_u8(packed) : vi32_from_i8(packed);
-    }
-    uint64_t nibbles = 0;
-    memcpy(&nibbles, codes + i / 2, (lanes + 1) / 2);
-    v16_half pairs = v8_unpack_words(nibbles);
-    v8 packed = (v8)((pairs | pairs << 4) & 0x0f0f);
-    return vi32_from_i8(format->asymmetric ? packed : (packed ^ 8) - 8);
 }
 
 /* Both store the codes, and return them as floats. */
@@ -233,10 +207,10 @@ VEC_INLINE block block_at(block all, size_t start, size_t size)
                    all.residual ? all.residual + start : NULL};
 }
 
-VEC_INLINE bool encode_blocks(const gsq_block_format *format, block all, uint8_t *bytes)
+VEC_INLINE bool encode_pipelined(const gsq_block_format *format, block all, uint8_t *bytes)
 {
     bool onebit = format->type == GSQ_BLOCK_ONEBIT;
-    block b = {0};
+    block b = block_at(all, 0, 0);
     gsq_grid grid = {0};
     size_t start = 0;
     do {
@@ -258,56 +232,13 @@ VEC_INLINE bool encode_blocks(const gsq_block_format *format, block all, uint8_t
     return true;
 }
 
-VEC_INLINE vf32 load_decoded(const gsq_block_format *format, gsq_grid grid, gsq_levels levels,
-                             const uint8_t *codes, size_t i, size_t lanes)
+/* A copy with feedback and one without, so that no inner loop tests for it. */
+VEC_INLINE bool encode_blocks(const gsq_block_format *format, block all, uint8_t *bytes)
 {
-    unsigned bits = 0;
-    switch (format->type) {
-    case GSQ_BLOCK_F32: return vf32_load_n(codes + 4 * i, lanes);
-    case GSQ_BLOCK_BF16: return vf32_from_bf16(v16_load_n(codes + 2 * i, lanes));
-    case GSQ_BLOCK_F16:
-        return value_on(format, grid, vf32_from_f16(v16_load_n(codes + 2 * i, lanes)));
-    case GSQ_BLOCK_ONEBIT:
-        memcpy(&bits, codes + i / 8, (lanes + 7) / 8);
-        return vf32_select(vmask_from_bits(bits), vf32_splat(levels.high), vf32_splat(levels.low));
-    default: return value_on(format, grid, vf32_from_i32(load_integers(format, codes, i, lanes)));
-    }
+    if (all.residual)
+        return encode_pipelined(format, all, bytes);
+    return encode_pipelined(format, (block){all.n, all.input, NULL}, bytes);
 }
-
-VEC_INLINE void decode_block(const gsq_block_format *format, size_t n, const uint8_t *bytes,
-                             const float *addend, float *output)
-{
-    size_t header_size = gsq_block_header_size(format);
-    gsq_grid grid = {0};
-    gsq_levels levels = {0};
-    if (format->type == GSQ_BLOCK_ONEBIT)
-        memcpy(&levels, bytes, sizeof levels);
-    else if (header_size)
-        grid = gsq_grid_read(format, bytes);
-    VEC_LOOP(i, lanes, n, {
-        prefetch(addend ? addend : output, i);
-        vf32 x = load_decoded(format, grid, levels, bytes + header_size, i, lanes);
-        if (addend)
-            x = vf32_add(vf32_load_n(addend + i, lanes), x);
-        vf32_store_n(output + i, vf32_canonical(x), lanes);
-    });
-}
-
-VEC_INLINE void decode_blocks(const gsq_block_format *format, size_t n, const uint8_t *bytes,
-                              const float *addend, float *output)
-{
-    size_t size = gsq_block_header_size(format) ? format->block : n;
-    for (size_t start = 0; start < n; start += size) {
-        size_t count = gsq_min(size, n - start);
-        decode_block(format, count, bytes, addend ? addend + start : NULL, output + start);
-        bytes += gsq_block_size(format, count);
-    }
-}
-
-/* A copy of a format in which the compiler knows the type and the range. */
-#define KNOWN(kind, is_asymmetric, is_stochastic)                                                  \
-    (&(const gsq_block_format){kind, format->block, is_asymmetric, is_stochastic, format->seed,    \
-                               format->offset})
 
 static bool encode(const gsq_block_format *format, size_t n, const float *input, float *residual,
                    uint8_t *bytes)
@@ -330,19 +261,4 @@ static bool encode(const gsq_block_format *format, size_t n, const float *input,
                 : encode_blocks(KNOWN(GSQ_BLOCK_INT4, false, false), all, bytes);
 }
 
-static void decode(const gsq_block_format *format, size_t n, const uint8_t *bytes,
-                   const float *addend, float *output)
-{
-#define DECODE(kind, is_asymmetric)                                                                \
-    decode_blocks(KNOWN(kind, is_asymmetric, false), n, bytes, addend, output)
-    switch (format->type) {
-    case GSQ_BLOCK_F32: DECODE(GSQ_BLOCK_F32, false); break;
-    case GSQ_BLOCK_BF16: DECODE(GSQ_BLOCK_BF16, false); break;
-    case GSQ_BLOCK_F16: DECODE(GSQ_BLOCK_F16, false); break;
-    case GSQ_BLOCK_INT8: DECODE(GSQ_BLOCK_INT8, format->asymmetric); break;
-    case GSQ_BLOCK_INT4: DECODE(GSQ_BLOCK_INT4, format->asymmetric); break;
-    case GSQ_BLOCK_ONEBIT: DECODE(GSQ_BLOCK_ONEBIT, false); break;
-    }
-}
-
-const gsq_block_kernels VEC_NAME(gsq_block_kernels) = {encode, decode};
+const gsq_block_kernels VEC_NAME(gsq_block_kernels) = {encode, VEC_NAME(gsq_block_decode)};
