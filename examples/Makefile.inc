@@ -18,4 +18,11 @@ noinst_PROGRAMS += examples/mnist/train_plain
 examples_mnist_train_plain_SOURCES = examples/mnist/train_plain.c
 examples_mnist_train_plain_CFLAGS = $(AM_CFLAGS) -ftree-vectorize
 examples_mnist_train_plain_LDADD = examples/mnist/libmnist.la
+
+test_programs += tests/examples/dataset tests/examples/network
+tests_examples_dataset_SOURCES = tests/examples/dataset.c
+tests_examples_dataset_CFLAGS = $(AM_CFLAGS) $(ZLIB_CFLAGS)
+tests_examples_dataset_LDADD = examples/mnist/libmnist.la tests/libunit.la
+tests_examples_network_SOURCES = tests/examples/network.c
+tests_examples_network_LDADD = examples/mnist/libmnist.la tests/libunit.la
 endif

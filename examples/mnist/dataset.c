@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fnmatch.h>
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -63,6 +64,20 @@ static bool check(const idx_array *images, const char *images_path, const idx_ar
     return true;
 }
 
+static void measure_pixels(dataset *set)
+{
+    size_t n = set->count * PIXELS;
+    uint64_t sum = 0;
+    uint64_t squares = 0;
+    for (size_t i = 0; i < n; i++) {
+        sum += set->pixels[i];
+        squares += (uint64_t)set->pixels[i] * set->pixels[i];
+    }
+    double mean = (double)sum / (double)n;
+    set->mean = (float)mean;
+    set->deviation = (float)sqrt(fmax(1, (double)squares / (double)n - mean * mean));
+}
+
 bool dataset_load(dataset *set, const char *folder, dataset_part part, problem *p)
 {
     char images_path[PATH_MAX];
@@ -74,8 +89,10 @@ bool dataset_load(dataset *set, const char *folder, dataset_part part, problem *
               idx_read(images_path, IDX_IMAGES, &images, p) &&
               idx_read(labels_path, IDX_LABELS, &labels, p) &&
               check(&images, images_path, &labels, labels_path, p);
-    *set = (dataset){labels.shape[0], images.values, labels.values};
-    if (!ok)
+    *set = (dataset){.count = labels.shape[0], .pixels = images.values, .labels = labels.values};
+    if (ok)
+        measure_pixels(set);
+    else
         dataset_free(set);
     return ok;
 }
@@ -90,6 +107,7 @@ void dataset_free(dataset *set)
 void dataset_image(const dataset *set, size_t index, float *restrict to)
 {
     const uint8_t *pixels = set->pixels + index * PIXELS;
+    float gain = 1 / set->deviation;
     for (size_t i = 0; i < PIXELS; i++)
-        to[i] = (float)pixels[i] * (1.0F / 255);
+        to[i] = ((float)pixels[i] - set->mean) * gain;
 }

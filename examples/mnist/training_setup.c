@@ -49,6 +49,8 @@ static bool prepare(training *t, problem *p)
     if (!dataset_load(&t->train, r->data, PART_TRAIN, p) ||
         !dataset_load(&t->test, r->data, PART_TEST, p))
         return false;
+    t->test.mean = t->train.mean;
+    t->test.deviation = t->train.deviation;
     t->steps_per_epoch = (long)t->train.count / (r->batch * t->ranks);
     t->steps = r->epochs * t->steps_per_epoch;
     if (t->steps == 0)
