@@ -1,0 +1,17 @@
+# Everything in gsq-bench that does not call a reduction of the library.
+noinst_LTLIBRARIES += src/tools/bench/libbench.la
+src_tools_bench_libbench_la_SOURCES = \
+	src/tools/bench/check.c src/tools/bench/check.h \
+	src/tools/bench/data.c src/tools/bench/data.h \
+	src/tools/bench/element.c src/tools/bench/element.h \
+	src/tools/bench/job.c src/tools/bench/job.h \
+	src/tools/bench/machine.c src/tools/bench/machine.h \
+	src/tools/bench/models.c src/tools/bench/models.h \
+	src/tools/bench/plain.c src/tools/bench/plain.h \
+	src/tools/bench/workload.c src/tools/bench/workload.h
+src_tools_bench_libbench_la_CFLAGS = $(AM_CFLAGS) -ftree-vectorize
+src_tools_bench_libbench_la_LIBADD = $(MPI_LIBS) $(XXHASH_LIBS) -lm
+
+test_programs += tests/tools/bench_mpi
+tests_tools_bench_mpi_SOURCES = tests/tools/bench_mpi.c
+tests_tools_bench_mpi_LDADD = src/tools/bench/libbench.la tests/libparallel.la

@@ -5,21 +5,26 @@
 
 job_info job;
 
-void job_start(int with_threads)
+void job_describe(void)
 {
-    int wanted = with_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
-    int provided;
-    MPI_Init_thread(NULL, NULL, wanted, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &job.ranks);
-    if (provided < wanted)
-        job_fail("--overlap needs MPI_THREAD_MULTIPLE, which this MPI does not provide");
 
     int place;
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &job.host);
     MPI_Comm_rank(job.host, &place);
     MPI_Comm_split(MPI_COMM_WORLD, place == 0 ? 0 : MPI_UNDEFINED, 0, &job.leaders);
     job.hosts = (int)job_sum(place == 0);
+}
+
+void job_start(int with_threads)
+{
+    int wanted = with_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
+    int provided;
+    MPI_Init_thread(NULL, NULL, wanted, &provided);
+    job_describe();
+    if (provided < wanted)
+        job_fail("--overlap needs MPI_THREAD_MULTIPLE, which this MPI does not provide");
 }
 
 void job_fail(const char *format, ...)

@@ -14,6 +14,8 @@ typedef struct {
 
 extern job_info job;
 
+/* Collective. Fills in `job`; job_start first starts MPI. */
+void job_describe(void);
 void job_start(int with_threads);
 
 /* Collective. Rank 0 prints the message. */
