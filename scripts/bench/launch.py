@@ -1,0 +1,64 @@
+"""Launching the project's programs on emulated hosts or in shared memory."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+TOP = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("BUILD_DIR", TOP / "build"))
+TIME_LIMIT_SECONDS = 1800
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Link:
+    title: str
+    rate: str | None  # in tc's spelling; None for ranks of one host
+
+
+GIGABIT = Link("1 Gbit/s", "1gbit")
+TEN_GIGABIT = Link("10 Gbit/s", "10gbit")
+SHARED_MEMORY = Link("shared memory", None)
+
+
+def launcher(link: Link, ranks: int) -> list[str]:
+    if link.rate:
+        return [str(TOP / "scripts/shaped-run"), "-H", str(ranks), "-r", link.rate]
+    return [os.environ.get("MPIRUN", "mpirun"), "-np", str(ranks)]
+
+
+def environment() -> dict[str, str]:
+    own = {
+        name: value for name, value in os.environ.items() if not name.startswith("GSQ_")
+    }
+    return own | {
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    }
+
+
+def run(link: Link, ranks: int, program: str, *flags: str) -> Json:
+    """Runs a built program with --json and returns what it printed. Exits if it fails."""
+    command = [*launcher(link, ranks), str(BUILD / program), "--json", *flags]
+    print(shlex.join(command).replace(f"{TOP}/", ""), file=sys.stderr)
+    done = subprocess.run(
+        ["timeout", "--foreground", str(TIME_LIMIT_SECONDS), *command],
+        env=environment(),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if done.returncode != 0:
+        sys.exit(
+            f"{done.stderr}figures: that command failed with status {done.returncode}"
+        )
+    result: Json = json.loads(done.stdout)
+    return result

@@ -1,0 +1,111 @@
+"""The parts that the example trainer measures."""
+
+from pathlib import Path
+from statistics import mean
+
+from launch import GIGABIT, SHARED_MEMORY, Json, Link, run
+from page import Request, table
+
+PLAIN = "MPI_Allreduce"
+CODECS = [
+    "fp16",
+    "bf16",
+    "int8",
+    "int4",
+    "onebit",
+    "topk",
+    "dgc",
+    "powersgd",
+    "adaptive",
+]
+PLOT = "accuracy-against-time.svg"
+
+
+def contenders(request: Request) -> list[str]:
+    return [PLAIN, *(["onebit"] if request.quick else CODECS)]
+
+
+def label(name: str) -> str:
+    return name if name == PLAIN else f"`{name}`"
+
+
+def train(request: Request, link: Link, ranks: int, name: str, *flags: str) -> Json:
+    if request.quick:
+        flags += ("--stop-after", "40", "--evaluate-every", "20")
+    if name == PLAIN:
+        return run(link, ranks, "examples/mnist/train_plain", *flags)
+    return run(link, ranks, "examples/mnist/train", "--options", name, *flags)
+
+
+def accuracy(request: Request) -> str:
+    """Accuracy and bytes for every codec: 4 ranks, 3 seeds."""
+    seeds = ["1"] if request.quick else ["1", "2", "3"]
+    runs = {
+        name: [train(request, SHARED_MEMORY, 4, name, "--seed", seed) for seed in seeds]
+        for name in contenders(request)
+    }
+    exact = mean(100 * result["accuracy"] for result in runs[PLAIN])
+    plain_bytes = runs[contenders(request)[1]][0]["plain_bytes"]
+    rows = []
+    for name, results in runs.items():
+        scores = [100 * result["accuracy"] for result in results]
+        sent = mean(result.get("sent_bytes", plain_bytes) for result in results)
+        rows.append(
+            [
+                label(name),
+                f"{mean(scores):.2f}%",
+                f"{min(scores):.2f} to {max(scores):.2f}",
+                f"{mean(scores) - exact:+.2f}",
+                f"{sent / 1e6:.0f} MB",
+                f"{plain_bytes / sent:.1f}x",
+                f"{mean(result['seconds'] for result in results):.1f} s",
+            ]
+        )
+    return table(
+        ["", "Accuracy", "Seeds", "Points", "Sent per rank", "Ratio", "Time"], rows
+    )
+
+
+def plot(runs: dict[str, Json], path: Path) -> None:
+    # Imported here so that the other parts run without matplotlib.
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    axes = figure.subplots()
+    for name, result in runs.items():
+        axes.plot(
+            [point["seconds"] for point in result["curve"]],
+            [100 * point["accuracy"] for point in result["curve"]],
+            label=name,
+            color="black" if name == PLAIN else None,
+            marker="o",
+            markevery=[-1],
+        )
+    axes.set(xscale="log", xlabel="Training time (s)", ylabel="Test accuracy (%)")
+    axes.set_title(f"Fashion-MNIST on 2 hosts at {GIGABIT.title}")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.grid(which="both", alpha=0.3)
+    axes.legend(loc="lower right", ncols=2)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": PLOT}):
+        figure.savefig(path, metadata={"Date": None})
+
+
+def wall_time(request: Request) -> str:
+    """Accuracy against training time at 1 Gbit/s, as a plot and a table."""
+    runs = {
+        name: train(request, GIGABIT, 2, name, "--evaluate-every", "156")
+        for name in contenders(request)
+    }
+    plot(runs, request.docs / PLOT)
+    rows = (
+        [
+            label(name),
+            f"{result['accuracy']:.2%}",
+            f"{result['seconds']:.1f} s",
+            f"{runs[PLAIN]['seconds'] / result['seconds']:.1f}x",
+        ]
+        for name, result in runs.items()
+    )
+    totals = table(["", "Accuracy", "Time", "Speed-up"], rows)
+    return f"![Test accuracy against training time]({PLOT})\n\n{totals}"
