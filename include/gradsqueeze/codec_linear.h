@@ -42,16 +42,27 @@ typedef enum {
     GSQ_LINEAR_BY_COLUMNS
 } gsq_linear_split;
 
+typedef enum {
+    GSQ_LINEAR_ADD,
+    GSQ_LINEAR_STORE,
+    GSQ_LINEAR_STORE_COLD /* the same, with the hint that the values will not stay in the caches */
+} gsq_linear_mode;
+
 typedef struct {
     size_t size;
     /* Floats that the round sums. If that is 0, or if both rounds together sum more than half the
      * tensor's elements, the tensor is sent exactly. May not use state or work. */
     size_t (*count)(const gsq_codec_view *view);
-    /* Adds a tile's share to `sums`, which start at zero. basis is NULL in the first round, and if
-     * there is none. */
+    /* Adds a tile's share to `sums`, which start at zero. basis is NULL in the round that a
+     * codec starts with. */
     void (*project)(const gsq_codec_view *view, const gsq_linear_tile *tile, const float *values,
                     const float *basis, float *sums);
     gsq_linear_split split;
+    /* Optional, for the round that a codec starts with, which then needs no `project`: adds the
+     * input, whose rows are input_stride apart, to the values and projects them, in one pass. An
+     * Inf or NaN among those values must make some sum Inf or NaN. */
+    void (*add_and_project)(const gsq_codec_view *view, const gsq_linear_tile *tile,
+                            const float *input, size_t input_stride, float *values, float *sums);
 } gsq_linear_round;
 
 struct gsq_linear_ops {
@@ -59,12 +70,12 @@ struct gsq_linear_ops {
     const gsq_linear_round *basis; /* may be NULL */
     const gsq_linear_round *factors;
 
-    /* Stores a tile of what the factors stand for in `values`, or adds it if `add`. This must be
+    /* Adds to `values`, or stores there, a tile of what the factors stand for. This must be
      * linear in the factors. It may depend on the basis, options, shape and shared_seed, but not on
      * state, work, step or local_seed, and any floats must be safe. Threads may expand different
      * tiles at once. */
     void (*expand)(const gsq_codec_view *view, const gsq_linear_tile *tile, const float *basis,
-                   const float *factors, int add, float *values);
+                   const float *factors, gsq_linear_mode mode, float *values);
 
     /* The rest are optional. */
 

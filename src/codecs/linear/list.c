@@ -1,3 +1,4 @@
+#include "codecs/linear/powersgd.h"
 #include "codecs/registry.h"
 
-const gsq_codec *const gsq_linear_codecs[] = {NULL};
+const gsq_codec *const gsq_linear_codecs[] = {&gsq_codec_powersgd, NULL};

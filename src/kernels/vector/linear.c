@@ -1,0 +1,157 @@
+/* The products take the factors' columns in groups of up to four, which fill the registers. Each is
+ * compiled once for every size of group, so that its loops over the group unroll.
+ *
+ * An instruction set's linear_vec.h supplies:
+ *   load_part, store_part   vf32_load_n and vf32_store_n, quick enough to end every short row
+ *   stream_line             stores an aligned cache line without first fetching it
+ *   stream_fence            orders those stores before later ones
+ */
+#include "kernels/linear.h"
+
+#include "base/numbers.h"
+
+#if defined(__aarch64__)
+#include "kernels/neon/linear_vec.h"
+#elif defined(GSQ_VEC_AVX512)
+#include "kernels/avx512/linear_vec.h"
+#else
+#include "kernels/avx2/linear_vec.h"
+#endif
+
+enum {
+    GROUP = 4,
+    AHEAD = 256 /* floats that a walk along a row prefetches; a walk down a tile takes the next */
+};
+
+/* Calls function(ranks, ...) with a constant for the size of the next group, of `left` columns. */
+#define FOR_GROUP(left, function, ...)                                                             \
+    do {                                                                                           \
+        switch (left) {                                                                            \
+        case 1: function(1, __VA_ARGS__); break;                                                   \
+        case 2: function(2, __VA_ARGS__); break;                                                   \
+        case 3: function(3, __VA_ARGS__); break;                                                   \
+        default: function(GROUP, __VA_ARGS__); break;                                              \
+        }                                                                                          \
+    } while (0)
+
+/* Runs the statement for each k below `ranks`, unrolled so that arrays stay in registers. */
+#define EACH_RANK(k, ranks, ...)                                                                   \
+    _Pragma("GCC unroll 4") for (size_t k = 0; k < (ranks); k++)                                   \
+    {                                                                                              \
+        __VA_ARGS__;                                                                               \
+    }
+
+/* The address may lie beyond the matrix, which is harmless for a prefetch but not for a pointer. */
+VEC_INLINE void prefetch(const float *element, size_t ahead)
+{
+    uintptr_t address = (uintptr_t)element + ahead * sizeof *element;
+    __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr)
+}
+
+/* With `holding`, M first gets the input added. */
+VEC_INLINE void run_times_right(size_t ranks, gsq_product p, bool holding, const float *input,
+                                float *m, const float *r, float *l)
+{
+    for (size_t i = 0; i < p.rows; i++) {
+        float *row = m + i * p.m_stride;
+        const float *added = holding ? input + i * p.input_stride : NULL;
+        vf32 sums[GROUP];
+        EACH_RANK(k, ranks, sums[k] = vf32_splat(0));
+        VEC_LOOP(j, lanes, p.columns, {
+            vf32 x = load_part(row + j, lanes);
+            if (holding) {
+                prefetch(row + j, AHEAD);
+                prefetch(added + j, AHEAD);
+                x = vf32_add(x, load_part(added + j, lanes));
+                store_part(row + j, x, lanes);
+            }
+            EACH_RANK(k, ranks,
+                      sums[k] = vf32_fma(x, load_part(r + k * p.r_stride + j, lanes), sums[k]));
+        });
+        EACH_RANK(k, ranks, l[k * p.l_stride + i] += vf32_sum(sums[k]));
+    }
+}
+
+static void times_right(const gsq_product *p, const float *input, float *m, const float *r,
+                        float *l)
+{
+    FOR_GROUP(p->rank, run_times_right, *p, true, input, m, r, l);
+    for (size_t k = GROUP; k < p->rank; k += GROUP)
+        FOR_GROUP(p->rank - k, run_times_right, *p, false, NULL, m, r + k * p->r_stride,
+                  l + k * p->l_stride);
+}
+
+VEC_INLINE void group_times_left(size_t ranks, gsq_product p, const float *m, const float *l,
+                                 float *r)
+{
+    VEC_LOOP(j, lanes, p.columns, {
+        vf32 sums[GROUP];
+        EACH_RANK(k, ranks, sums[k] = vf32_splat(0));
+        for (size_t i = 0; i < p.rows; i++) {
+            vf32 x = load_part(m + i * p.m_stride + j, lanes);
+            prefetch(m + i * p.m_stride + j, p.rows * p.m_stride);
+            EACH_RANK(k, ranks, sums[k] = vf32_fma(x, vf32_splat(l[k * p.l_stride + i]), sums[k]));
+        }
+        EACH_RANK(k, ranks, {
+            float *to = r + k * p.r_stride + j;
+            store_part(to, vf32_add(load_part(to, lanes), sums[k]), lanes);
+        });
+    });
+}
+
+static void times_left(const gsq_product *p, const float *m, const float *l, float *r)
+{
+    for (size_t k = 0; k < p->rank; k += GROUP)
+        FOR_GROUP(p->rank - k, group_times_left, *p, m, l + k * p->l_stride, r + k * p->r_stride);
+}
+
+VEC_INLINE void group_outer(size_t ranks, gsq_product p, const float *l, const float *r,
+                            gsq_linear_mode mode, float *m)
+{
+    VEC_LOOP(j, lanes, p.columns, {
+        vf32 right[GROUP];
+        EACH_RANK(k, ranks, right[k] = load_part(r + k * p.r_stride + j, lanes));
+        for (size_t i = 0; i < p.rows; i++) {
+            float *to = m + i * p.m_stride + j;
+            vf32 sum = mode == GSQ_LINEAR_ADD ? load_part(to, lanes) : vf32_splat(0);
+            if (mode == GSQ_LINEAR_ADD)
+                prefetch(to, p.rows * p.m_stride);
+            EACH_RANK(k, ranks, sum = vf32_fma(vf32_splat(l[k * p.l_stride + i]), right[k], sum));
+            if (mode == GSQ_LINEAR_STORE_COLD && lanes == GSQ_LANES)
+                stream_line(to, sum);
+            else
+                store_part(to, sum, lanes);
+        }
+    });
+}
+
+static void cached_outer(const gsq_product *p, const float *l, const float *r, bool add, float *m)
+{
+    for (size_t k = 0; k < p->rank; k += GROUP) {
+        const float *left = l + k * p->l_stride, *right = r + k * p->r_stride;
+        if (add || k > 0)
+            FOR_GROUP(p->rank - k, group_outer, *p, left, right, GSQ_LINEAR_ADD, m);
+        else
+            FOR_GROUP(p->rank, group_outer, *p, left, right, GSQ_LINEAR_STORE, m);
+    }
+}
+
+/* Lines can bypass the caches if one group finishes them, and if all rows are aligned alike. */
+static void outer(const gsq_product *p, const float *l, const float *r, gsq_linear_mode mode,
+                  float *m)
+{
+    if (mode != GSQ_LINEAR_STORE_COLD || p->rank > GROUP || p->m_stride % GSQ_LANES != 0) {
+        cached_outer(p, l, r, mode == GSQ_LINEAR_ADD, m);
+        return;
+    }
+    gsq_product head = *p, aligned = *p;
+    head.columns = gsq_min(-(uintptr_t)m % sizeof(vf32) / sizeof *m, p->columns);
+    aligned.columns -= head.columns;
+    FOR_GROUP(p->rank, group_outer, aligned, l, r + head.columns, GSQ_LINEAR_STORE_COLD,
+              m + head.columns);
+    stream_fence();
+    cached_outer(&head, l, r, false, m);
+}
+
+const gsq_linear_kernels VEC_NAME(gsq_linear_kernels) = {
+    .times_right = times_right, .times_left = times_left, .outer = outer};
