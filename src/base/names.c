@@ -12,7 +12,8 @@ enum { COMPARED = 32 }; /* characters of a name that count towards a suggestion 
 /* Takes the next character that matters, in lower case; stays on the terminator. */
 static int next_folded(const char **at)
 {
-    *at += strspn(*at, "-_");
+    while (**at == '-' || **at == '_')
+        ++*at;
     int c = (unsigned char)**at;
     *at += c != 0;
     return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;

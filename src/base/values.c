@@ -64,6 +64,8 @@ static int word_index(const char *words, const char *text)
 /* The same, taking any spelling of on and off. */
 static int choice_index(const char *words, const char *text)
 {
+    if (!words)
+        return -1;
     int index = word_index(words, text);
     if (index < 0 && word_index("on|true|yes|1", text) >= 0)
         return word_index(words, "on");

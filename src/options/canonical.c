@@ -78,6 +78,8 @@ static bool reads_alike(const gsq_codec *codec, const char *name, const char *a,
 /* Whether the library and every codec take `text` to mean what the setting does. */
 static bool means_the_same(const gsq_setting *setting, const char *text)
 {
+    if (!strcmp(setting->text, text))
+        return true;
     double value;
     if (setting->key && !(gsq_value_try(setting->key, text, &value) && value == setting->value))
         return false;
