@@ -45,11 +45,11 @@ def accuracy(request: Request) -> str:
         for name in contenders(request)
     }
     exact = mean(100 * result["accuracy"] for result in runs[PLAIN])
-    plain_bytes = runs[contenders(request)[1]][0]["plain_bytes"]
+    plain_bytes: float = runs[contenders(request)[1]][0]["plain_bytes"]
     rows = []
     for name, results in runs.items():
         scores = [100 * result["accuracy"] for result in results]
-        sent = mean(result.get("sent_bytes", plain_bytes) for result in results)
+        sent = mean(float(result.get("sent_bytes", plain_bytes)) for result in results)
         rows.append(
             [
                 label(name),
