@@ -53,9 +53,9 @@ typedef struct {
 } gsq_codec_view;
 
 /* A block codec turns each run of `granule` elements into a fixed number of bytes, on its own: the
- * encoding of a range is the encodings of its granules in a row, and only a tensor's last granule
- * may be short. Ranges start on a granule, `offset` elements into the tensor. Threads may work on
- * different ranges of a tensor at once. `bytes` has no alignment. */
+ * encoding of a range is the encodings of its granules in a row, and only the last may be short.
+ * A range starts `offset` elements into the tensor. Threads may work on different ranges of a
+ * tensor at once. `bytes` has no alignment. */
 typedef struct {
     size_t size;
     size_t (*granule)(const gsq_codec_view *view); /* 1 to GSQ_CODEC_MAX_GRANULE */

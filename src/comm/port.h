@@ -18,8 +18,7 @@
 #ifndef GSQ_COMM_PORT_H
 #define GSQ_COMM_PORT_H
 
-#include "comm/item.h"
-#include "kernels/array.h"
+#include "comm/values.h"
 
 enum { GSQ_CHUNK = GSQ_CODEC_MAX_GRANULE };
 
@@ -29,9 +28,6 @@ typedef struct {
     const gsq_array_kernels *kernels;
     gsq_channel *shared; /* to the other ranks of this host, or NULL */
 } gsq_port;
-
-/* Doubles that travel exactly stay doubles. */
-bool gsq_item_is_wide(const gsq_item *item);
 
 /* `end` is an offset in the item's part. */
 bool gsq_port_can_read(const gsq_port *port, const gsq_item *item, size_t end);

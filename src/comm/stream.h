@@ -20,6 +20,7 @@ typedef struct {
     gsq_wire wire;
     gsq_workers *workers;
     const gsq_array_kernels *kernels;
+    gsq_simd simd;
     gsq_buffer scratch;
     size_t tile;            /* elements that this core's L1 cache holds through several passes */
     size_t segment, fanout; /* the options, equal on all ranks */

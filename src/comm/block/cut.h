@@ -1,0 +1,52 @@
+/* Cuts the items of a call into rounds, a round into slices of equal cost, and a slice into pieces
+ * of one item each. It uses nothing that is local to a rank, so all ranks cut alike.
+ *
+ * On the wire, a piece is an 8-byte header, whose first byte is 1 if its values were not finite,
+ * then its encoding, padded to 8 bytes. A slice is its pieces in a row.
+ */
+#ifndef GSQ_COMM_BLOCK_CUT_H
+#define GSQ_COMM_BLOCK_CUT_H
+
+#include "comm/stream.h"
+
+enum { GSQ_PIECE_HEADER = 8 };
+
+/* How an item's encoding divides. */
+typedef struct {
+    size_t elements; /* whole granules, and enough of them to fill vectors */
+    size_t bytes;
+    size_t cost;
+} gsq_unit;
+
+typedef struct {
+    gsq_item *item;
+    const gsq_unit *unit;
+    size_t offset, n; /* n is at most GSQ_CHUNK */
+    size_t at, size;  /* bytes in the round's encoding, header included */
+    size_t raw_at;    /* bytes in the round's unencoded values */
+    const void *kept; /* this rank's share of the sum, while it waits for the others' */
+} gsq_piece;
+
+/* Where a slice starts. */
+typedef struct {
+    size_t piece, at, raw_at;
+} gsq_slice;
+
+typedef struct {
+    gsq_item **items;
+    gsq_unit *units; /* one for each item */
+    size_t item_count;
+    const size_t *shards; /* NULL, or the slices' limits in the only item */
+    size_t slices;        /* in a round */
+    size_t rounds, total_cost;
+    /* How far it has come. */
+    size_t round, item, offset, cost;
+} gsq_cutter;
+
+/* Fills in the units and the number of rounds, so that a round stays near both limits. */
+void gsq_cutter_plan(gsq_cutter *cutter, size_t round_bytes, size_t round_elements);
+
+/* Cuts the next round. `slices` gets one more entry, for the end. `pieces` may be NULL. */
+void gsq_cutter_next(gsq_cutter *cutter, gsq_slice *slices, gsq_piece *pieces);
+
+#endif

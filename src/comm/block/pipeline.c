@@ -1,0 +1,126 @@
+#include "comm/block/pipeline.h"
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    DEFAULT_SEGMENT = 256 << 10, /* elements in a message, and its bytes, whichever is less */
+    LARGEST_SEGMENT = 64 << 20,
+    ROUND_BYTES = 1 << 20,
+    WINDOW_BYTES = 4 << 20,
+    SMALLEST_WINDOW = 4,
+};
+
+/* The largest of each of a round's arrays. */
+typedef struct {
+    size_t pieces, encoded, kept, incoming[GSQ_MAX_LEVELS];
+} round_sizes;
+
+/* Returns the bytes in a round. */
+static size_t plan_rounds(gsq_pipeline *p, const gsq_stream *stream)
+{
+    bool swap = p->mode == GSQ_BLOCK_SWAP;
+    size_t segment = gsq_min(stream->engine->segment, LARGEST_SEGMENT);
+    if (!segment)
+        segment = DEFAULT_SEGMENT;
+    p->cutter = (gsq_cutter){
+        .items = stream->items,
+        .units = p->units.data,
+        .item_count = stream->item_count,
+        .shards = stream->shards,
+        .slices = swap ? 1 : (size_t)stream->group.size,
+    };
+    size_t bytes = gsq_min(p->cutter.slices * segment, gsq_max(ROUND_BYTES, segment));
+    gsq_cutter_plan(&p->cutter, bytes, segment * (swap ? 1 : (size_t)p->grid.level[0].fanout));
+    return bytes;
+}
+
+/* Cuts the whole call once without keeping it: storing all pieces would grow with the model. */
+static round_sizes measure_rounds(const gsq_pipeline *p, gsq_slice *slices)
+{
+    round_sizes most = {0};
+    for (gsq_cutter cutter = p->cutter; cutter.round < cutter.rounds;) {
+        gsq_cutter_next(&cutter, slices, NULL);
+        most.pieces = gsq_max(most.pieces, slices[cutter.slices].piece);
+        most.encoded = gsq_max(most.encoded, slices[cutter.slices].at);
+        for (int l = 0; p->mode != GSQ_BLOCK_SWAP && l < p->grid.levels; l++) {
+            gsq_range own = gsq_grid_range(&p->grid, l, 0);
+            size_t peers = (size_t)p->grid.level[l].fanout - 1;
+            size_t bytes = slices[own.end].at - slices[own.first].at;
+            most.incoming[l] = gsq_max(most.incoming[l], peers * bytes);
+            most.kept = gsq_max(most.kept, slices[own.end].raw_at - slices[own.first].raw_at);
+        }
+    }
+    return most;
+}
+
+static void *carve(char *memory, size_t *used, size_t bytes)
+{
+    void *start = memory ? memory + *used : NULL;
+    *used += gsq_round_up(bytes, GSQ_CACHE_LINE);
+    return start;
+}
+
+/* Returns the bytes needed. With NULL memory it only counts. */
+static size_t lay_out_window(gsq_pipeline *p, const round_sizes *sizes, char *memory)
+{
+    size_t used = 0;
+    for (size_t i = 0; i < p->window; i++) {
+        gsq_round *round = &p->rounds[i];
+        *round = (gsq_round){0};
+        round->slices = carve(memory, &used, (p->cutter.slices + 1) * sizeof(gsq_slice));
+        round->pieces = carve(memory, &used, sizes->pieces * sizeof(gsq_piece));
+        round->encoded = carve(memory, &used, sizes->encoded);
+        round->result = carve(memory, &used, sizes->encoded);
+        round->kept = carve(memory, &used, sizes->kept);
+        for (int l = 0; l < p->grid.levels; l++)
+            round->incoming[l] = carve(memory, &used, sizes->incoming[l]);
+    }
+    return used;
+}
+
+static size_t count_transfers(const gsq_pipeline *p)
+{
+    size_t peers = 0;
+    for (int l = 0; l < p->grid.levels; l++)
+        peers += (size_t)p->grid.level[l].fanout - 1;
+    /* A send and a receive to scatter, and the same to gather. */
+    return p->window * 4 * peers + GSQ_BUTTERFLY_TRANSFERS;
+}
+
+gsq_status gsq_pipeline_prepare(gsq_stream *stream)
+{
+    if (!stream->self && !(stream->self = gsq_calloc(1, sizeof(gsq_pipeline))))
+        return GSQ_ERR_MEMORY;
+    gsq_pipeline *p = stream->self;
+    const gsq_group *group = &stream->group;
+    p->mode = group->size <= 2 ? GSQ_BLOCK_SWAP : GSQ_BLOCK_OWNERS;
+    if (stream->shards)
+        p->mode = GSQ_BLOCK_SHARDS;
+    p->grid = gsq_grid_make(group->rank, group->size, stream->engine->fanout);
+    p->flags = (gsq_butterfly){0};
+    memset(&p->done, 0, sizeof p->done);
+
+    GSQ_TRY(gsq_buffer_reserve(&p->units, stream->item_count, sizeof(gsq_unit)));
+    size_t round_bytes = plan_rounds(p, stream);
+    p->window = gsq_max(SMALLEST_WINDOW, gsq_min(GSQ_MAX_WINDOW, WINDOW_BYTES / round_bytes));
+    p->window = gsq_min(p->window, p->cutter.rounds);
+    stream->transfers = count_transfers(p);
+
+    GSQ_TRY(gsq_buffer_reserve(&p->memory, p->cutter.slices + 1, sizeof(gsq_slice)));
+    round_sizes sizes = measure_rounds(p, p->memory.data);
+    GSQ_TRY(gsq_buffer_reserve(&p->memory, lay_out_window(p, &sizes, NULL), 1));
+    lay_out_window(p, &sizes, p->memory.data);
+    return GSQ_OK;
+}
+
+void gsq_pipeline_destroy(void *self)
+{
+    gsq_pipeline *p = self;
+    gsq_buffer_free(&p->units);
+    gsq_buffer_free(&p->memory);
+    free(p);
+}

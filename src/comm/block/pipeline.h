@@ -1,0 +1,33 @@
+/* The state of a block collective: a window of rounds, each passing through the same stages. */
+#ifndef GSQ_COMM_BLOCK_PIPELINE_H
+#define GSQ_COMM_BLOCK_PIPELINE_H
+
+#include "comm/block/round.h"
+#include "comm/butterfly.h"
+
+enum { GSQ_MAX_WINDOW = 8 };
+
+typedef struct {
+    gsq_block_mode mode;
+    gsq_grid grid;
+    gsq_cutter cutter;
+    gsq_round rounds[GSQ_MAX_WINDOW];
+    size_t window;
+    gsq_buffer units, memory;
+
+    /* Rounds that have passed each stage. A stage takes rounds in order, so that messages with one
+     * tag are posted in the same order everywhere. */
+    struct {
+        size_t encoded, reduced[GSQ_MAX_LEVELS], gathered[GSQ_MAX_LEVELS], decoded, retired;
+    } done;
+
+    /* Shards only: nothing comes back from the owners, so the flag needs its own exchange. */
+    gsq_butterfly flags;
+    bool nonfinite[2];
+} gsq_pipeline;
+
+/* Plans the rounds of stream->items and allocates the window. */
+gsq_status gsq_pipeline_prepare(gsq_stream *stream);
+void gsq_pipeline_destroy(void *self);
+
+#endif

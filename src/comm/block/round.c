@@ -1,0 +1,205 @@
+/* Pieces are worked in tiles that stay in the L1 cache from conversion to encoding, so each
+ * element crosses the memory bus once in each direction. Tiles are whole granules, so their size
+ * does not change the bytes. */
+#include "comm/block/round.h"
+
+#include "base/numbers.h"
+
+#include <string.h>
+
+/* Elements [skip, skip + n) of a piece. */
+typedef struct {
+    const gsq_piece *piece;
+    size_t skip, n;
+    size_t offset; /* in the item's part */
+    size_t at;     /* of their encoding, from the piece's header */
+} tile;
+
+static bool next_tile(const gsq_batch *batch, tile *t)
+{
+    const gsq_piece *piece = t->piece;
+    size_t unit = piece->unit->elements;
+    t->skip += t->n;
+    t->n = gsq_min(piece->n - t->skip, gsq_max(unit, batch->stream->engine->tile / unit * unit));
+    t->offset = piece->offset + t->skip;
+    t->at = GSQ_PIECE_HEADER + t->skip / unit * piece->unit->bytes;
+    return t->n != 0;
+}
+
+/* NULL without feedback. */
+static float *residual_of(const tile *t)
+{
+    const gsq_item *item = t->piece->item;
+    return item->residual && !item->drain ? item->residual + item->begin + t->offset : NULL;
+}
+
+/* Returns whether a value was not finite. */
+static bool encode_tile(const gsq_batch *batch, const tile *t, const void *values, char *header)
+{
+    const gsq_item *item = t->piece->item;
+    if (!gsq_item_is_wide(item))
+        return item->codec->block->encode(&item->view, t->offset, t->n, values, residual_of(t),
+                                          header + t->at);
+    memcpy(header + t->at, values, t->n * sizeof(double));
+    return !gsq_values_finite(batch->stream->port.kernels, item, t->n, values);
+}
+
+static void decode_tile(const gsq_batch *batch, const tile *t, const char *header,
+                        const void *addend, void *sum)
+{
+    const gsq_item *item = t->piece->item;
+    if (!gsq_item_is_wide(item))
+        item->codec->block->decode(&item->view, t->offset, t->n, header + t->at, addend, sum);
+    else if (addend)
+        gsq_values_add(batch->stream->port.kernels, item, t->n, addend, header + t->at, sum);
+    else
+        memcpy(sum, header + t->at, t->n * sizeof(double));
+}
+
+static void set_header(char *header, bool nonfinite)
+{
+    memset(header, 0, GSQ_PIECE_HEADER);
+    header[0] = (char)nonfinite;
+}
+
+static bool in_own_range(const gsq_batch *batch, int level, size_t index)
+{
+    gsq_range own = gsq_grid_range(batch->grid, level, 0);
+    const gsq_slice *slices = batch->round->slices;
+    return index >= slices[own.first].piece && index < slices[own.end].piece;
+}
+
+static char *room_to_keep(const gsq_batch *batch, const gsq_piece *piece)
+{
+    const gsq_round *round = batch->round;
+    gsq_range own = gsq_grid_range(batch->grid, 0, 0);
+    return round->kept + (piece->raw_at - round->slices[own.first].raw_at);
+}
+
+void gsq_piece_encode(void *argument, size_t index, size_t worker)
+{
+    const gsq_batch *batch = argument;
+    const gsq_port *port = &batch->stream->port;
+    gsq_piece *piece = &batch->round->pieces[batch->first + index];
+    char *header = batch->round->encoded + piece->at;
+    bool nonfinite = false;
+    if (batch->mode != GSQ_BLOCK_SWAP && in_own_range(batch, 0, batch->first + index)) {
+        piece->kept =
+            gsq_port_read(port, piece->item, piece->offset, piece->n, room_to_keep(batch, piece));
+    } else {
+        void *scratch = gsq_engine_scratch(batch->stream->engine, worker, 0);
+        for (tile t = {.piece = piece}; next_tile(batch, &t);) {
+            const void *values = gsq_port_read(port, piece->item, t.offset, t.n, scratch);
+            nonfinite |= encode_tile(batch, &t, values, header);
+        }
+    }
+    set_header(header, nonfinite);
+}
+
+/* The copy of a piece that came from the peer `shift` places on. */
+static const char *copy_from(const gsq_batch *batch, const gsq_piece *piece, int shift)
+{
+    gsq_range own = gsq_grid_range(batch->grid, batch->level, 0);
+    const gsq_slice *slices = batch->round->slices;
+    size_t start = slices[own.first].at, size = slices[own.end].at - start;
+    return batch->round->incoming[batch->level] + (size_t)(shift - 1) * size + (piece->at - start);
+}
+
+/* In rank order, this rank's own share unencoded. */
+static const void *add_copies(const gsq_batch *batch, const tile *t, void *scratch)
+{
+    const gsq_item *item = t->piece->item;
+    const gsq_level *level = &batch->grid->level[batch->level];
+    const void *own = (const char *)t->piece->kept + t->skip * gsq_item_width(item);
+    const void *sum = NULL;
+    for (int digit = 0; digit < level->fanout; digit++) {
+        int shift = (digit - level->digit + level->fanout) % level->fanout;
+        if (shift)
+            decode_tile(batch, t, copy_from(batch, t->piece, shift), sum, scratch);
+        else if (sum)
+            gsq_values_add(batch->stream->port.kernels, item, t->n, sum, own, scratch);
+        sum = shift || sum ? scratch : own;
+    }
+    return sum;
+}
+
+/* A shard is never encoded again, so its owner holds nothing back. */
+static bool output_shard(const gsq_batch *batch, const tile *t, const void *sum, void *scratch)
+{
+    const gsq_port *port = &batch->stream->port;
+    float *residual = residual_of(t);
+    if (residual) {
+        port->kernels->add(t->n, sum, residual, scratch);
+        memset(residual, 0, t->n * sizeof *residual);
+        sum = scratch;
+    }
+    bool nonfinite = !gsq_values_finite(port->kernels, t->piece->item, t->n, sum);
+    gsq_port_write(port, t->piece->item, t->offset, t->n, sum);
+    return nonfinite;
+}
+
+/* The piece's header in `encoded` carries the flags of the levels so far. */
+void gsq_piece_reduce(void *argument, size_t index, size_t worker)
+{
+    const gsq_batch *batch = argument;
+    gsq_round *round = batch->round;
+    gsq_piece *piece = &round->pieces[batch->first + index];
+    void *scratch = gsq_engine_scratch(batch->stream->engine, worker, 0);
+    bool last = batch->level + 1 == batch->grid->levels;
+    bool keep = !last && in_own_range(batch, batch->level + 1, batch->first + index);
+    char *header = (last ? round->result : round->encoded) + piece->at;
+    size_t width = gsq_item_width(piece->item);
+
+    bool nonfinite = round->encoded[piece->at];
+    for (int shift = 1; shift < batch->grid->level[batch->level].fanout; shift++)
+        nonfinite |= *copy_from(batch, piece, shift);
+    for (tile t = {.piece = piece}; next_tile(batch, &t);) {
+        const void *sum = add_copies(batch, &t, scratch);
+        if (keep)
+            memmove(room_to_keep(batch, piece) + t.skip * width, sum, t.n * width);
+        else if (last && batch->mode == GSQ_BLOCK_SHARDS)
+            nonfinite |= output_shard(batch, &t, sum, scratch);
+        else
+            nonfinite |= encode_tile(batch, &t, sum, header);
+    }
+    piece->kept = room_to_keep(batch, piece);
+    set_header(header, nonfinite);
+}
+
+/* The encodings that add up to a piece's result, in rank order. Returns how many. */
+static int result_terms(const gsq_batch *batch, const gsq_piece *piece, const char *terms[2])
+{
+    const gsq_group *group = &batch->stream->group;
+    terms[0] = terms[1] = batch->round->result + piece->at;
+    if (batch->mode != GSQ_BLOCK_SWAP)
+        return 1;
+    terms[group->rank] = batch->round->encoded + piece->at;
+    return group->size;
+}
+
+bool gsq_piece_flagged(const gsq_batch *batch, const gsq_piece *piece)
+{
+    const char *terms[2];
+    int count = result_terms(batch, piece, terms);
+    return *terms[0] || *terms[count - 1];
+}
+
+void gsq_piece_decode(void *argument, size_t index, size_t worker)
+{
+    const gsq_batch *batch = argument;
+    const gsq_port *port = &batch->stream->port;
+    const gsq_piece *piece = &batch->round->pieces[batch->first + index];
+    void *scratch = gsq_engine_scratch(batch->stream->engine, worker, 0);
+    const char *terms[2];
+    int count = result_terms(batch, piece, terms);
+    /* An exact sum shows Inf and NaN where they are. */
+    bool lost = gsq_piece_flagged(batch, piece) && !gsq_item_is_exact(piece->item);
+    for (tile t = {.piece = piece}; next_tile(batch, &t);) {
+        void *sum = gsq_port_target(port, piece->item, t.offset, t.n, scratch);
+        if (lost)
+            gsq_values_fill_nan(piece->item, t.n, sum);
+        for (int i = 0; !lost && i < count; i++)
+            decode_tile(batch, &t, terms[i], i ? sum : NULL, sum);
+        gsq_port_write(port, piece->item, t.offset, t.n, sum);
+    }
+}

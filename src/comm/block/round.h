@@ -1,0 +1,48 @@
+/* A round of the block collective, and the arithmetic on its pieces. */
+#ifndef GSQ_COMM_BLOCK_ROUND_H
+#define GSQ_COMM_BLOCK_ROUND_H
+
+#include "comm/block/cut.h"
+#include "comm/block/grid.h"
+
+typedef struct {
+    gsq_slice *slices;
+    gsq_piece *pieces;
+    char *encoded;                  /* this rank's values, for their owners */
+    char *incoming[GSQ_MAX_LEVELS]; /* the peers' copies of this rank's range, nearest shift first */
+    char *kept;                     /* this rank's unencoded share of its range on level 0 */
+    char *result;                   /* the owners' sums; between two ranks, the other's values */
+    size_t next_piece;              /* of the stage that reads or writes the port */
+    /* Transfers pending. */
+    size_t scattering[GSQ_MAX_LEVELS], gathering[GSQ_MAX_LEVELS], sending;
+} gsq_round;
+
+typedef enum {
+    GSQ_BLOCK_SWAP,   /* one or two ranks: both encode everything and add both encodings */
+    GSQ_BLOCK_OWNERS, /* reduce-scatter, then allgather */
+    GSQ_BLOCK_SHARDS  /* reduce-scatter alone */
+} gsq_block_mode;
+
+/* Consecutive pieces of a round, as the argument of the tasks below. */
+typedef struct {
+    const gsq_stream *stream;
+    const gsq_grid *grid;
+    gsq_block_mode mode;
+    gsq_round *round;
+    int level;
+    size_t first;
+} gsq_batch;
+
+/* Reads a piece, and encodes it for its owner or keeps it. */
+void gsq_piece_encode(void *batch, size_t index, size_t worker);
+
+/* Adds the copies from a level's peers, then encodes the sum, keeps it, or outputs a shard. */
+void gsq_piece_reduce(void *batch, size_t index, size_t worker);
+
+/* Writes a piece's result. */
+void gsq_piece_decode(void *batch, size_t index, size_t worker);
+
+/* Whether any rank flagged a piece, once its result has arrived. */
+bool gsq_piece_flagged(const gsq_batch *batch, const gsq_piece *piece);
+
+#endif

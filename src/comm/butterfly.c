@@ -1,0 +1,62 @@
+#include "comm/butterfly.h"
+
+enum { NOBODY = -1 };
+
+void gsq_combine_or(void *mine, const void *theirs, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        ((unsigned char *)mine)[i] |= ((const unsigned char *)theirs)[i];
+}
+
+static void send_to(gsq_butterfly *b, int peer)
+{
+    gsq_wire_send(b->wire, b->group, peer, b->tag, b->record, b->size, &b->pending);
+}
+
+static void receive_from(gsq_butterfly *b, int peer, void *into)
+{
+    gsq_wire_receive(b->wire, b->group, peer, b->tag, into, b->capacity, &b->pending);
+    b->received = into == b->incoming;
+}
+
+/* Ranks past the largest power of two hand their record to a twin below it in the first round, and
+ * get the result from it in the last. Returns false after the last round. */
+static bool post_round(gsq_butterfly *b, int round)
+{
+    int rank = b->group->rank, doublings = 0;
+    while (b->group->size >> (doublings + 1))
+        doublings++;
+    bool spare = rank >> doublings;
+    int twin = rank ^ (1 << doublings);
+    if (twin >= b->group->size)
+        twin = NOBODY;
+
+    if (round > doublings + 1)
+        return false;
+    if (round == 0 || round == doublings + 1) {
+        if (twin != NOBODY && spare == (round == 0))
+            send_to(b, twin);
+        else if (twin != NOBODY)
+            receive_from(b, twin, spare ? b->record : b->incoming);
+    } else if (!spare) {
+        int peer = rank ^ (1 << (round - 1));
+        receive_from(b, peer, b->incoming);
+        send_to(b, peer);
+    }
+    return true;
+}
+
+gsq_step gsq_butterfly_advance(gsq_butterfly *butterfly)
+{
+    if (butterfly->pending)
+        return GSQ_WAITING;
+    if (butterfly->received)
+        butterfly->combine(butterfly->record, butterfly->incoming, butterfly->size);
+    butterfly->received = false;
+    while (!butterfly->pending) {
+        if (!post_round(butterfly, butterfly->round))
+            return GSQ_FINISHED;
+        butterfly->round++;
+    }
+    return GSQ_WORKED;
+}

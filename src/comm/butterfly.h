@@ -1,0 +1,31 @@
+/* Allreduce of a small record by recursive doubling: log2(ranks) exchanges, and two more if the
+ * count is no power of two. Unlike MPI's, it promises the same bytes on every rank. */
+#ifndef GSQ_COMM_BUTTERFLY_H
+#define GSQ_COMM_BUTTERFLY_H
+
+#include "comm/stream.h"
+
+enum { GSQ_BUTTERFLY_TRANSFERS = 2 };
+
+/* Must give the same bytes with its arguments swapped. */
+typedef void (*gsq_combine)(void *mine, const void *theirs, size_t size);
+
+typedef struct {
+    gsq_wire *wire;
+    const gsq_group *group;
+    int tag;
+    void *record, *incoming; /* both hold `capacity` bytes; the result replaces the record */
+    size_t size, capacity;   /* ranks may send different sizes, up to the capacity they share */
+    gsq_combine combine;
+    /* Zero at the start. */
+    int round;
+    size_t pending;
+    bool received;
+} gsq_butterfly;
+
+gsq_step gsq_butterfly_advance(gsq_butterfly *butterfly);
+
+/* Combines records in which each byte is set by at most one rank, or is a flag. */
+void gsq_combine_or(void *mine, const void *theirs, size_t size);
+
+#endif

@@ -1,0 +1,53 @@
+/* One stream's traffic between the ranks of a host: each rank pushes its input to the lanes that
+ * own it, and pulls their results into its output. */
+#ifndef GSQ_COMM_CHANNEL_H
+#define GSQ_COMM_CHANNEL_H
+
+#include "comm/rings.h"
+
+/* How far this rank has come in a lane's sequence of parts. */
+typedef struct {
+    size_t item, offset;
+    uint64_t position; /* in bytes; it carries on from call to call */
+} gsq_cursor;
+
+struct gsq_channel {
+    int rank, ranks, lanes; /* on this host */
+    gsq_rings **rings;      /* of each rank */
+    gsq_item **items;
+    size_t item_count;
+    gsq_cursor push[GSQ_MAX_LANES], pull[GSQ_MAX_LANES];
+    uint64_t readable, writable; /* how far this rank's own lane may go for now */
+};
+
+typedef struct {
+    size_t begin, count;
+} gsq_part;
+
+/* The part of a tensor that a lane owns. It depends on the tensor alone, not on the call, so a
+ * lane's residual always meets the same elements. */
+gsq_part gsq_lane_part(size_t count, uint64_t key, int lane, int lanes);
+
+/* Narrows the items to this rank's parts. */
+void gsq_channel_open(gsq_channel *channel, gsq_item **items, size_t item_count);
+
+/* Moves what the rings allow. Returns whether anything moved. */
+bool gsq_channel_pump(gsq_channel *channel, const gsq_array_kernels *kernels);
+
+/* Whether the results of all other lanes have arrived. */
+bool gsq_channel_is_idle(const gsq_channel *channel);
+
+/* ---- The lane's side, for the port ---- */
+
+/* Where the stream stands after `end` elements of this rank's part. */
+uint64_t gsq_channel_position(const gsq_item *item, size_t end);
+
+/* sum = own + the other ranks' input. */
+void gsq_channel_add(const gsq_channel *channel, const gsq_array_kernels *kernels,
+                     const gsq_item *item, size_t offset, size_t n, const void *own, void *sum);
+void gsq_channel_put(const gsq_channel *channel, const gsq_item *item, size_t offset, size_t n,
+                     const void *sums);
+void gsq_channel_consumed(gsq_channel *channel, const gsq_item *item, size_t end);
+void gsq_channel_produced(gsq_channel *channel, const gsq_item *item, size_t end);
+
+#endif

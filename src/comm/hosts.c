@@ -1,0 +1,167 @@
+#include "comm/hosts.h"
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/statvfs.h>
+
+#define TRY_MPI(call) GSQ_TRY(gsq_mpi_check(call, "setting up the hosts"))
+
+enum { PAGE = 4096, MIB = 1 << 20 };
+
+gsq_status gsq_hosts_init(gsq_hosts *hosts, const gsq_group *world)
+{
+    *hosts = (gsq_hosts){
+        .machine_ranks = 1,
+        .count = world->size,
+        .lanes = 1,
+        .local = {.comm = MPI_COMM_NULL},
+        .lane = {.comm = MPI_COMM_NULL},
+        .window = MPI_WIN_NULL,
+        .rings = gsq_calloc((size_t)world->size, GSQ_CHANNELS * sizeof(gsq_rings *)),
+    };
+    return hosts->rings ? GSQ_OK : GSQ_ERR_MEMORY;
+}
+
+static gsq_status split(MPI_Comm comm, int colour, int order, gsq_group *group)
+{
+    TRY_MPI(MPI_Comm_split(comm, colour, order, &group->comm));
+    TRY_MPI(MPI_Comm_rank(group->comm, &group->rank));
+    TRY_MPI(MPI_Comm_size(group->comm, &group->size));
+    return GSQ_OK;
+}
+
+static gsq_status find_local_ranks(gsq_hosts *hosts, const gsq_group *world, int label)
+{
+    MPI_Comm machine;
+    TRY_MPI(MPI_Comm_split_type(world->comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine));
+    MPI_Comm_size(machine, &hosts->machine_ranks);
+    gsq_status status = split(machine, label, 0, &hosts->local);
+    MPI_Comm_free(&machine);
+    return status;
+}
+
+/* With a page to spare, since MPI promises no alignment. */
+static size_t bytes_per_rank(int lanes)
+{
+    return GSQ_CHANNELS * gsq_round_up(gsq_rings_size(lanes), PAGE) + PAGE;
+}
+
+/* MPI maps a file there without reserving it, and touching a page that does not fit is SIGBUS. */
+static bool shared_memory_fits(size_t bytes)
+{
+    struct statvfs space;
+    if (statvfs("/dev/shm", &space) != 0 || space.f_blocks == 0)
+        return true;
+    return (double)space.f_bavail * (double)space.f_frsize >= 1.1 * (double)bytes;
+}
+
+static gsq_status allocate_window(gsq_hosts *hosts)
+{
+    MPI_Info info;
+    void *mine;
+    TRY_MPI(MPI_Info_create(&info));
+    MPI_Info_set(info, "alloc_shared_noncontig", "true");
+    int code = MPI_Win_allocate_shared((MPI_Aint)bytes_per_rank(hosts->lanes), 1, info,
+                                       hosts->local.comm, &mine, &hosts->window);
+    MPI_Info_free(&info);
+    TRY_MPI(code);
+    TRY_MPI(MPI_Win_set_errhandler(hosts->window, MPI_ERRORS_RETURN));
+    /* One epoch for the context's life; the rings order their own loads and stores. */
+    TRY_MPI(MPI_Win_lock_all(MPI_MODE_NOCHECK, hosts->window));
+    return GSQ_OK;
+}
+
+static gsq_status find_rings(gsq_hosts *hosts)
+{
+    size_t ranks = (size_t)hosts->local.size;
+    for (size_t rank = 0; rank < ranks; rank++) {
+        MPI_Aint size;
+        int unit;
+        char *base;
+        TRY_MPI(MPI_Win_shared_query(hosts->window, (int)rank, &size, &unit, &base));
+        base += gsq_round_up((uintptr_t)base, PAGE) - (uintptr_t)base;
+        for (size_t c = 0; c < GSQ_CHANNELS; c++) {
+            void *rings = base + c * gsq_round_up(gsq_rings_size(hosts->lanes), PAGE);
+            hosts->rings[c * ranks + rank] = rings;
+        }
+    }
+    return GSQ_OK;
+}
+
+static gsq_status open_channels(gsq_hosts *hosts, const gsq_machine *machine)
+{
+    GSQ_TRY(allocate_window(hosts));
+    GSQ_TRY(find_rings(hosts));
+    for (size_t c = 0; c < GSQ_CHANNELS; c++) {
+        gsq_channel *channel = &hosts->channels[c];
+        *channel = (gsq_channel){.rank = hosts->local.rank,
+                                 .ranks = hosts->local.size,
+                                 .lanes = hosts->lanes,
+                                 .rings = hosts->rings + c * (size_t)hosts->local.size};
+        gsq_rings *mine = channel->rings[channel->rank];
+        gsq_machine_place(machine, mine, gsq_rings_size(hosts->lanes));
+        /* Touching every page now makes the next context's check of the free space true. */
+        memset(mine, 0, gsq_rings_size(hosts->lanes));
+    }
+    TRY_MPI(MPI_Win_sync(hosts->window));
+    TRY_MPI(MPI_Barrier(hosts->local.comm));
+    TRY_MPI(MPI_Win_sync(hosts->window));
+    return GSQ_OK;
+}
+
+/* The lowest rank whose machine lacks the room warns for all. */
+static gsq_status check_room(const gsq_hosts *hosts, const gsq_group *world, int lanes, bool *fits)
+{
+    size_t bytes = bytes_per_rank(lanes) * (size_t)hosts->machine_ranks;
+    int mine = shared_memory_fits(bytes) ? world->size : world->rank, lacking;
+    TRY_MPI(MPI_Allreduce(&mine, &lacking, 1, MPI_INT, MPI_MIN, world->comm));
+    if (lacking == world->rank)
+        gsq_warn("/dev/shm on the host of rank %d has no room for %zu MiB, so every rank sends its "
+                 "own messages; enlarge it (docker: --shm-size), or set topology=flat",
+                 lacking, gsq_div_up(bytes, MIB));
+    *fits = lacking == world->size;
+    return GSQ_OK;
+}
+
+gsq_status gsq_hosts_connect(gsq_hosts *hosts, const gsq_group *world, const gsq_machine *machine,
+                             int label, bool flat)
+{
+    GSQ_TRY(find_local_ranks(hosts, world, label));
+    int mine[2] = {hosts->local.size, -hosts->local.size}, least[2];
+    TRY_MPI(MPI_Allreduce(mine, least, 2, MPI_INT, MPI_MIN, world->comm));
+    int smallest = least[0], largest = -least[1];
+    if (flat || largest == 1)
+        return GSQ_OK;
+
+    int lanes = smallest < GSQ_MAX_LANES ? smallest : GSQ_MAX_LANES;
+    GSQ_TRY(check_room(hosts, world, lanes, &hosts->shared));
+    if (!hosts->shared)
+        return GSQ_OK;
+
+    /* Every lane orders the hosts by their lowest rank, however the ranks were dealt. */
+    int leader = world->rank, leads = hosts->local.rank == 0;
+    TRY_MPI(MPI_Bcast(&leader, 1, MPI_INT, 0, hosts->local.comm));
+    TRY_MPI(MPI_Allreduce(&leads, &hosts->count, 1, MPI_INT, MPI_SUM, world->comm));
+    GSQ_TRY(split(world->comm, hosts->local.rank, leader, &hosts->lane));
+    hosts->lanes = lanes;
+    return open_channels(hosts, machine);
+}
+
+void gsq_hosts_close(gsq_hosts *hosts, bool together)
+{
+    if (!hosts->rings)
+        return;
+    if (together && hosts->window != MPI_WIN_NULL) {
+        MPI_Win_unlock_all(hosts->window);
+        MPI_Win_free(&hosts->window);
+    }
+    if (together && hosts->lane.comm != MPI_COMM_NULL)
+        MPI_Comm_free(&hosts->lane.comm);
+    if (together && hosts->local.comm != MPI_COMM_NULL)
+        MPI_Comm_free(&hosts->local.comm);
+    free(hosts->rings);
+    hosts->rings = NULL;
+}

@@ -1,0 +1,61 @@
+/* The exact sum within one host. The port already adds the host's ranks and hands them the result,
+ * so each lane only passes its part through: one read and one write of the caller's memory. */
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "comm/stream.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    size_t item, offset;
+} local_state;
+
+static gsq_status prepare(gsq_stream *stream)
+{
+    if (!stream->self && !(stream->self = gsq_calloc(1, sizeof(local_state))))
+        return GSQ_ERR_MEMORY;
+    *(local_state *)stream->self = (local_state){0};
+    return GSQ_OK;
+}
+
+static void pass_chunk(gsq_stream *stream, gsq_item *item, size_t begin, size_t end)
+{
+    gsq_port *port = &stream->port;
+    void *scratch = gsq_engine_scratch(stream->engine, 0, 0);
+    double start = gsq_now();
+    for (size_t at = begin, n; at < end; at += n) {
+        n = gsq_min(end - at, stream->engine->tile);
+        void *target = gsq_port_target(port, item, at, n, scratch);
+        const void *sums = gsq_port_read(port, item, at, n, target);
+        item->nonfinite |= !gsq_values_finite(port->kernels, item, n, sums);
+        gsq_port_write(port, item, at, n, sums);
+    }
+    gsq_port_did_read(port, item, end);
+    gsq_port_did_write(port, item, end);
+    gsq_item_note(item, GSQ_DECODING, start, gsq_now());
+}
+
+static gsq_step advance(gsq_stream *stream)
+{
+    local_state *state = stream->self;
+    gsq_step step = GSQ_WAITING;
+    for (; state->item < stream->item_count; state->item++, state->offset = 0) {
+        gsq_item *item = stream->items[state->item];
+        while (state->offset < item->view.count) {
+            size_t end = gsq_min(item->view.count, state->offset + GSQ_CHUNK);
+            if (!gsq_port_can_read(&stream->port, item, end) ||
+                !gsq_port_can_write(&stream->port, item, end))
+                return step;
+            pass_chunk(stream, item, state->offset, end);
+            state->offset = end;
+            step = GSQ_WORKED;
+        }
+    }
+    return GSQ_FINISHED;
+}
+
+const gsq_collective gsq_local_collective = {
+    .prepare = prepare,
+    .advance = advance,
+    .destroy = free,
+};

@@ -1,0 +1,58 @@
+#include "comm/stream.h"
+
+#include "comm/channel.h"
+
+gsq_item gsq_item_exact(float *values, size_t n)
+{
+    static const double no_options[GSQ_CODEC_MAX_OPTIONS];
+    return (gsq_item){
+        .input = values,
+        .output = values,
+        .dtype = GSQ_F32,
+        .count = n,
+        .output_count = n,
+        .codec = &gsq_codec_none,
+        .clip = 1,
+        .correction = 1,
+        .divisor = 1,
+        .view = {.size = sizeof(gsq_codec_view), .options = no_options, .count = n},
+    };
+}
+
+gsq_status gsq_stream_prepare(gsq_stream *stream, gsq_item **items, size_t item_count)
+{
+    stream->items = items;
+    stream->item_count = item_count;
+    stream->transfers = 0;
+    stream->finished = item_count == 0;
+    if (stream->finished)
+        return GSQ_OK;
+    for (size_t i = 0; i < item_count; i++)
+        items[i]->view.simd = stream->engine->simd;
+    if (stream->port.shared)
+        gsq_channel_open(stream->port.shared, items, item_count);
+    return stream->collective->prepare(stream);
+}
+
+gsq_step gsq_stream_advance(gsq_stream *stream)
+{
+    if (!stream->item_count)
+        return GSQ_FINISHED;
+    gsq_channel *channel = stream->port.shared;
+    bool worked = channel && gsq_channel_pump(channel, stream->port.kernels);
+    if (!stream->finished) {
+        gsq_step step = stream->collective->advance(stream);
+        stream->finished = step == GSQ_FINISHED;
+        worked |= step != GSQ_WAITING;
+    }
+    if (stream->finished && (!channel || gsq_channel_is_idle(channel)))
+        return GSQ_FINISHED;
+    return worked ? GSQ_WORKED : GSQ_WAITING;
+}
+
+void gsq_stream_destroy(gsq_stream *stream)
+{
+    if (stream->self)
+        stream->collective->destroy(stream->self);
+    stream->self = NULL;
+}

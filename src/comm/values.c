@@ -1,0 +1,93 @@
+#include "comm/values.h"
+
+#include "base/numbers.h"
+#include "base/tensor.h"
+
+#include <math.h>
+#include <string.h>
+
+static bool has_working_type(const gsq_item *item)
+{
+    return item->dtype == GSQ_F32 || gsq_item_is_wide(item);
+}
+
+const void *gsq_values_load(const gsq_array_kernels *kernels, const gsq_item *item, size_t first,
+                            size_t n, void *scratch)
+{
+    const void *values = (const char *)item->input + first * gsq_dtype_size(item->dtype);
+    if (!has_working_type(item)) {
+        kernels->widen(n, values, item->dtype, scratch);
+        values = scratch;
+    }
+    if (item->clip == 1)
+        return values;
+    if (gsq_item_is_wide(item))
+        for (size_t i = 0; i < n; i++)
+            ((double *)scratch)[i] = ((const double *)values)[i] * item->clip;
+    else
+        kernels->scale(n, values, item->clip, scratch);
+    return scratch;
+}
+
+static void *output_at(const gsq_item *item, size_t first)
+{
+    return (char *)item->output + (first - item->output_begin) * gsq_dtype_size(item->dtype);
+}
+
+void *gsq_values_place(const gsq_item *item, size_t first, size_t n)
+{
+    bool inside =
+        first >= item->output_begin && first + n <= item->output_begin + item->output_count;
+    return inside && has_working_type(item) ? output_at(item, first) : NULL;
+}
+
+void gsq_values_store(const gsq_array_kernels *kernels, const gsq_item *item, size_t first,
+                      size_t n, const void *sums)
+{
+    size_t begin = gsq_max(first, item->output_begin);
+    size_t end = gsq_min(first + n, item->output_begin + item->output_count);
+    if (begin >= end)
+        return;
+    const void *from = (const char *)sums + (begin - first) * gsq_item_width(item);
+    void *to = output_at(item, begin);
+    if (item->divisor == 1 && has_working_type(item)) {
+        if (from != to)
+            memcpy(to, from, (end - begin) * gsq_item_width(item));
+    } else if (gsq_item_is_wide(item)) {
+        for (size_t i = 0; i < end - begin; i++)
+            ((double *)to)[i] = ((const double *)from)[i] / item->divisor;
+    } else {
+        kernels->narrow(end - begin, from, item->divisor, item->dtype, to);
+    }
+}
+
+void gsq_values_add(const gsq_array_kernels *kernels, const gsq_item *item, size_t n, const void *a,
+                    const void *b, void *sum)
+{
+    if (gsq_item_is_wide(item))
+        kernels->add_f64(n, a, b, sum);
+    else
+        kernels->add(n, a, b, sum);
+}
+
+bool gsq_values_finite(const gsq_array_kernels *kernels, const gsq_item *item, size_t n,
+                       const void *values)
+{
+    if (!gsq_item_is_wide(item))
+        return kernels->all_finite(n, values);
+    bool finite = true;
+    for (size_t i = 0; i < n; i++)
+        finite &= isfinite(((const double *)values)[i]) != 0;
+    return finite;
+}
+
+void gsq_values_fill_nan(const gsq_item *item, size_t n, void *values)
+{
+    bool wide = gsq_item_is_wide(item);
+    for (size_t i = 0; i < n; i++) {
+        if (wide)
+            ((double *)values)[i] = NAN;
+        else
+            ((float *)values)[i] = NAN;
+    }
+}

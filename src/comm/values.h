@@ -1,0 +1,43 @@
+/* Between the caller's buffers and the floats, or doubles, that collectives work on. `first` counts
+ * from the start of the whole tensor. */
+#ifndef GSQ_COMM_VALUES_H
+#define GSQ_COMM_VALUES_H
+
+#include "codecs/registry.h"
+#include "comm/item.h"
+#include "kernels/array.h"
+
+static inline bool gsq_item_is_exact(const gsq_item *item)
+{
+    return item->codec == &gsq_codec_none;
+}
+
+/* Doubles that travel exactly stay doubles. Momentum is held in fp32, so it rules that out. */
+static inline bool gsq_item_is_wide(const gsq_item *item)
+{
+    return item->dtype == GSQ_F64 && gsq_item_is_exact(item) && !item->velocity;
+}
+
+static inline size_t gsq_item_width(const gsq_item *item)
+{
+    return gsq_item_is_wide(item) ? sizeof(double) : sizeof(float);
+}
+
+/* This rank's input, clipped: in scratch, or where it already lies. */
+const void *gsq_values_load(const gsq_array_kernels *kernels, const gsq_item *item, size_t first,
+                            size_t n, void *scratch);
+
+/* The caller's output buffer, if it holds these elements in the working type; else NULL. */
+void *gsq_values_place(const gsq_item *item, size_t first, size_t n);
+
+/* Divides and converts sums into the output, dropping those outside this rank's shard. */
+void gsq_values_store(const gsq_array_kernels *kernels, const gsq_item *item, size_t first,
+                      size_t n, const void *sums);
+
+void gsq_values_add(const gsq_array_kernels *kernels, const gsq_item *item, size_t n, const void *a,
+                    const void *b, void *sum);
+bool gsq_values_finite(const gsq_array_kernels *kernels, const gsq_item *item, size_t n,
+                       const void *values);
+void gsq_values_fill_nan(const gsq_item *item, size_t n, void *values);
+
+#endif
