@@ -1,0 +1,18 @@
+libgsq_la_SOURCES += \
+	src/comm/agreement.c src/comm/agreement.h \
+	src/comm/block/collective.c \
+	src/comm/block/cut.c src/comm/block/cut.h \
+	src/comm/block/grid.c src/comm/block/grid.h \
+	src/comm/block/pipeline.c src/comm/block/pipeline.h \
+	src/comm/block/round.c src/comm/block/round.h \
+	src/comm/butterfly.c src/comm/butterfly.h \
+	src/comm/channel.c src/comm/channel.h \
+	src/comm/hosts.c src/comm/hosts.h \
+	src/comm/item.h \
+	src/comm/local.c \
+	src/comm/port.c src/comm/port.h \
+	src/comm/rings.h \
+	src/comm/stream.c src/comm/stream.h \
+	src/comm/values.c src/comm/values.h \
+	src/comm/watch.c src/comm/watch.h \
+	src/comm/wire.c src/comm/wire.h

@@ -2,20 +2,22 @@
 
 enum { NOBODY = -1 };
 
-void gsq_combine_or(void *mine, const void *theirs, size_t size)
+void gsq_combine_or(const gsq_butterfly *butterfly)
 {
-    for (size_t i = 0; i < size; i++)
-        ((unsigned char *)mine)[i] |= ((const unsigned char *)theirs)[i];
+    unsigned char *mine = butterfly->record;
+    const unsigned char *theirs = butterfly->incoming;
+    for (size_t i = 0; i < butterfly->size; i++)
+        mine[i] |= theirs[i];
 }
 
 static void send_to(gsq_butterfly *b, int peer)
 {
-    gsq_wire_send(b->wire, b->group, peer, b->tag, b->record, b->size, &b->pending);
+    gsq_wire_send(&b->engine->wire, b->group, peer, b->tag, b->record, b->size, &b->pending);
 }
 
 static void receive_from(gsq_butterfly *b, int peer, void *into)
 {
-    gsq_wire_receive(b->wire, b->group, peer, b->tag, into, b->capacity, &b->pending);
+    gsq_wire_receive(&b->engine->wire, b->group, peer, b->tag, into, b->capacity, &b->pending);
     b->received = into == b->incoming;
 }
 
@@ -51,7 +53,7 @@ gsq_step gsq_butterfly_advance(gsq_butterfly *butterfly)
     if (butterfly->pending)
         return GSQ_WAITING;
     if (butterfly->received)
-        butterfly->combine(butterfly->record, butterfly->incoming, butterfly->size);
+        butterfly->combine(butterfly);
     butterfly->received = false;
     while (!butterfly->pending) {
         if (!post_round(butterfly, butterfly->round))

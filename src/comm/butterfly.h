@@ -7,11 +7,13 @@
 
 enum { GSQ_BUTTERFLY_TRANSFERS = 2 };
 
-/* Must give the same bytes with its arguments swapped. */
-typedef void (*gsq_combine)(void *mine, const void *theirs, size_t size);
+typedef struct gsq_butterfly gsq_butterfly;
 
-typedef struct {
-    gsq_wire *wire;
+/* Merges `incoming` into `record`. It must give the same bytes with the two swapped. */
+typedef void (*gsq_combine)(const gsq_butterfly *butterfly);
+
+struct gsq_butterfly {
+    gsq_engine *engine;
     const gsq_group *group;
     int tag;
     void *record, *incoming; /* both hold `capacity` bytes; the result replaces the record */
@@ -21,11 +23,11 @@ typedef struct {
     int round;
     size_t pending;
     bool received;
-} gsq_butterfly;
+};
 
 gsq_step gsq_butterfly_advance(gsq_butterfly *butterfly);
 
 /* Combines records in which each byte is set by at most one rank, or is a flag. */
-void gsq_combine_or(void *mine, const void *theirs, size_t size);
+void gsq_combine_or(const gsq_butterfly *butterfly);
 
 #endif

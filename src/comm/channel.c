@@ -37,7 +37,8 @@ void gsq_channel_open(gsq_channel *channel, gsq_item **items, size_t item_count)
     channel->items = items;
     channel->item_count = item_count;
     for (int lane = 0; lane < channel->lanes; lane++)
-        channel->push[lane].item = channel->pull[lane].item = lane == channel->rank ? item_count : 0;
+        channel->push[lane].item = channel->pull[lane].item =
+            lane == channel->rank ? item_count : 0;
 
     uint64_t position = gsq_counter_get(&channel->rings[channel->rank]->produced);
     for (size_t i = 0; i < item_count; i++) {
@@ -78,11 +79,14 @@ static bool take_run(const gsq_channel *channel, int lane, gsq_cursor *cursor, u
         size_t width = gsq_item_width(item), room = limit - cursor->position;
         size_t n = gsq_min(gsq_min(part.count - cursor->offset, GSQ_CHUNK), room / width);
         n = unwrapped(cursor->position, ring_bytes, width, n);
-        bool last = cursor->offset + n == part.count;
-        size_t bytes = last ? padded_bytes(item, part.count) - cursor->offset * width : n * width;
-        /* A lane that waits for these elements has left room for a whole chunk and its end. */
-        if (n == 0 || bytes > room)
+        size_t to_end = padded_bytes(item, part.count) - cursor->offset * width;
+        /* The last element goes only together with the padding and the flag. */
+        if (cursor->offset + n == part.count && to_end > room)
+            n--;
+        if (n == 0)
             return false;
+        bool last = cursor->offset + n == part.count;
+        size_t bytes = last ? to_end : n * width;
         *next = (run){item, part.begin + cursor->offset, n, cursor->position, last};
         cursor->position += bytes;
         cursor->offset = last ? 0 : cursor->offset + n;
@@ -99,10 +103,8 @@ static bool push(gsq_channel *channel, const gsq_array_kernels *kernels, int lan
     uint64_t limit = gsq_counter_get(&channel->rings[lane]->consumed) + GSQ_RING_BYTES;
     bool moved = false;
     for (run r; take_run(channel, lane, cursor, limit, GSQ_RING_BYTES, &r); moved = true) {
-        char *slot = mine->inputs[lane] + r.position % GSQ_RING_BYTES;
-        const void *values = gsq_values_load(kernels, r.item, r.first, r.n, slot);
-        if (values != slot)
-            memcpy(slot, values, r.n * gsq_item_width(r.item));
+        gsq_values_copy(kernels, r.item, r.first, r.n,
+                        mine->inputs[lane] + r.position % GSQ_RING_BYTES);
         gsq_counter_set(&mine->pushed[lane], cursor->position);
     }
     return moved;

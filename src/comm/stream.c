@@ -2,23 +2,6 @@
 
 #include "comm/channel.h"
 
-gsq_item gsq_item_exact(float *values, size_t n)
-{
-    static const double no_options[GSQ_CODEC_MAX_OPTIONS];
-    return (gsq_item){
-        .input = values,
-        .output = values,
-        .dtype = GSQ_F32,
-        .count = n,
-        .output_count = n,
-        .codec = &gsq_codec_none,
-        .clip = 1,
-        .correction = 1,
-        .divisor = 1,
-        .view = {.size = sizeof(gsq_codec_view), .options = no_options, .count = n},
-    };
-}
-
 gsq_status gsq_stream_prepare(gsq_stream *stream, gsq_item **items, size_t item_count)
 {
     stream->items = items;

@@ -9,6 +9,17 @@
 
 enum { GSQ_STREAM_TAGS = 16, GSQ_SCRATCH_CHUNKS = 2 };
 
+/* Tags are fixed, so they never wrap, and stay far below the 32767 that MPI guarantees. */
+enum {
+    GSQ_TAG_AGREE,
+    GSQ_TAG_SURVEY,
+    GSQ_TAG_TRACE,
+    GSQ_TAG_PING,
+    GSQ_TAG_PONG,
+    GSQ_TAG_CHECKPOINT,
+    GSQ_TAG_STREAMS
+};
+
 typedef enum {
     GSQ_WAITING, /* nothing to do until a message or another rank of the host moves */
     GSQ_WORKED,
@@ -67,9 +78,6 @@ extern const gsq_collective gsq_block_collective;
 extern const gsq_collective gsq_local_collective;
 extern const gsq_collective gsq_sparse_collective;
 extern const gsq_collective gsq_linear_collective;
-
-/* An item that sums n floats exactly, in place. */
-gsq_item gsq_item_exact(float *values, size_t n);
 
 /* Readies a stream for these items. It allocates only for a larger call than any before, so
  * preparing again for one of several lists that were each prepared once cannot fail. */

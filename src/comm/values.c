@@ -6,6 +6,33 @@
 #include <math.h>
 #include <string.h>
 
+gsq_item gsq_item_exact(float *values, size_t n)
+{
+    static const double no_options[GSQ_CODEC_MAX_OPTIONS];
+    return (gsq_item){
+        .input = values,
+        .output = values,
+        .dtype = GSQ_F32,
+        .count = n,
+        .output_count = n,
+        .codec = &gsq_codec_none,
+        .clip = 1,
+        .correction = 1,
+        .divisor = 1,
+        .view = {.size = sizeof(gsq_codec_view), .options = no_options, .count = n},
+    };
+}
+
+const float *gsq_values_floats(const gsq_array_kernels *kernels, const gsq_item *item,
+                               const void *buffer, size_t first, size_t n, float *scratch)
+{
+    const void *values = (const char *)buffer + first * gsq_dtype_size(item->dtype);
+    if (item->dtype == GSQ_F32)
+        return values;
+    kernels->widen(n, values, item->dtype, scratch);
+    return scratch;
+}
+
 static bool has_working_type(const gsq_item *item)
 {
     return item->dtype == GSQ_F32 || gsq_item_is_wide(item);
@@ -14,11 +41,9 @@ static bool has_working_type(const gsq_item *item)
 const void *gsq_values_load(const gsq_array_kernels *kernels, const gsq_item *item, size_t first,
                             size_t n, void *scratch)
 {
-    const void *values = (const char *)item->input + first * gsq_dtype_size(item->dtype);
-    if (!has_working_type(item)) {
-        kernels->widen(n, values, item->dtype, scratch);
-        values = scratch;
-    }
+    const void *values = gsq_item_is_wide(item)
+                             ? (const void *)((const double *)item->input + first)
+                             : gsq_values_floats(kernels, item, item->input, first, n, scratch);
     if (item->clip == 1)
         return values;
     if (gsq_item_is_wide(item))
@@ -27,6 +52,14 @@ const void *gsq_values_load(const gsq_array_kernels *kernels, const gsq_item *it
     else
         kernels->scale(n, values, item->clip, scratch);
     return scratch;
+}
+
+void gsq_values_copy(const gsq_array_kernels *kernels, const gsq_item *item, size_t first, size_t n,
+                     void *to)
+{
+    const void *values = gsq_values_load(kernels, item, first, n, to);
+    if (values != to)
+        memcpy(to, values, n * gsq_item_width(item));
 }
 
 static void *output_at(const gsq_item *item, size_t first)

@@ -7,6 +7,9 @@
 #include "comm/item.h"
 #include "kernels/array.h"
 
+/* An item that sums n floats exactly, in place. */
+gsq_item gsq_item_exact(float *values, size_t n);
+
 static inline bool gsq_item_is_exact(const gsq_item *item)
 {
     return item->codec == &gsq_codec_none;
@@ -23,9 +26,17 @@ static inline size_t gsq_item_width(const gsq_item *item)
     return gsq_item_is_wide(item) ? sizeof(double) : sizeof(float);
 }
 
+/* Elements of the item's input or output buffer as floats: in scratch, or where they lie. */
+const float *gsq_values_floats(const gsq_array_kernels *kernels, const gsq_item *item,
+                               const void *buffer, size_t first, size_t n, float *scratch);
+
 /* This rank's input, clipped: in scratch, or where it already lies. */
 const void *gsq_values_load(const gsq_array_kernels *kernels, const gsq_item *item, size_t first,
                             size_t n, void *scratch);
+
+/* The same, always into `to`. */
+void gsq_values_copy(const gsq_array_kernels *kernels, const gsq_item *item, size_t first, size_t n,
+                     void *to);
 
 /* The caller's output buffer, if it holds these elements in the working type; else NULL. */
 void *gsq_values_place(const gsq_item *item, size_t first, size_t n);

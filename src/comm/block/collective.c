@@ -239,10 +239,10 @@ static void retire(gsq_pipeline *p)
 static gsq_step share_flag(gsq_stream *stream)
 {
     gsq_pipeline *p = stream->self;
-    if (!p->flags.wire) {
+    if (!p->flags.engine) {
         p->nonfinite[0] = stream->items[0]->nonfinite;
         p->flags = (gsq_butterfly){
-            .wire = &stream->engine->wire,
+            .engine = stream->engine,
             .group = &stream->group,
             .tag = stream->tag + FLAG_TAG,
             .record = &p->nonfinite[0],

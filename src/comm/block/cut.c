@@ -37,7 +37,8 @@ void gsq_cutter_plan(gsq_cutter *cutter, size_t round_bytes, size_t round_elemen
     cutter->rounds = gsq_div_up(cutter->total_cost, round_bytes);
     /* One rank may own all of a tensor, and then receives a round from each of the others. */
     for (size_t s = 0; cutter->shards && s < cutter->slices; s++) {
-        size_t units = gsq_div_up(cutter->shards[s + 1] - cutter->shards[s], cutter->units->elements);
+        size_t units =
+            gsq_div_up(cutter->shards[s + 1] - cutter->shards[s], cutter->units->elements);
         size_t fair_share = gsq_max(1, round_bytes / cutter->slices / cutter->units->cost);
         cutter->rounds = gsq_max(cutter->rounds, gsq_div_up(units, fair_share));
     }

@@ -87,8 +87,8 @@ static size_t count_transfers(const gsq_pipeline *p)
     size_t peers = 0;
     for (int l = 0; l < p->grid.levels; l++)
         peers += (size_t)p->grid.level[l].fanout - 1;
-    /* A send and a receive to scatter, and the same to gather. */
-    return p->window * 4 * peers + GSQ_BUTTERFLY_TRANSFERS;
+    /* A send and a receive to scatter, and the same to gather; enough for any list of items. */
+    return GSQ_MAX_WINDOW * peers * 4 + GSQ_BUTTERFLY_TRANSFERS;
 }
 
 gsq_status gsq_pipeline_prepare(gsq_stream *stream)

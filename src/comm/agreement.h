@@ -1,0 +1,59 @@
+/* The exchange that opens every collective call: did all ranks make the same call, and can all go
+ * on? It costs one small butterfly, and tiny tensors ride along. Only after a "no" do the ranks
+ * work out the sentence that all of them then report. */
+#ifndef GSQ_COMM_AGREEMENT_H
+#define GSQ_COMM_AGREEMENT_H
+
+#include "base/error.h"
+#include "comm/butterfly.h"
+
+enum { GSQ_RIDE_BYTES = 16 << 10, GSQ_FACT_SIZE = 400 };
+
+/* What a rank claims about its call, as a list, so that the first difference can be named. */
+typedef struct {
+    const void *self;
+    size_t count;                                     /* at least 1 */
+    uint64_t (*hash)(const void *self, size_t first); /* of the first so many */
+    void (*describe)(const void *self, size_t index, char text[GSQ_FACT_SIZE]);
+} gsq_facts;
+
+/* Facts from a text, one for each part between semicolons. */
+gsq_facts gsq_facts_of_text(const char *text);
+
+typedef struct {
+    uint64_t hash[2]; /* the lowest and the highest */
+    int32_t rank[2];  /* the first to give each */
+    int32_t failed_rank, status;
+    double largest;           /* a number of the caller's; the largest comes out */
+    uint32_t doubles, floats; /* that ride along to be summed, in this order */
+    double riders[GSQ_RIDE_BYTES / sizeof(double)];
+} gsq_ballot;
+
+typedef struct {
+    uint64_t hash[2], count[2];
+    char text[2][GSQ_ERROR_SIZE];
+} gsq_testimony;
+
+typedef struct {
+    gsq_ballot ballot, incoming_ballot;
+    gsq_testimony testimony, incoming_testimony;
+    gsq_butterfly butterfly;
+    gsq_facts facts;
+    bool explaining;
+    size_t equal, unequal, asked; /* lengths of lists of facts, while bisecting */
+    gsq_status verdict;
+    char message[GSQ_ERROR_SIZE];
+} gsq_agreement;
+
+/* Casts this rank's vote: `status`, explained by gsq_last_error(), or else its facts, which must
+ * stay valid. The caller may then fill in the ballot's riders before the first advance. */
+void gsq_agreement_start(gsq_agreement *agreement, gsq_engine *engine, const gsq_group *group,
+                         gsq_status status, gsq_facts facts);
+
+/* When it finishes, `verdict` and `message` are the same on all ranks. */
+gsq_step gsq_agreement_advance(gsq_agreement *agreement);
+
+/* A whole agreement that needs no context and allocates nothing. */
+gsq_status gsq_agree_now(const gsq_group *group, gsq_status status, const char *text);
+
+#endif

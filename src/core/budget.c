@@ -1,0 +1,100 @@
+#include "core/budget.h"
+
+#include "base/numbers.h"
+#include "comm/port.h"
+
+#include <math.h>
+
+enum { RUN = 1024, RUNS = GSQ_CHUNK / RUN, INTERVALS_BETWEEN_LOOKS = 8 };
+
+bool gsq_budget_is_due(const gsq_claim *claim)
+{
+    size_t interval = claim->entry->settings.interval * INTERVALS_BETWEEN_LOOKS;
+    return !claim->within_budget || claim->next.step % interval == 0;
+}
+
+/* Evenly spaced runs, aligned like the codecs' blocks. Returns the number of elements. */
+static size_t take_sample(const gsq_array_kernels *kernels, const gsq_item *item, float *sample)
+{
+    size_t runs = gsq_div_up(item->count, RUN), taken = gsq_min(runs, RUNS), size = 0;
+    for (size_t i = 0; i < taken; i++) {
+        size_t first = runs * i / taken * RUN, n = gsq_min(RUN, item->count - first);
+        const float *values =
+            gsq_values_floats(kernels, item, item->input, first, n, sample + size);
+        memmove(sample + size, values, n * sizeof *sample);
+        size += n;
+    }
+    return size;
+}
+
+/* `bytes` has room for n floats, and the rungs' encodings are smaller. */
+static double block_error(const gsq_codec *codec, const gsq_codec_view *view, const float *sample,
+                          size_t n, void *bytes, float *decoded)
+{
+    const gsq_array_kernels *kernels = gsq_array_kernels_for(view->simd);
+    if (codec->block->encode(view, 0, n, sample, NULL, bytes))
+        return INFINITY;
+    codec->block->decode(view, 0, n, bytes, NULL, decoded);
+    kernels->scale_add(n, -1, decoded, sample, decoded);
+    return kernels->sum_squares(n, decoded);
+}
+
+/* What is left after sending whole binades from the top: an upper bound that needs no selection. */
+static double sparse_error(const gsq_codec *codec, const gsq_codec_view *view, const float *sample,
+                           size_t n)
+{
+    enum { BINADES = 256, MANTISSA_BITS = 23 };
+    size_t counts[BINADES] = {0};
+    double squares[BINADES] = {0};
+    for (size_t i = 0; i < n; i++) {
+        uint32_t bits;
+        memcpy(&bits, &sample[i], sizeof bits);
+        counts[bits >> MANTISSA_BITS & 0xff]++;
+        squares[bits >> MANTISSA_BITS & 0xff] += (double)sample[i] * sample[i];
+    }
+    double k = codec->sparse->ratio(view) * (double)n, above = 0, error = 0;
+    for (int binade = BINADES - 1; binade >= 0; binade--) {
+        above += (double)counts[binade];
+        error += squares[binade] * (above > k ? 1 : 0x1p-16); /* or a 16-bit rounding */
+    }
+    return error;
+}
+
+gsq_squares gsq_budget_measure(gsq_claim *claim, const gsq_store *store, void *scratch,
+                               void *more_scratch)
+{
+    const gsq_array_kernels *kernels = gsq_array_kernels_for(claim->item.view.simd);
+    float *sample = scratch, *decoded = sample + GSQ_CHUNK;
+    size_t n = take_sample(kernels, &claim->item, sample);
+    gsq_squares squares = {.input = kernels->sum_squares(n, sample)};
+    for (int rung = 1; rung < GSQ_RUNGS; rung++) {
+        const gsq_codec *codec = gsq_rung_codec(rung);
+        gsq_codec_view view = gsq_store_view(store, claim->entry, &claim->shape, codec);
+        squares.error[rung] = codec->block
+                                  ? block_error(codec, &view, sample, n, more_scratch, decoded)
+                                  : sparse_error(codec, &view, sample, n);
+    }
+    return squares;
+}
+
+static bool has_feedback(const gsq_tensor_settings *settings, const gsq_codec *codec)
+{
+    return settings->feedback == GSQ_FEEDBACK_DEFAULT ? codec->feedback
+                                                      : settings->feedback == GSQ_FEEDBACK_ON;
+}
+
+/* Independent roundings add their squares. With feedback a result also carries the error of the
+ * step before. A sample that is zero or not finite says nothing, so the next step looks again. */
+void gsq_budget_update(gsq_claim *claim, const gsq_squares *squares, int roundings)
+{
+    const gsq_tensor_settings *settings = &claim->entry->settings;
+    if (!isfinite(squares->input) || squares->input == 0)
+        return;
+    claim->within_budget = 1;
+    for (int rung = 1; rung < GSQ_RUNGS; rung++) {
+        double steps = has_feedback(settings, gsq_rung_codec(rung)) ? 2 : 1;
+        double error = sqrt(squares->error[rung] * roundings * steps / squares->input);
+        if (error < settings->error)
+            claim->within_budget |= (uint8_t)(1 << rung);
+    }
+}

@@ -1,0 +1,21 @@
+/* codec=auto: which codecs would keep a tensor within its error budget. No MPI. */
+#ifndef GSQ_CORE_BUDGET_H
+#define GSQ_CORE_BUDGET_H
+
+#include "core/claim.h"
+
+/* Of a sample of the input, and of each rung's error on it. Ranks add them. */
+typedef struct {
+    double input, error[GSQ_RUNGS];
+} gsq_squares;
+
+bool gsq_budget_is_due(const gsq_claim *claim);
+
+/* Each scratch holds GSQ_CHUNK doubles. */
+gsq_squares gsq_budget_measure(gsq_claim *claim, const gsq_store *store, void *scratch,
+                               void *more_scratch);
+
+/* Sets claim->within_budget, for a collective that rounds each value `roundings` times. */
+void gsq_budget_update(gsq_claim *claim, const gsq_squares *squares, int roundings);
+
+#endif

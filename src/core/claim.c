@@ -1,0 +1,274 @@
+#include "core/claim.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "base/tensor.h"
+#include "comm/port.h"
+
+#include <math.h>
+
+static gsq_shape shape_of(const gsq_tensor *tensor, size_t count, bool flat)
+{
+    gsq_shape shape = {.count = count, .ndim = tensor->ndim, .flat = flat};
+    memcpy(shape.dims, tensor->shape, (size_t)tensor->ndim * sizeof(size_t));
+    return shape;
+}
+
+static bool same_shape(const gsq_shape *a, const gsq_shape *b)
+{
+    return a->ndim == b->ndim && memcmp(a->dims, b->dims, (size_t)a->ndim * sizeof(size_t)) == 0;
+}
+
+static gsq_status find_entry(gsq_store *store, const char *name, gsq_entry **entry)
+{
+    gsq_entry *found = gsq_table_find(&store->table, name);
+    size_t max_names = gsq_options_context(store->options)->max_names;
+    if (found && found->call == store->call)
+        return GSQ_FAIL(GSQ_ERR_ARGUMENT, "the name '%.200s' is given twice in one call", name);
+    if (!found && gsq_table_size(&store->table) >= max_names)
+        return GSQ_FAIL(GSQ_ERR_MEMORY,
+                        "tensor '%.200s' would pass the limit of %zu names; use the same names in "
+                        "every step, forget old ones, or raise max_names",
+                        name, max_names);
+    if (!found)
+        GSQ_TRY(gsq_table_add(&store->table, name, &found));
+    found->call = store->call;
+    gsq_store_refresh(store, found);
+    *entry = found;
+    return GSQ_OK;
+}
+
+gsq_status gsq_claim_open(gsq_claim *claim, gsq_store *store, const gsq_tensor *tensor, bool flat)
+{
+    size_t count;
+    gsq_entry *entry = NULL;
+    GSQ_TRY(gsq_tensor_check(tensor, &count));
+    if (tensor->name)
+        GSQ_TRY(find_entry(store, tensor->name, &entry));
+
+    *claim = (gsq_claim){
+        .item = gsq_item_exact(tensor->data, count),
+        .entry = entry,
+        .shape = shape_of(tensor, count, flat),
+        .parts = 1,
+    };
+    claim->item.dtype = tensor->dtype;
+    claim->item.view.simd = gsq_options_context(store->options)->simd;
+    if (!entry)
+        return GSQ_OK;
+    claim->item.key = entry->key;
+    claim->afresh = !entry->last_codec || !same_shape(&entry->shape, &claim->shape);
+    if (!claim->afresh) {
+        claim->next = entry->state;
+        claim->adaptive = entry->adaptive;
+        claim->within_budget = entry->tuner.within_budget;
+    }
+    return GSQ_OK;
+}
+
+static bool is_compressible(const gsq_claim *claim)
+{
+    return claim->entry && claim->shape.count &&
+           claim->shape.count >= claim->entry->settings.min_size;
+}
+
+gsq_policy gsq_claim_policy(const gsq_claim *claim)
+{
+    return is_compressible(claim) ? claim->entry->settings.policy : GSQ_POLICY_FIXED;
+}
+
+void gsq_claim_use(gsq_claim *claim, const gsq_store *store, const gsq_codec *codec)
+{
+    if (!claim->entry)
+        return;
+    const gsq_tensor_settings *settings = &claim->entry->settings;
+    uint64_t step = claim->next.step;
+    if (!codec)
+        codec = settings->codec;
+    if (!is_compressible(claim) || (step < settings->warmup && !codec->sparse))
+        codec = &gsq_codec_none;
+
+    gsq_item *item = &claim->item;
+    item->codec = codec;
+    item->warmup = settings->warmup;
+    item->view = gsq_store_view(store, claim->entry, &claim->shape, codec);
+    item->view.step = step;
+    item->view.local_seed = gsq_mix(gsq_mix(item->view.shared_seed, (uint64_t)store->rank), step);
+    claim->feedback = settings->feedback == GSQ_FEEDBACK_DEFAULT
+                          ? codec->feedback
+                          : settings->feedback == GSQ_FEEDBACK_ON && codec != &gsq_codec_none;
+}
+
+static void set_momentum(gsq_claim *claim)
+{
+    const gsq_tensor_settings *settings = &claim->entry->settings;
+    gsq_item *item = &claim->item;
+    item->velocity = claim->next.velocity;
+    item->momentum = (float)settings->momentum;
+    item->nesterov = settings->nesterov;
+    double warmth = 1 - (1 - claim->next.warmth) * settings->momentum;
+    claim->next.warmth = item->velocity ? warmth : 0;
+    if (item->velocity && settings->bias_correction)
+        item->correction = (float)(1 / warmth);
+}
+
+static gsq_status check_limit(const gsq_claim *claim, const gsq_store *store, size_t bytes,
+                              size_t *growth)
+{
+    if (bytes <= claim->entry->state_bytes)
+        return GSQ_OK;
+    *growth += bytes - claim->entry->state_bytes;
+    if (store->table.state_bytes + *growth <= store->max_state)
+        return GSQ_OK;
+    return GSQ_FAIL(
+        GSQ_ERR_MEMORY,
+        "tensor '%.200s' would take the state of %zu names past the limit of %zu bytes; "
+        "use the same names in every step, forget old ones, or raise max_state",
+        claim->entry->name, gsq_table_size(&store->table), store->max_state);
+}
+
+gsq_status gsq_claim_allocate(gsq_claim *claim, const gsq_store *store, size_t parts,
+                              size_t *growth)
+{
+    gsq_item *item = &claim->item;
+    if (!claim->entry || !item->count)
+        return GSQ_OK;
+    gsq_state *next = &claim->next;
+    const gsq_codec *codec = item->codec;
+    bool residual = claim->feedback || !codec->block;
+    bool velocity = claim->entry->settings.momentum > 0;
+    size_t state_size = codec->state_size ? codec->state_size(&item->view) : 0;
+    size_t arrays = (size_t)residual + velocity;
+    GSQ_TRY(check_limit(claim, store, arrays * sizeof(float) * item->count / parts + state_size,
+                        growth));
+
+    claim->parts = parts;
+    if (!velocity)
+        next->velocity = NULL;
+    if (next->codec != codec || next->codec_state_size != state_size)
+        next->codec_state = NULL;
+    next->codec = codec;
+    next->codec_state_size = state_size;
+    if (residual && !next->residual &&
+        !(next->residual = gsq_array_alloc(item->count, sizeof(float))))
+        return GSQ_ERR_MEMORY;
+    if (velocity && !next->velocity &&
+        !(next->velocity = gsq_array_alloc(item->count, sizeof(float))))
+        return GSQ_ERR_MEMORY;
+    if (state_size && !next->codec_state && !(next->codec_state = gsq_array_alloc(state_size, 1)))
+        return GSQ_ERR_MEMORY;
+
+    item->residual = next->residual;
+    item->drain = next->residual && !residual;
+    item->view.state = next->codec_state;
+    set_momentum(claim);
+    return GSQ_OK;
+}
+
+/* Frees the arrays of `dropped` that `kept` does not share. */
+static void free_unshared(const gsq_state *dropped, const gsq_state *kept)
+{
+    if (dropped->residual != kept->residual)
+        gsq_array_free(dropped->residual);
+    if (dropped->velocity != kept->velocity)
+        gsq_array_free(dropped->velocity);
+    if (dropped->codec_state != kept->codec_state)
+        gsq_array_free(dropped->codec_state);
+}
+
+void gsq_claim_cancel(gsq_claim *claim, gsq_store *store)
+{
+    if (!claim->entry)
+        return;
+    free_unshared(&claim->next, &claim->entry->state);
+    if (!claim->entry->last_codec)
+        gsq_table_remove(&store->table, claim->entry);
+}
+
+void gsq_claim_commit(gsq_claim *claim, gsq_store *store)
+{
+    gsq_entry *entry = claim->entry;
+    if (!entry)
+        return;
+    if (claim->afresh && entry->last_codec) {
+        entry->tally.shape_changes++;
+        store->shape_changes++;
+        entry->tuner = (gsq_tuner){0};
+    }
+    free_unshared(&entry->state, &claim->next);
+    entry->state = claim->next;
+    entry->shape = claim->shape;
+    entry->last_codec = claim->item.codec;
+    entry->adaptive = claim->adaptive;
+    entry->tuner.within_budget = claim->within_budget;
+    gsq_table_account(&store->table, entry, claim->parts);
+}
+
+/* Outside the item's part they are zero already. */
+static void clear_part(float *values, const gsq_item *item)
+{
+    if (values)
+        memset(values + item->begin, 0, item->view.count * sizeof *values);
+}
+
+void gsq_claim_settle(gsq_claim *claim, gsq_store *store)
+{
+    gsq_entry *entry = claim->entry;
+    const gsq_item *item = &claim->item;
+    if (!entry)
+        return;
+    gsq_state *state = &entry->state;
+    if (item->drain) {
+        gsq_array_free(state->residual);
+        state->residual = NULL;
+        gsq_table_account(&store->table, entry, claim->parts);
+    }
+    if (item->nonfinite || !claim->feedback)
+        clear_part(state->residual, item);
+    if (item->nonfinite) {
+        clear_part(state->velocity, item);
+        if (state->codec_state)
+            memset(state->codec_state, 0, state->codec_state_size);
+        state->warmth = 0;
+        entry->tally.nonfinite++;
+        store->nonfinite++;
+    }
+    state->step++;
+    entry->tally.calls++;
+    entry->tally.input_bytes += item->count * gsq_dtype_size(item->dtype);
+    entry->tally.sent_bytes += item->sent_bytes;
+    entry->tally.seconds += item->spans[GSQ_ENCODING].busy + item->spans[GSQ_DECODING].busy;
+}
+
+static double clip_limit(const gsq_claim *claim)
+{
+    return claim->entry ? claim->entry->settings.clip : 0;
+}
+
+static double squared_norm(const gsq_array_kernels *kernels, const gsq_item *item, void *scratch)
+{
+    double sum = 0;
+    for (size_t at = 0; at < item->count; at += GSQ_CHUNK) {
+        size_t n = gsq_min(GSQ_CHUNK, item->count - at);
+        sum +=
+            kernels->sum_squares(n, gsq_values_floats(kernels, item, item->input, at, n, scratch));
+    }
+    return sum;
+}
+
+void gsq_claims_clip(gsq_claim *claims, size_t n, const gsq_store *store, void *scratch)
+{
+    double squares = 0;
+    for (size_t i = 0; i < n; i++) {
+        if (!clip_limit(&claims[i]))
+            continue;
+        const gsq_item *item = &claims[i].item;
+        double own = squared_norm(gsq_array_kernels_for(item->view.simd), item, scratch);
+        squares += isfinite(own) ? own : 0;
+    }
+    double norm = sqrt(squares) / store->loss_scale;
+    for (size_t i = 0; i < n; i++)
+        if (clip_limit(&claims[i]) && norm > clip_limit(&claims[i]))
+            claims[i].item.clip = (float)(clip_limit(&claims[i]) / norm);
+}

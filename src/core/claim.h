@@ -1,0 +1,46 @@
+/* One tensor's hold on its state during one step. No MPI.
+ *
+ * open, use and allocate may fail, here or on another rank, so they change nothing that cancel
+ * cannot undo. commit cannot fail. settle ends the step. */
+#ifndef GSQ_CORE_CLAIM_H
+#define GSQ_CORE_CLAIM_H
+
+#include "comm/item.h"
+#include "core/store.h"
+
+typedef struct {
+    gsq_item item;
+    gsq_entry *entry; /* NULL for an unnamed tensor */
+    gsq_shape shape;
+    bool afresh;    /* the name is new, or had another shape */
+    bool feedback;  /* the residual outlives the step */
+    gsq_state next; /* its arrays are the entry's, or new ones until the commit */
+    size_t parts;   /* of which this rank holds one */
+    /* The policies' findings, which become the entry's at the commit. */
+    gsq_adaptive adaptive;
+    uint8_t within_budget;
+} gsq_claim;
+
+/* Checks the tensor and finds its entry. The item is in place, with no codec yet. The caller adds
+ * 1 to store->call before each list of tensors. */
+gsq_status gsq_claim_open(gsq_claim *claim, gsq_store *store, const gsq_tensor *tensor, bool flat);
+
+/* The policy that chooses its codec in this step: fixed if it is too small to compress. */
+gsq_policy gsq_claim_policy(const gsq_claim *claim);
+
+/* Sets the item's codec: this one, or NULL for its rule's, unless size or warm-up make it exact. */
+void gsq_claim_use(gsq_claim *claim, const gsq_store *store, const gsq_codec *codec);
+
+/* Gives the item the state that its codec needs. `growth` adds up what a call has taken so far. */
+gsq_status gsq_claim_allocate(gsq_claim *claim, const gsq_store *store, size_t parts,
+                              size_t *growth);
+
+void gsq_claim_cancel(gsq_claim *claim, gsq_store *store);
+void gsq_claim_commit(gsq_claim *claim, gsq_store *store);
+void gsq_claim_settle(gsq_claim *claim, gsq_store *store);
+
+/* Sets each item's clip factor from the L2 norm of all inputs that have a limit. Inputs with Inf or
+ * NaN are left out, so that they reach no other tensor. scratch holds GSQ_CHUNK doubles. */
+void gsq_claims_clip(gsq_claim *claims, size_t n, const gsq_store *store, void *scratch);
+
+#endif

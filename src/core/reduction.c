@@ -1,0 +1,188 @@
+#include "core/reduction.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "base/tensor.h"
+#include "core/context.h"
+#include "core/plan.h"
+#include "core/ride.h"
+
+static void vote(gsq_context *ctx, gsq_status status)
+{
+    gsq_reduction *r = &ctx->reduction;
+    gsq_ballot *ballot = &r->agreement.ballot;
+    r->phase = GSQ_VOTING;
+    gsq_agreement_start(&r->agreement, &ctx->engine, &ctx->world, status, gsq_call_facts(r->call));
+    if (status == GSQ_OK && r->riding)
+        gsq_ride_board(ballot, ctx->engine.kernels, r->claims, r->claim_count);
+    if (status == GSQ_OK && r->tuner)
+        ballot->largest = r->tuner->timed_cost;
+}
+
+static gsq_status prepare(gsq_context *ctx, const gsq_call *call)
+{
+    if (call->status != GSQ_OK)
+        return GSQ_FAIL(call->status, "%s", call->problem);
+    if (call->statement)
+        return GSQ_OK;
+    GSQ_TRY(gsq_plan_open(ctx));
+    return gsq_survey_is_needed(&ctx->reduction.survey) ? GSQ_OK : gsq_plan_complete(ctx);
+}
+
+void gsq_reduction_start(gsq_context *ctx, const gsq_call *call)
+{
+    gsq_reduction *r = &ctx->reduction;
+    r->call = call;
+    r->claim_count = 0;
+    r->planned = r->riding = false;
+    r->tuner = NULL;
+    r->started = gsq_now();
+    r->sent_before = ctx->engine.wire.sent_bytes;
+    vote(ctx, prepare(ctx, call));
+}
+
+static void cancel_claims(gsq_context *ctx)
+{
+    gsq_reduction *r = &ctx->reduction;
+    while (r->claim_count)
+        gsq_claim_cancel(&r->claims[--r->claim_count], &ctx->store);
+}
+
+static void commit(gsq_context *ctx)
+{
+    gsq_reduction *r = &ctx->reduction;
+    for (size_t i = 0; i < r->claim_count; i++)
+        gsq_claim_commit(&r->claims[i], &ctx->store);
+    if (r->tuner)
+        gsq_tuner_observe(r->tuner, r->rungs, r->agreement.ballot.largest, r->tuned_elements);
+    r->agreed = gsq_now();
+    r->phase = GSQ_RUNNING;
+}
+
+/* The Inf or NaN may lie in another rank's shard, and a loss scaler on this one must see it too. */
+static void finish_shard(const gsq_context *ctx, const gsq_claim *claim)
+{
+    const gsq_call *call = ctx->reduction.call;
+    const gsq_item *item = &claim->item;
+    void *nans = gsq_engine_scratch(&ctx->engine, 0, 0);
+    for (size_t at = 0; claim->entry && item->nonfinite && at < item->output_count;
+         at += GSQ_CHUNK) {
+        size_t n = gsq_min(GSQ_CHUNK, item->output_count - at);
+        gsq_values_fill_nan(item, n, nans);
+        gsq_values_store(ctx->engine.kernels, item, item->output_begin + at, n, nans);
+    }
+    if (call->recv_holds_input && item->output_count)
+        memmove(call->recv, item->output, item->output_count * gsq_dtype_size(item->dtype));
+}
+
+static void count_traffic(gsq_context *ctx, const gsq_claim *claim)
+{
+    uint64_t bytes = claim->item.count * gsq_dtype_size(claim->item.dtype);
+    uint64_t half = bytes - bytes / (uint64_t)ctx->world.size;
+    uint64_t plain = ctx->reduction.call->counts ? half : 2 * half;
+    ctx->totals.input_bytes += bytes;
+    ctx->totals.plain_bytes += plain;
+    if (claim->entry)
+        claim->entry->tally.plain_bytes += plain;
+}
+
+static void settle(gsq_context *ctx)
+{
+    gsq_reduction *r = &ctx->reduction;
+    double now = r->riding ? r->agreed : gsq_now();
+    gsq_survey_tally_errors(&r->survey);
+    if (r->call->counts)
+        finish_shard(ctx, r->claims);
+    for (size_t i = 0; i < r->claim_count; i++) {
+        gsq_claim_settle(&r->claims[i], &ctx->store);
+        count_traffic(ctx, &r->claims[i]);
+    }
+    if (r->tuner) {
+        r->tuner->timed_ceiling = r->ceiling;
+        r->tuner->timed_cost = (now - r->agreed) / (double)r->tuned_elements;
+    }
+    ctx->totals.calls++;
+    ctx->totals.sent_bytes += ctx->engine.wire.sent_bytes - r->sent_before;
+    ctx->totals.seconds += now - r->started;
+}
+
+static gsq_step advance_run(gsq_context *ctx)
+{
+    gsq_reduction *r = &ctx->reduction;
+    if (r->riding) {
+        gsq_ride_alight(&r->agreement.ballot, ctx->engine.kernels, r->claims, r->claim_count,
+                        ctx->engine.wire.sent_bytes - r->sent_before);
+    } else {
+        gsq_step step = gsq_routes_advance(&ctx->routes);
+        if (step != GSQ_FINISHED)
+            return step;
+    }
+    settle(ctx);
+    if (!ctx->trace)
+        return GSQ_FINISHED;
+    gsq_trace_start(ctx->trace, r->claims, r->claim_count, r->started, r->agreed);
+    r->phase = GSQ_TRACING;
+    return GSQ_WORKED;
+}
+
+static gsq_step advance_vote(gsq_context *ctx)
+{
+    gsq_reduction *r = &ctx->reduction;
+    gsq_step step = gsq_agreement_advance(&r->agreement);
+    if (step != GSQ_FINISHED || r->call->statement)
+        return step;
+    if (r->agreement.verdict != GSQ_OK) {
+        cancel_claims(ctx);
+        return GSQ_FINISHED;
+    }
+    if (r->planned) {
+        commit(ctx);
+        return advance_run(ctx);
+    }
+    gsq_survey_start(&r->survey, &ctx->engine, &ctx->world);
+    r->phase = GSQ_SURVEYING;
+    return GSQ_WORKED;
+}
+
+static gsq_step advance_survey(gsq_context *ctx)
+{
+    gsq_reduction *r = &ctx->reduction;
+    gsq_step step = gsq_butterfly_advance(&r->survey.butterfly);
+    if (step != GSQ_FINISHED)
+        return step;
+    gsq_survey_conclude(&r->survey, ctx->routes.roundings);
+    vote(ctx, gsq_plan_complete(ctx));
+    return GSQ_WORKED;
+}
+
+gsq_step gsq_reduction_advance(gsq_context *ctx)
+{
+    switch (ctx->reduction.phase) {
+    case GSQ_VOTING: return advance_vote(ctx);
+    case GSQ_SURVEYING: return advance_survey(ctx);
+    case GSQ_RUNNING: return advance_run(ctx);
+    case GSQ_TRACING: return gsq_trace_advance(ctx->trace);
+    }
+    return GSQ_FINISHED;
+}
+
+void gsq_reduction_abandon(gsq_context *ctx)
+{
+    if (ctx->reduction.phase < GSQ_RUNNING)
+        cancel_claims(ctx);
+}
+
+void gsq_reduction_describe(const gsq_reduction *reduction, char *text, size_t size)
+{
+    size_t index = 0;
+    while (reduction->phase == GSQ_RUNNING && index + 1 < reduction->claim_count &&
+           reduction->claims[index].item.spans[GSQ_DECODING].first)
+        index++;
+    gsq_call_describe(reduction->call, index, text, size);
+}
+
+void gsq_reduction_free(gsq_reduction *reduction)
+{
+    gsq_buffer_free(&reduction->claim_memory);
+    gsq_buffer_free(&reduction->survey.answers);
+}

@@ -1,0 +1,38 @@
+/* The streams of a context, and which one an item takes. */
+#ifndef GSQ_CORE_ROUTES_H
+#define GSQ_CORE_ROUTES_H
+
+#include "comm/hosts.h"
+#include "comm/stream.h"
+#include "core/claim.h"
+
+typedef enum { GSQ_EXACT, GSQ_BLOCK, GSQ_SPARSE, GSQ_LINEAR, GSQ_KINDS } gsq_kind;
+
+typedef struct {
+    gsq_stream streams[GSQ_KINDS];
+    gsq_stream factors; /* the linear stream's exact sums */
+    /* Moves state that is spread over a host's ranks to the lanes that now own it. */
+    gsq_stream rehoming;
+    gsq_buffer lists, state_items, shards;
+    int ranks, hosts, lanes; /* `hosts` exchange compressed messages */
+    int roundings;           /* of a value on its way through a block codec */
+    bool has_network;        /* an exact sum would send messages */
+} gsq_routes;
+
+void gsq_routes_init(gsq_routes *routes, gsq_engine *engine, const gsq_group *world,
+                     gsq_hosts *hosts);
+void gsq_routes_free(gsq_routes *routes);
+
+/* Whether the item's codec beats an exact sum here. */
+bool gsq_routes_pay(const gsq_routes *routes, const gsq_item *item);
+
+/* The number of ranks on a host that divide the item's state among them. */
+size_t gsq_routes_parts(const gsq_routes *routes, const gsq_item *item);
+
+/* Sorts the items into streams and allocates for them. `counts` are a reduce-scatter's, or NULL. */
+gsq_status gsq_routes_prepare(gsq_routes *routes, gsq_claim *claims, size_t n,
+                              const size_t *counts);
+
+gsq_step gsq_routes_advance(gsq_routes *routes);
+
+#endif

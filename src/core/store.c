@@ -1,0 +1,121 @@
+#include "core/store.h"
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "kernels/array.h"
+
+#include <math.h>
+
+void gsq_store_init(gsq_store *store, gsq_options *options, size_t default_max_state)
+{
+    size_t max_state = gsq_options_context(options)->max_state;
+    *store = (gsq_store){
+        .options = options,
+        .generation = 1,
+        .loss_scale = 1,
+        .max_state = max_state ? max_state : default_max_state,
+        .cache_bytes = 256 << 10,
+    };
+}
+
+void gsq_store_free(gsq_store *store)
+{
+    gsq_table_clear(&store->table);
+    gsq_options_free(store->options);
+    store->options = NULL;
+}
+
+void gsq_store_replace_options(gsq_store *store, gsq_options *options)
+{
+    gsq_options_free(store->options);
+    store->options = options;
+    store->generation++;
+}
+
+void gsq_store_refresh(const gsq_store *store, gsq_entry *entry)
+{
+    if (entry->generation == store->generation)
+        return;
+    gsq_options_tensor(store->options, entry->name, &entry->settings);
+    entry->values_codec = NULL;
+    /* Auto's findings hold for one budget. A loaded entry's generation is 0, and adaptive's choice
+     * is part of a checkpoint. */
+    entry->tuner = (gsq_tuner){0};
+    if (entry->generation || entry->settings.policy != GSQ_POLICY_ADAPTIVE)
+        entry->adaptive = (gsq_adaptive){0};
+    entry->generation = store->generation;
+}
+
+gsq_codec_view gsq_store_view(const gsq_store *store, gsq_entry *entry, const gsq_shape *shape,
+                              const gsq_codec *codec)
+{
+    gsq_store_refresh(store, entry);
+    if (entry->values_codec != codec)
+        gsq_options_codec(store->options, entry->name, codec, entry->values);
+    entry->values_codec = codec;
+    return (gsq_codec_view){
+        .size = sizeof(gsq_codec_view),
+        .options = entry->values,
+        .count = shape->count,
+        .ndim = shape->flat ? 0 : shape->ndim,
+        .shape = shape->dims,
+        .shared_seed = gsq_mix(entry->key, entry->settings.seed),
+        .simd = gsq_options_context(store->options)->simd,
+        .cache_bytes = store->cache_bytes,
+    };
+}
+
+gsq_status gsq_loss_scale_check(double scale)
+{
+    if (scale >= 0x1p-60 && scale <= 0x1p60)
+        return GSQ_OK;
+    return GSQ_FAIL(GSQ_ERR_ARGUMENT, "the loss scale is %g; the range is 2^-60 to 2^60", scale);
+}
+
+/* Runs of zeros are skipped: they may be pages that this rank has never needed. A value that
+ * overflows shows as Inf in the next step, which then clears the state. */
+static void rescale_array(const gsq_array_kernels *kernels, float *values, size_t count,
+                          float factor)
+{
+    enum { RUN = 4096 };
+    static const char zeros[RUN * sizeof(float)];
+    for (size_t at = 0; values && at < count; at += RUN) {
+        size_t n = gsq_min(RUN, count - at);
+        if (memcmp((const char *)(values + at), zeros, n * sizeof(float)) != 0)
+            kernels->scale(n, values + at, factor, values + at);
+    }
+}
+
+void gsq_store_set_loss_scale(gsq_store *store, double scale)
+{
+    if (scale == store->loss_scale)
+        return;
+    const gsq_array_kernels *kernels =
+        gsq_array_kernels_for(gsq_options_context(store->options)->simd);
+    uint64_t mode = gsq_fp_enter();
+    double factor = scale / store->loss_scale;
+    for (gsq_entry *entry = store->table.head; entry; entry = entry->hh.next) {
+        const gsq_state *state = &entry->state;
+        rescale_array(kernels, state->residual, entry->shape.count, (float)factor);
+        rescale_array(kernels, state->velocity, entry->shape.count, (float)factor);
+        if (!state->codec_state || !state->codec->rescale)
+            continue;
+        gsq_codec_view view = gsq_store_view(store, entry, &entry->shape, state->codec);
+        view.state = state->codec_state;
+        view.step = state->step;
+        /* With other options the state may have another layout; the next step replaces it. */
+        if (state->codec->state_size(&view) == state->codec_state_size)
+            state->codec->rescale(&view, factor);
+    }
+    gsq_fp_leave(mode);
+    store->loss_scale = scale;
+}
+
+void gsq_store_forget(gsq_store *store, const char *name)
+{
+    gsq_entry *entry = name ? gsq_table_find(&store->table, name) : NULL;
+    if (entry)
+        gsq_table_remove(&store->table, entry);
+    else if (!name)
+        gsq_table_clear(&store->table);
+}

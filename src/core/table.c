@@ -1,0 +1,90 @@
+#include "core/table.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+
+gsq_entry *gsq_table_find(const gsq_table *table, const char *name)
+{
+    gsq_entry *entry;
+    HASH_FIND_STR(table->head, name, entry);
+    return entry;
+}
+
+size_t gsq_table_size(const gsq_table *table)
+{
+    return HASH_COUNT(table->head);
+}
+
+gsq_entry *gsq_table_at(gsq_table *table, size_t index)
+{
+    if (!table->cursor || table->cursor_index > index) {
+        table->cursor = table->head;
+        table->cursor_index = 0;
+    }
+    for (; table->cursor && table->cursor_index < index; table->cursor_index++)
+        table->cursor = table->cursor->hh.next;
+    return table->cursor;
+}
+
+gsq_status gsq_table_add(gsq_table *table, const char *name, gsq_entry **entry)
+{
+    size_t length = strlen(name);
+    gsq_entry *added = gsq_calloc(1, sizeof *added + length + 1);
+    if (!added)
+        return GSQ_ERR_MEMORY;
+    memcpy(added->name, name, length + 1);
+    added->key = gsq_hash(name, length, 0);
+    HASH_ADD_KEYPTR(hh, table->head, added->name, length, added);
+    if (!added->hh.tbl) {
+        free(added);
+        return GSQ_FAIL(GSQ_ERR_MEMORY, "out of memory: cannot grow the table of names");
+    }
+    *entry = added;
+    return GSQ_OK;
+}
+
+static void free_entry(gsq_entry *entry)
+{
+    gsq_state_free(&entry->state);
+    free(entry);
+}
+
+void gsq_table_remove(gsq_table *table, gsq_entry *entry)
+{
+    HASH_DEL(table->head, entry);
+    table->state_bytes -= entry->state_bytes;
+    table->cursor = NULL;
+    free_entry(entry);
+}
+
+void gsq_table_clear(gsq_table *table)
+{
+    gsq_entry *entry = table->head;
+    HASH_CLEAR(hh, table->head);
+    for (gsq_entry *next; entry; entry = next) {
+        next = entry->hh.next;
+        free_entry(entry);
+    }
+    *table = (gsq_table){0};
+}
+
+size_t gsq_state_bytes(const gsq_state *state, size_t count, size_t parts)
+{
+    size_t arrays = (size_t)(state->residual != NULL) + (state->velocity != NULL);
+    return arrays * sizeof(float) * count / parts + state->codec_state_size;
+}
+
+void gsq_table_account(gsq_table *table, gsq_entry *entry, size_t parts)
+{
+    table->state_bytes -= entry->state_bytes;
+    entry->state_bytes = gsq_state_bytes(&entry->state, entry->shape.count, parts);
+    table->state_bytes += entry->state_bytes;
+}
+
+void gsq_state_free(gsq_state *state)
+{
+    gsq_array_free(state->residual);
+    gsq_array_free(state->velocity);
+    gsq_array_free(state->codec_state);
+    *state = (gsq_state){0};
+}

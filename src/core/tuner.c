@@ -1,0 +1,91 @@
+/* A search starts at the top, where a slow link costs least, and walks down while steps stay about
+ * as fast. It takes at most 5 steps a rung. Once settled, a run of steps that are clearly slower or
+ * faster means that the link has changed, and starts a new search. */
+#include "core/tuner.h"
+
+#include "codecs/registry.h"
+
+#include <math.h>
+
+enum { SAMPLES = 4, STRAYS = 4, STEPS_BETWEEN_SEARCHES = 2000 };
+
+static const double as_fast = 1.05;   /* precision is worth this much time */
+static const double different = 1.5;  /* beyond noise */
+static const double long_step = 0.25; /* seconds; one such sample is reliable, and more are dear */
+
+const gsq_codec *gsq_rung_codec(int rung)
+{
+    static const char *const ladder[GSQ_RUNGS] = {"none", "fp16", "int8", "int4", "onebit", "topk"};
+    return gsq_codec_find(ladder[rung]);
+}
+
+int gsq_rung_below(uint8_t rungs, int ceiling)
+{
+    while (ceiling > 0 && !(rungs >> ceiling & 1))
+        ceiling--;
+    return ceiling;
+}
+
+static int top_of(uint8_t rungs)
+{
+    return gsq_rung_below(rungs, GSQ_RUNGS - 1);
+}
+
+int gsq_tuner_ceiling(const gsq_tuner *tuner, uint8_t rungs)
+{
+    return tuner->rungs ? tuner->ceiling : top_of(rungs);
+}
+
+static void move_to(gsq_tuner *tuner, int ceiling, bool settled)
+{
+    tuner->ceiling = ceiling;
+    tuner->settled = settled;
+    tuner->samples = tuner->strays = 0;
+    tuner->least = INFINITY;
+}
+
+static void start_search(gsq_tuner *tuner, uint8_t rungs)
+{
+    tuner->rungs = rungs;
+    tuner->fastest = INFINITY;
+    move_to(tuner, top_of(rungs), false);
+}
+
+static void search(gsq_tuner *tuner, double cost, size_t elements)
+{
+    tuner->least = fmin(tuner->least, cost);
+    bool hopeless = tuner->least > different * tuner->fastest;
+    if (++tuner->samples < SAMPLES && !(hopeless && cost * (double)elements > long_step))
+        return;
+    tuner->fastest = fmin(tuner->fastest, tuner->least);
+    if (tuner->least <= as_fast * tuner->fastest) {
+        tuner->best = tuner->ceiling;
+        tuner->best_cost = tuner->least;
+    }
+    if (hopeless || tuner->ceiling == 0)
+        move_to(tuner, tuner->best, true);
+    else
+        move_to(tuner, gsq_rung_below(tuner->rungs, tuner->ceiling - 1), false);
+}
+
+/* best_cost is a minimum, so ordinary steps lie somewhat above it. */
+static void keep_watch(gsq_tuner *tuner, uint8_t rungs, double cost)
+{
+    bool stray = cost > different * tuner->best_cost || cost < tuner->best_cost / different;
+    tuner->strays = stray ? tuner->strays + 1 : 0;
+    bool more_to_gain = top_of(rungs) > top_of(tuner->rungs);
+    if (tuner->strays == STRAYS || ++tuner->samples == STEPS_BETWEEN_SEARCHES || more_to_gain)
+        start_search(tuner, rungs);
+}
+
+void gsq_tuner_observe(gsq_tuner *tuner, uint8_t rungs, double cost, size_t elements)
+{
+    if (!tuner->rungs)
+        start_search(tuner, rungs);
+    else if (cost <= 0 || tuner->timed_ceiling != tuner->ceiling)
+        return;
+    else if (tuner->settled)
+        keep_watch(tuner, rungs, cost);
+    else
+        search(tuner, cost, elements);
+}

@@ -1,0 +1,43 @@
+/* codec=auto: finds, by timing real steps, the least compression that is as fast as any. No MPI.
+ *
+ * Codecs stand on a ladder, from none upwards. Each tensor has the set of rungs whose error is
+ * within its budget, and takes the highest of them that is not above its call's ceiling. The tuner
+ * moves that ceiling. All its inputs are agreed, so every rank's tuner decides alike.
+ */
+#ifndef GSQ_CORE_TUNER_H
+#define GSQ_CORE_TUNER_H
+
+#include <gradsqueeze/codec.h>
+
+#include <stdbool.h>
+
+enum { GSQ_RUNGS = 6 };
+
+/* All zero at first. */
+typedef struct {
+    uint8_t within_budget; /* this tensor's rungs, as bits; 0 until they are measured */
+
+    /* The rest is used only in the first auto tensor of a call. */
+    uint8_t rungs; /* that any tensor of the call may take */
+    bool settled;
+    int ceiling, best;
+    double fastest, best_cost; /* seconds per element */
+    unsigned samples, strays;
+    double least; /* of the samples at this ceiling */
+    /* This rank's last step. The ranks agree on its cost during the next. */
+    int timed_ceiling;
+    double timed_cost;
+} gsq_tuner;
+
+const gsq_codec *gsq_rung_codec(int rung);
+
+/* The highest of `rungs` that is not above the ceiling. */
+int gsq_rung_below(uint8_t rungs, int ceiling);
+
+/* The ceiling for the next step of a call whose tensors may take `rungs`. */
+int gsq_tuner_ceiling(const gsq_tuner *tuner, uint8_t rungs);
+
+/* Takes the slowest rank's cost of the step that ran under timed_ceiling. */
+void gsq_tuner_observe(gsq_tuner *tuner, uint8_t rungs, double cost, size_t elements);
+
+#endif
