@@ -74,6 +74,7 @@ typedef struct {
 typedef struct gsq_sparse_ops gsq_sparse_ops; /* gradsqueeze/codec_sparse.h */
 typedef struct gsq_linear_ops gsq_linear_ops; /* gradsqueeze/codec_linear.h */
 
+/* The first three fields stay in place in every ABI. */
 typedef struct {
     uint32_t abi;     /* GSQ_CODEC_ABI */
     uint32_t version; /* of the encoding and the state, from 1; stored data records it */

@@ -5,6 +5,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#ifdef __FAST_MATH__
+#error "-ffast-math breaks the detection of Inf and NaN, and equal results on all ranks"
+#endif
+
 #define GSQ_COUNT_OF(array) (sizeof(array) / sizeof(array)[0])
 
 static inline size_t gsq_min(size_t a, size_t b)

@@ -40,7 +40,7 @@ const gsq_key gsq_tensor_keys[] = {
      .help = "adaptive: int8 below this variance, else fp16"},
     {TENSOR(interval, INTEGER, "8"), .min = 1, .max = ANY,
      .help = "adaptive: steps between looks at a tensor"},
-    {TENSOR(error, REAL, "0.02"), .max = 1,
+    {TENSOR(error, REAL, "0.05"), .max = 1,
      .help = "auto: budget for the relative L2 error of a step's result"},
     {0}};
 

@@ -53,7 +53,7 @@ typedef struct {
     double int8_variance;   /* 0.01 */
     size_t interval;        /* 8: steps between looks at a tensor */
     /* auto */
-    double error; /* 0.02: budget for the relative L2 error of a step's result */
+    double error; /* 0.05: budget for the relative L2 error of a step's result */
 } gsq_tensor_settings;
 
 /* The three places that options come from, in the order they apply. Each may be NULL. */

@@ -58,7 +58,7 @@ START_TEST(defaults)
     gsq_tensor_settings s = tensor(options, "w");
     ck_assert_str_eq(s.codec->name, "int8");
     ck_assert(s.min_size == 4096 && s.momentum == 0 && s.clip == 0 && s.interval == 8);
-    ck_assert(s.feedback == GSQ_FEEDBACK_DEFAULT && s.small == 1e-6 && s.error == 0.02);
+    ck_assert(s.feedback == GSQ_FEEDBACK_DEFAULT && s.small == 1e-6 && s.error == 0.05);
     const gsq_context_settings *c = gsq_options_context(options);
     ck_assert(c->simd == gsq_simd_best() && c->threads == 1 && c->fanout == 32 && c->stall == 60);
     ck_assert(c->max_names == 1000000 && c->report == GSQ_REPORT_ON && !c->trace && !c->timeout);
