@@ -47,6 +47,7 @@ include src/comm/Makefile.inc
 include src/comm/machine.inc
 include src/core/Makefile.inc
 include src/tools/Makefile.inc
+include src/tools/quantize/Makefile.inc
 include examples/Makefile.inc
 include tests/Makefile.inc
 

@@ -20,3 +20,7 @@ libgsq_la_SOURCES += \
 	src/core/trace.c src/core/trace.h \
 	src/core/trace_file.c src/core/trace_file.h \
 	src/core/tuner.c src/core/tuner.h
+
+include src/core/checkpoint/Makefile.inc
+include src/core/message/Makefile.inc
+include tests/core/Makefile.inc
