@@ -1,3 +1,7 @@
+noinst_PROGRAMS += examples/minimal
+examples_minimal_SOURCES = examples/minimal.c
+examples_minimal_LDADD = libgradsqueeze.la $(MPI_LIBS)
+
 if HAVE_TRAINER
 # What the trainers share: data, network, optimizer and loop. It knows nothing of gradsqueeze.
 noinst_LTLIBRARIES += examples/mnist/libmnist.la
@@ -19,6 +23,12 @@ examples_mnist_train_plain_SOURCES = examples/mnist/train_plain.c
 examples_mnist_train_plain_CFLAGS = $(AM_CFLAGS) -ftree-vectorize
 examples_mnist_train_plain_LDADD = examples/mnist/libmnist.la
 
+noinst_PROGRAMS += examples/mnist/train
+examples_mnist_train_SOURCES = examples/mnist/train.c
+examples_mnist_train_CFLAGS = $(AM_CFLAGS) $(ZLIB_CFLAGS)
+examples_mnist_train_LDADD = examples/mnist/libmnist.la libgradsqueeze.la
+
+test_scripts += tests/examples/trainers.py
 test_programs += tests/examples/dataset tests/examples/network
 tests_examples_dataset_SOURCES = tests/examples/dataset.c
 tests_examples_dataset_CFLAGS = $(AM_CFLAGS) $(ZLIB_CFLAGS)

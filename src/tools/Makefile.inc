@@ -12,6 +12,15 @@ src_tools_bench_libbench_la_SOURCES = \
 src_tools_bench_libbench_la_CFLAGS = $(AM_CFLAGS) -ftree-vectorize
 src_tools_bench_libbench_la_LIBADD = $(MPI_LIBS) $(XXHASH_LIBS) -lm
 
+bin_PROGRAMS += gsq-bench
+gsq_bench_SOURCES = src/tools/bench/main.c \
+	src/tools/bench/contender.c src/tools/bench/contender.h \
+	src/tools/bench/race.c src/tools/bench/race.h \
+	src/tools/bench/report.h src/tools/bench/report_json.c src/tools/bench/report_table.c \
+	src/tools/bench/settings.c src/tools/bench/settings.h
+gsq_bench_LDADD = src/tools/bench/libbench.la libgradsqueeze.la
+
+test_scripts += tests/tools/bench.py
 test_programs += tests/tools/bench_mpi
 tests_tools_bench_mpi_SOURCES = tests/tools/bench_mpi.c
 tests_tools_bench_mpi_LDADD = src/tools/bench/libbench.la tests/libparallel.la
