@@ -58,11 +58,10 @@ typedef struct {
     void (*project)(const gsq_codec_view *view, const gsq_linear_tile *tile, const float *values,
                     const float *basis, float *sums);
     gsq_linear_split split;
-    /* Optional, for the round that a codec starts with, which then needs no `project`: adds the
-     * input, whose rows are input_stride apart, to the values and projects them, in one pass. An
-     * Inf or NaN among those values must make some sum Inf or NaN. */
+    /* An optional shortcut for the round that a codec starts with: values += input, then project,
+     * in one pass and with the same result. Inf or NaN among those values must reach some sum. */
     void (*add_and_project)(const gsq_codec_view *view, const gsq_linear_tile *tile,
-                            const float *input, size_t input_stride, float *values, float *sums);
+                            const float *input, float *values, float *sums);
 } gsq_linear_round;
 
 struct gsq_linear_ops {

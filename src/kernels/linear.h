@@ -9,13 +9,15 @@
  * the factors by columns; a stride is the distance from one to the next. */
 typedef struct {
     size_t rows, columns, rank;
-    size_t input_stride, m_stride, l_stride, r_stride;
+    size_t m_stride, l_stride, r_stride;
 } gsq_product;
 
 typedef struct {
-    /* M += input, then L += M R. A row's result does not depend on the other rows. */
-    void (*times_right)(const gsq_product *p, const float *input, float *m, const float *r,
-                        float *l);
+    /* L += M R. A row's result does not depend on the other rows. */
+    void (*times_right)(const gsq_product *p, const float *m, const float *r, float *l);
+    /* M += input, which has the same stride, and then the same. */
+    void (*add_times_right)(const gsq_product *p, const float *input, float *m, const float *r,
+                            float *l);
     /* R += M^T L. A column's result does not depend on the other columns. */
     void (*times_left)(const gsq_product *p, const float *m, const float *l, float *r);
     /* M += L R^T, or M = L R^T. */

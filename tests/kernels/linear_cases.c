@@ -33,9 +33,9 @@ static void settle_nans(size_t n, float *values)
 KERNEL_CASE(linear_times_right)
 {
     operands o = make_operands(run);
-    o.p.input_stride = o.p.columns + kernel_choose(run, 3);
-    const float *input = kernel_floats(run, o.p.rows * o.p.input_stride);
-    gsq_linear_kernels_for(run->simd)->times_right(&o.p, input, o.m, o.r, o.l);
+    const gsq_linear_kernels *kernels = gsq_linear_kernels_for(run->simd);
+    kernels->times_right(&o.p, o.m, o.r, o.l);
+    kernels->add_times_right(&o.p, kernel_floats(run, o.p.rows * o.p.m_stride), o.m, o.r, o.l);
     settle_nans(o.p.rows * o.p.m_stride, o.m);
     settle_nans(o.p.rank * o.p.l_stride, o.l);
 }

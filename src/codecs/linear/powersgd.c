@@ -92,15 +92,24 @@ static gsq_product product_of(const gsq_codec_view *view, const gsq_linear_tile 
                          .r_stride = m.columns};
 }
 
-/* Every element meets a column of R, so Inf and NaN reach L. */
 static void project_left(const gsq_codec_view *view, const gsq_linear_tile *tile,
-                         const float *input, size_t input_stride, float *values, float *left)
+                         const float *values, const float *basis, float *left)
+{
+    (void)basis;
+    const float *right = view->state;
+    gsq_product product = product_of(view, tile);
+    gsq_linear_kernels_for(view->simd)
+        ->times_right(&product, values, right + tile->column, left + tile->row);
+}
+
+/* Every element is multiplied by one of R, so Inf and NaN reach L. */
+static void add_and_project_left(const gsq_codec_view *view, const gsq_linear_tile *tile,
+                                 const float *input, float *values, float *left)
 {
     const float *right = view->state;
     gsq_product product = product_of(view, tile);
-    product.input_stride = input_stride;
     gsq_linear_kernels_for(view->simd)
-        ->times_right(&product, input, values, right + tile->column, left + tile->row);
+        ->add_times_right(&product, input, values, right + tile->column, left + tile->row);
 }
 
 static void project_right(const gsq_codec_view *view, const gsq_linear_tile *tile,
@@ -169,7 +178,8 @@ static void carry_right(const gsq_codec_view *view, const float *left, const flo
 
 static const gsq_linear_round left_round = {.size = sizeof left_round,
                                             .count = left_count,
-                                            .add_and_project = project_left,
+                                            .project = project_left,
+                                            .add_and_project = add_and_project_left,
                                             .split = GSQ_LINEAR_BY_ROWS};
 
 static const gsq_linear_round right_round = {.size = sizeof right_round,

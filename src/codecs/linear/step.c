@@ -84,15 +84,19 @@ static runs runs_of(const gsq_linear_tile *tile)
     return (runs){offset, tile->columns, tile->rows};
 }
 
-static void gather_input(const gsq_linear_step *step, const gsq_linear_tile *tile, float *packed)
+static void hold_input(gsq_linear_step *step, const gsq_linear_tile *tile, float *scratch)
 {
+    const gsq_array_kernels *kernels = gsq_array_kernels_for(step->view.simd);
+    const gsq_linear_io *io = &step->io;
     runs run = runs_of(tile);
     for (size_t i = 0; i < run.count; i++) {
-        float *to = packed + i * run.length;
-        const float *values =
-            step->io.read(step->io.user, run.offset + i * tile->stride, run.length, to);
-        if (values != to)
-            memcpy(to, values, run.length * sizeof *to);
+        size_t offset = run.offset + i * tile->stride;
+        const float *input =
+            io->input ? io->input + offset : io->read(io->user, offset, run.length, scratch);
+        float *held = step->residual + offset;
+        kernels->add(run.length, held, input, held);
+        if (!kernels->all_finite(run.length, held))
+            step->nonfinite = true;
     }
 }
 
@@ -100,25 +104,14 @@ static void gather_input(const gsq_linear_step *step, const gsq_linear_tile *til
 static void hold_and_project(gsq_linear_step *step, gsq_linear_pass pass,
                              const gsq_linear_tile *tile, float *scratch)
 {
-    runs run = runs_of(tile);
-    const float *input = step->io.input ? step->io.input + run.offset : scratch;
-    size_t input_stride = step->io.input ? tile->stride : tile->columns;
-    if (!step->io.input)
-        gather_input(step, tile, scratch);
-
     const gsq_linear_round *round = round_of(step->ops, pass);
-    float *held = step->residual + run.offset;
-    if (round->add_and_project) {
-        round->add_and_project(&step->view, tile, input, input_stride, held, step->sums[pass]);
+    size_t offset = runs_of(tile).offset;
+    float *held = step->residual + offset;
+    if (step->io.input && round->add_and_project) {
+        round->add_and_project(&step->view, tile, step->io.input + offset, held, step->sums[pass]);
         return;
     }
-    const gsq_array_kernels *kernels = gsq_array_kernels_for(step->view.simd);
-    for (size_t i = 0; i < run.count; i++) {
-        float *values = held + i * tile->stride;
-        kernels->add(run.length, values, input + i * input_stride, values);
-        if (!kernels->all_finite(run.length, values))
-            step->nonfinite = true;
-    }
+    hold_input(step, tile, scratch);
     if (!step->nonfinite)
         round->project(&step->view, tile, held, NULL, step->sums[pass]);
 }

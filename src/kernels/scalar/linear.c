@@ -15,16 +15,20 @@ static float dot(size_t n, const float *a, const float *b)
     return gsq_lane_sum(lanes);
 }
 
-static void times_right(const gsq_product *p, const float *input, float *m, const float *r,
-                        float *l)
+static void times_right(const gsq_product *p, const float *m, const float *r, float *l)
 {
-    for (size_t i = 0; i < p->rows; i++) {
-        float *row = m + i * p->m_stride;
-        for (size_t j = 0; j < p->columns; j++)
-            row[j] += input[i * p->input_stride + j];
+    for (size_t i = 0; i < p->rows; i++)
         for (size_t k = 0; k < p->rank; k++)
-            l[k * p->l_stride + i] += dot(p->columns, row, r + k * p->r_stride);
-    }
+            l[k * p->l_stride + i] += dot(p->columns, m + i * p->m_stride, r + k * p->r_stride);
+}
+
+static void add_times_right(const gsq_product *p, const float *input, float *m, const float *r,
+                            float *l)
+{
+    for (size_t i = 0; i < p->rows; i++)
+        for (size_t j = 0; j < p->columns; j++)
+            m[i * p->m_stride + j] += input[i * p->m_stride + j];
+    times_right(p, m, r, l);
 }
 
 static void times_left(const gsq_product *p, const float *m, const float *l, float *r)
@@ -52,7 +56,9 @@ static void outer(const gsq_product *p, const float *l, const float *r, gsq_line
     }
 }
 
-const gsq_linear_kernels gsq_linear_kernels_scalar = {
-    .times_right = times_right, .times_left = times_left, .outer = outer};
+const gsq_linear_kernels gsq_linear_kernels_scalar = {.times_right = times_right,
+                                                      .add_times_right = add_times_right,
+                                                      .times_left = times_left,
+                                                      .outer = outer};
 
 GSQ_KERNEL_DISPATCH(linear)

@@ -45,25 +45,24 @@ enum {
 VEC_INLINE void prefetch(const float *element, size_t ahead)
 {
     uintptr_t address = (uintptr_t)element + ahead * sizeof *element;
-    __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr)
+    __builtin_prefetch((const void *)address, 0, 2);
 }
 
-/* With `holding`, M first gets the input added. */
-VEC_INLINE void run_times_right(size_t ranks, gsq_product p, bool holding, const float *input,
-                                float *m, const float *r, float *l)
+/* With `adding`, it multiplies m + input instead, and stores that in `total`. */
+VEC_INLINE void group_times_right(size_t ranks, gsq_product p, const float *m, const float *r,
+                                  float *l, bool adding, const float *input, float *total)
 {
     for (size_t i = 0; i < p.rows; i++) {
-        float *row = m + i * p.m_stride;
-        const float *added = holding ? input + i * p.input_stride : NULL;
         vf32 sums[GROUP];
         EACH_RANK(k, ranks, sums[k] = vf32_splat(0));
         VEC_LOOP(j, lanes, p.columns, {
-            vf32 x = load_part(row + j, lanes);
-            if (holding) {
-                prefetch(row + j, AHEAD);
-                prefetch(added + j, AHEAD);
-                x = vf32_add(x, load_part(added + j, lanes));
-                store_part(row + j, x, lanes);
+            size_t at = i * p.m_stride + j;
+            vf32 x = load_part(m + at, lanes);
+            if (adding) {
+                prefetch(m + at, AHEAD);
+                prefetch(input + at, AHEAD);
+                x = vf32_add(x, load_part(input + at, lanes));
+                store_part(total + at, x, lanes);
             }
             EACH_RANK(k, ranks,
                       sums[k] = vf32_fma(x, load_part(r + k * p.r_stride + j, lanes), sums[k]));
@@ -72,13 +71,24 @@ VEC_INLINE void run_times_right(size_t ranks, gsq_product p, bool holding, const
     }
 }
 
-static void times_right(const gsq_product *p, const float *input, float *m, const float *r,
-                        float *l)
+static void times_right_from(size_t first, const gsq_product *p, const float *m, const float *r,
+                             float *l)
 {
-    FOR_GROUP(p->rank, run_times_right, *p, true, input, m, r, l);
-    for (size_t k = GROUP; k < p->rank; k += GROUP)
-        FOR_GROUP(p->rank - k, run_times_right, *p, false, NULL, m, r + k * p->r_stride,
-                  l + k * p->l_stride);
+    for (size_t k = first; k < p->rank; k += GROUP)
+        FOR_GROUP(p->rank - k, group_times_right, *p, m, r + k * p->r_stride, l + k * p->l_stride,
+                  false, NULL, NULL);
+}
+
+static void times_right(const gsq_product *p, const float *m, const float *r, float *l)
+{
+    times_right_from(0, p, m, r, l);
+}
+
+static void add_times_right(const gsq_product *p, const float *input, float *m, const float *r,
+                            float *l)
+{
+    FOR_GROUP(p->rank, group_times_right, *p, m, r, l, true, input, m);
+    times_right_from(GROUP, p, m, r, l);
 }
 
 VEC_INLINE void group_times_left(size_t ranks, gsq_product p, const float *m, const float *l,
@@ -153,5 +163,7 @@ static void outer(const gsq_product *p, const float *l, const float *r, gsq_line
     cached_outer(&head, l, r, false, m);
 }
 
-const gsq_linear_kernels VEC_NAME(gsq_linear_kernels) = {
-    .times_right = times_right, .times_left = times_left, .outer = outer};
+const gsq_linear_kernels VEC_NAME(gsq_linear_kernels) = {.times_right = times_right,
+                                                         .add_times_right = add_times_right,
+                                                         .times_left = times_left,
+                                                         .outer = outer};
