@@ -4,7 +4,6 @@
 #include "comm/block/grid.h"
 #include "comm/butterfly.h"
 
-extern const gsq_collective gsq_sparse_collective __attribute__((weak));
 extern const gsq_collective gsq_linear_collective __attribute__((weak));
 
 enum { FACTORS_CHANNEL = GSQ_LINEAR };

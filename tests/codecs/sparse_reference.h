@@ -11,7 +11,7 @@
 static inline float reference_round(float x)
 {
     int exponent;
-    frexp(x, &exponent);
+    frexpf(x, &exponent);
     double unit = ldexp(1, exponent - 8 < -133 ? -133 : exponent - 8);
     return (float)fmax(-0x1.fep127, fmin(0x1.fep127, nearbyint(x / unit) * unit));
 }

@@ -102,26 +102,27 @@ size_t gsq_entries_decode(const void *bytes, size_t size, size_t limit, size_t r
 
 static size_t count_below(const gsq_entries *list, size_t index)
 {
-    size_t low = 0, high = list->count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (list->indices[middle] < index)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    size_t low = 0;
+    for (size_t n = list->count; n > 0; n /= 2)
+        low += list->indices[low + n / 2] < index ? n - n / 2 : 0;
     return low;
+}
+
+gsq_entries gsq_entries_within(const gsq_entries *list, size_t offset, size_t n)
+{
+    size_t first = count_below(list, offset), end = count_below(list, offset + n);
+    return (gsq_entries){end - first, list->indices + first, list->values + first, list->nonfinite};
 }
 
 bool gsq_entries_scatter(const gsq_entries *list, size_t offset, size_t n, float *out)
 {
+    const gsq_entries stretch = gsq_entries_within(list, offset, n);
+    for (size_t i = 0; i < stretch.count; i++)
+        __builtin_prefetch(out + (stretch.indices[i] - offset), 1);
     bool finite = true;
-    for (size_t i = count_below(list, offset); i < list->count; i++) {
-        size_t at = list->indices[i] - offset;
-        if (at >= n)
-            break;
-        out[at] += list->values[i];
-        finite &= gsq_magnitude_bits(out[at]) < GSQ_INF_BITS;
+    for (size_t i = 0; i < stretch.count; i++) {
+        float sum = out[stretch.indices[i] - offset] += stretch.values[i];
+        finite &= gsq_magnitude_bits(sum) < GSQ_INF_BITS;
     }
     return finite;
 }

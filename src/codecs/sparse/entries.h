@@ -48,8 +48,11 @@ size_t gsq_entries_encode(const gsq_entries *list, void *bytes);
 size_t gsq_entries_decode(const void *bytes, size_t size, size_t limit, size_t range,
                           gsq_entries *list);
 
-/* Adds the entries in [offset, offset + n) to out[0, n), in the list's order. Those below the range
- * must come before it, and those above after it. Returns whether the sums are finite. */
+/* The stretch of a list with indices in [offset, offset + n). Lower indices must come before it,
+ * and higher ones after it. */
+gsq_entries gsq_entries_within(const gsq_entries *list, size_t offset, size_t n);
+
+/* Adds that stretch to out[0, n), in the list's order. Returns whether the sums are finite. */
 bool gsq_entries_scatter(const gsq_entries *list, size_t offset, size_t n, float *out);
 
 /* Stable sort by index >> shift, for indices below `range`. May swap the arrays with spare's. */

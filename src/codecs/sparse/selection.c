@@ -8,8 +8,8 @@
 enum {
     SAMPLE_RUN = 16, /* a cache line */
     SAMPLE_LEAST = 256,
-    SAMPLE_EVERY = 256,
-    PREFETCH_AHEAD = 16
+    SAMPLE_EVERY = 512,
+    PREFETCH_AHEAD = 48
 };
 
 static const double first_warmup_ratio = 0.25;
@@ -82,8 +82,13 @@ void gsq_selection_preview(const gsq_selection *selection, gsq_peek peek, const 
     if (!selection->ops->preview)
         return;
     size_t size = gsq_sample_size(view->count), runs = gsq_div_up(size, SAMPLE_RUN);
+    size_t offsets[GSQ_CODEC_MAX_GRANULE / SAMPLE_RUN];
     for (size_t run = 0; run < runs; run++) {
-        size_t offset = sample_offset(view, runs, run);
+        offsets[run] = sample_offset(view, runs, run);
+        __builtin_prefetch(selection->held + offsets[run]);
+    }
+    for (size_t run = 0; run < runs; run++) {
+        size_t offset = offsets[run];
         size_t n = gsq_min(SAMPLE_RUN, size - run * SAMPLE_RUN);
         float *sample = scratch + run * SAMPLE_RUN;
         const float *input = peek(source, offset, n, sample);

@@ -1,0 +1,106 @@
+/* The sparse collective. Each rank chooses k entries of each tensor. A few ranks then gather each
+ * other's, and send (ranks - 1) k words. More go through owners (owners.c), in two rounds of about
+ * k words each, whatever their number.
+ *
+ * Tensors travel in batches, and a window of batches moves through three stages, so that the wire
+ * is busy while later tensors are read and earlier ones written:
+ *
+ *     read and select -> [offers -> reduce as an owner ->] results -> write
+ */
+#include "comm/sparse/sparse.h"
+
+#include "base/clock.h"
+
+enum { OFFER_TAG, RESULT_TAG };
+
+static gsq_sparse_slot *slot_of(gsq_sparse *s, size_t batch)
+{
+    return &s->slots[batch % GSQ_SPARSE_WINDOW];
+}
+
+static void move_window(gsq_sparse *s)
+{
+    while (s->closed < s->writing.batch && !slot_of(s, s->closed)->sending)
+        s->closed++;
+    for (; s->opened < gsq_min(s->batch_count, s->closed + GSQ_SPARSE_WINDOW); s->opened++) {
+        gsq_sparse_slot *slot = slot_of(s, s->opened);
+        gsq_sparse_lay_out(s, &s->batches[s->opened], slot);
+        gsq_mailbox_receive(&slot->offers, s->stream, s->stream->tag + OFFER_TAG);
+        gsq_mailbox_receive(&slot->results, s->stream, s->stream->tag + RESULT_TAG);
+    }
+}
+
+/* Moves on from a part that is done. Returns whether that ends a batch. */
+static bool ends_batch(const gsq_sparse *s, gsq_sparse_cursor *cursor)
+{
+    if (cursor->offset < s->parts[cursor->part].item->view.count)
+        return false;
+    cursor->offset = 0;
+    if (++cursor->part < s->batches[cursor->batch].end)
+        return false;
+    cursor->batch++;
+    return true;
+}
+
+static void share_results(gsq_sparse *s, gsq_sparse_slot *slot)
+{
+    gsq_mailbox_share(&slot->results, s->stream, s->stream->tag + RESULT_TAG, &slot->sending);
+}
+
+static bool try_reading(gsq_sparse *s)
+{
+    gsq_sparse_slot *slot = slot_of(s, s->reading.batch);
+    if (s->reading.batch == s->opened || !gsq_sparse_read(s, slot))
+        return false;
+    if (!ends_batch(s, &s->reading))
+        return true;
+    if (s->owners) {
+        gsq_mailbox_scatter(&slot->outgoing, s->stream, s->stream->tag + OFFER_TAG, &slot->sending);
+    } else {
+        share_results(s, slot);
+        s->reducing = s->reading;
+    }
+    return true;
+}
+
+static bool try_reducing(gsq_sparse *s)
+{
+    gsq_sparse_slot *slot = slot_of(s, s->reducing.batch);
+    if (s->reducing.batch == s->reading.batch || slot->offers.arriving)
+        return false;
+    const gsq_sparse_part *part = &s->parts[s->reducing.part];
+    double start = gsq_now();
+    gsq_owners_reduce(s, part, slot);
+    gsq_item_note(part->item, GSQ_ENCODING, start, gsq_now());
+    s->reducing.offset = part->item->view.count;
+    if (ends_batch(s, &s->reducing))
+        share_results(s, slot);
+    return true;
+}
+
+static bool try_writing(gsq_sparse *s)
+{
+    gsq_sparse_slot *slot = slot_of(s, s->writing.batch);
+    if (s->writing.batch == s->reducing.batch || slot->results.arriving ||
+        !gsq_sparse_write(s, slot))
+        return false;
+    ends_batch(s, &s->writing);
+    return true;
+}
+
+/* Work that other ranks wait for comes first. */
+static gsq_step advance(gsq_stream *stream)
+{
+    gsq_sparse *s = stream->self;
+    move_window(s);
+    if (s->closed == s->batch_count)
+        return GSQ_FINISHED;
+    return try_reducing(s) || try_reading(s) || try_writing(s) ? GSQ_WORKED : GSQ_WAITING;
+}
+
+const gsq_collective gsq_sparse_collective = {
+    .pays = gsq_sparse_pays,
+    .prepare = gsq_sparse_prepare,
+    .advance = advance,
+    .destroy = gsq_sparse_destroy,
+};

@@ -1,0 +1,185 @@
+/* The two passes over a tensor: one adds the input to the residual and selects, and one writes the
+ * result, zeroing each chunk and adding its entries while it is in the cache.
+ *
+ * An fp32 tensor reduced in place needs no second pass over memory: the first zeroes each chunk
+ * that it has just read, and only the result's entries are touched afterwards. */
+#include "comm/sparse/sparse.h"
+
+#include "base/clock.h"
+
+/* For each thread, between two looks at the wire. */
+enum { CHUNKS_A_TURN = 8 };
+
+typedef struct {
+    gsq_sparse *s;
+    const gsq_sparse_part *part;
+    size_t begin, end;
+} pass;
+
+typedef bool (*port_test)(const gsq_port *port, const gsq_item *item, size_t end);
+
+/* The next chunks that the port is ready for. */
+static pass next_chunks(gsq_sparse *s, const gsq_sparse_cursor *cursor, port_test ready)
+{
+    pass p = {s, &s->parts[cursor->part], cursor->offset, cursor->offset};
+    const gsq_item *item = p.part->item;
+    size_t most = CHUNKS_A_TURN * gsq_workers_count(s->stream->engine->workers);
+    for (size_t i = 0; i < most && p.end < item->view.count; i++) {
+        size_t end = gsq_min(p.end + GSQ_CHUNK, item->view.count);
+        if (!ready(&s->stream->port, item, end))
+            break;
+        p.end = end;
+    }
+    return p;
+}
+
+static void run_chunks(pass *p, gsq_task task)
+{
+    gsq_workers_run(p->s->stream->engine->workers, gsq_div_up(p->end - p->begin, GSQ_CHUNK), task,
+                    p);
+}
+
+static const float *peek(const void *source, size_t offset, size_t n, float *scratch)
+{
+    const pass *p = source;
+    return gsq_port_peek(&p->s->stream->port, p->part->item, offset, n, scratch);
+}
+
+static void start_reading(const pass *p, gsq_sparse_part *part)
+{
+    const gsq_item *item = part->item;
+    part->selection.view = item->view;
+    part->selection.view.work = p->s->work.data;
+    part->selection.held = item->residual + item->begin;
+    part->selection.velocity = item->velocity ? item->velocity + item->begin : NULL;
+    if (!p->s->stream->port.shared && item->input == item->output)
+        part->cleared = gsq_values_place(item, 0, item->count);
+    p->s->input_nonfinite = false;
+    gsq_selection_preview(&part->selection, peek, p,
+                          gsq_engine_scratch(p->s->stream->engine, 0, 0));
+}
+
+static void read_chunk(void *argument, size_t index, size_t worker)
+{
+    const pass *p = argument;
+    const gsq_stream *stream = p->s->stream;
+    size_t offset = p->begin + index * GSQ_CHUNK, n = gsq_min(GSQ_CHUNK, p->end - offset);
+    const float *input = gsq_port_read(&stream->port, p->part->item, offset, n,
+                                       gsq_engine_scratch(stream->engine, worker, 0));
+    if (!gsq_selection_absorb(&p->part->selection, offset, n, input))
+        p->s->input_nonfinite = true;
+    if (p->part->cleared)
+        memset(p->part->cleared + offset, 0, n * sizeof(float));
+}
+
+static void finish_reading(gsq_sparse *s, const gsq_sparse_part *part, gsq_sparse_slot *slot)
+{
+    gsq_entries chosen = gsq_sparse_list(&s->lists, 0, s->list_capacity);
+    chosen.nonfinite = s->input_nonfinite;
+    if (!chosen.nonfinite)
+        gsq_selection_choose(&part->selection, &chosen);
+    if (s->owners) {
+        gsq_owners_deal(s, part, chosen, slot);
+        return;
+    }
+    gsq_selection_release(&part->selection, &chosen);
+    part->item->sent_bytes += (s->ranks - 1) * gsq_mailbox_put(&slot->results, s->rank, &chosen);
+}
+
+bool gsq_sparse_read(gsq_sparse *s, gsq_sparse_slot *slot)
+{
+    pass p = next_chunks(s, &s->reading, gsq_port_can_read);
+    if (p.end == p.begin)
+        return false;
+    gsq_item *item = p.part->item;
+    double start = gsq_now();
+    if (p.begin == 0)
+        start_reading(&p, &s->parts[s->reading.part]);
+    run_chunks(&p, read_chunk);
+    gsq_port_did_read(&s->stream->port, item, p.end);
+    if (p.end == item->view.count)
+        finish_reading(s, p.part, slot);
+    s->reading.offset = p.end;
+    gsq_item_note(item, GSQ_ENCODING, start, gsq_now());
+    return true;
+}
+
+static void gather(gsq_sparse *s, const gsq_sparse_part *part, gsq_sparse_slot *slot)
+{
+    s->sum_count = s->ranks;
+    for (size_t rank = 0; rank < s->ranks; rank++) {
+        s->sums[rank] = gsq_sparse_list(&s->sum_memory, rank, part->share);
+        gsq_mailbox_take(&slot->results, rank, part->share, part->range, &s->sums[rank]);
+    }
+}
+
+static void start_writing(gsq_sparse *s, const gsq_sparse_part *part, gsq_sparse_slot *slot)
+{
+    (s->owners ? gsq_owners_collect : gather)(s, part, slot);
+    s->sum_flagged = s->sum_overflow = false;
+    for (size_t i = 0; i < s->sum_count; i++)
+        s->sum_flagged |= s->sums[i].nonfinite;
+}
+
+static void add_sums(gsq_sparse *s, size_t offset, size_t n, float *out)
+{
+    for (size_t i = 0; i < s->sum_count; i++)
+        if (!gsq_entries_scatter(&s->sums[i], offset, n, out))
+            s->sum_overflow = true;
+}
+
+/* Lists may share an index, so all quotients are taken before any is stored. */
+static void divide_sums(const gsq_sparse *s, size_t offset, size_t n, float divisor, float *tensor)
+{
+    gsq_entries stretches[GSQ_GATHER_RANKS];
+    const size_t lists = s->sum_count;
+    for (size_t i = 0; i < lists; i++) {
+        stretches[i] = gsq_entries_within(&s->sums[i], offset, n);
+        for (size_t e = 0; e < stretches[i].count; e++)
+            stretches[i].values[e] = tensor[stretches[i].indices[e]] / divisor;
+    }
+    for (size_t i = 0; i < lists; i++)
+        for (size_t e = 0; e < stretches[i].count; e++)
+            tensor[stretches[i].indices[e]] = stretches[i].values[e];
+}
+
+static void write_chunk(void *argument, size_t index, size_t worker)
+{
+    const pass *p = argument;
+    gsq_sparse *s = p->s;
+    const gsq_port *port = &s->stream->port;
+    const gsq_item *item = p->part->item;
+    size_t offset = p->begin + index * GSQ_CHUNK, n = gsq_min(GSQ_CHUNK, p->end - offset);
+    if (p->part->cleared && !s->sum_flagged) {
+        add_sums(s, offset, n, p->part->cleared + offset);
+        if (item->divisor != 1)
+            divide_sums(s, offset, n, item->divisor, p->part->cleared);
+        return;
+    }
+    float *out =
+        gsq_port_target(port, item, offset, n, gsq_engine_scratch(s->stream->engine, worker, 0));
+    if (s->sum_flagged) {
+        gsq_values_fill_nan(item, n, out);
+    } else {
+        memset(out, 0, n * sizeof *out);
+        add_sums(s, offset, n, out);
+    }
+    gsq_port_write(port, item, offset, n, out);
+}
+
+bool gsq_sparse_write(gsq_sparse *s, gsq_sparse_slot *slot)
+{
+    pass p = next_chunks(s, &s->writing, gsq_port_can_write);
+    if (p.end == p.begin)
+        return false;
+    gsq_item *item = p.part->item;
+    double start = gsq_now();
+    if (p.begin == 0)
+        start_writing(s, p.part, slot);
+    run_chunks(&p, write_chunk);
+    item->nonfinite |= s->sum_flagged || s->sum_overflow;
+    gsq_port_did_write(&s->stream->port, item, p.end);
+    s->writing.offset = p.end;
+    gsq_item_note(item, GSQ_DECODING, start, gsq_now());
+    return true;
+}
