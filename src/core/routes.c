@@ -4,8 +4,6 @@
 #include "comm/block/grid.h"
 #include "comm/butterfly.h"
 
-extern const gsq_collective gsq_linear_collective __attribute__((weak));
-
 enum { FACTORS_CHANNEL = GSQ_LINEAR };
 _Static_assert((int)GSQ_CHANNELS == (int)GSQ_KINDS, "each kind needs a channel");
 
