@@ -1,0 +1,30 @@
+pkginclude_HEADERS += include/gradsqueeze/quant.h include/gradsqueeze/quant_mpi.h
+
+libgsq_la_SOURCES += \
+	src/core/quant_merge.c \
+	src/quant/calibrator.c src/quant/calibrator.h \
+	src/quant/calibrator_merge.c \
+	src/quant/call.h \
+	src/quant/distill.c \
+	src/quant/fake.c \
+	src/quant/gram.c src/quant/gram.h \
+	src/quant/histogram.c src/quant/histogram.h \
+	src/quant/mapping.c src/quant/mapping.h \
+	src/quant/metrics.c src/quant/metrics.h \
+	src/quant/pack.c src/quant/pack.h \
+	src/quant/prune.c src/quant/prune.h \
+	src/quant/qtensor.c src/quant/qtensor.h \
+	src/quant/quantizer.c src/quant/quantizer.h \
+	src/quant/range.c src/quant/range.h \
+	src/quant/recipe.c src/quant/recipe.h \
+	src/quant/reconstruct.c src/quant/reconstruct.h \
+	src/quant/report.c \
+	src/quant/scaler.c \
+	src/quant/scheme.c src/quant/scheme.h \
+	src/quant/source.c src/quant/source.h \
+	src/quant/table.c src/quant/table.h
+
+scalar_kernels += src/kernels/scalar/quant.c src/kernels/scalar/quant_rounding.c
+vector_kernels += src/kernels/vector/quant.c src/kernels/vector/quant_rounding.c
+kernel_headers += src/kernels/quant.h src/kernels/quant_rounding.h
+kernel_tests += tests/kernels/quant_cases.c

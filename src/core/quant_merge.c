@@ -1,0 +1,136 @@
+/* Merges calibrators up a binomial tree, and broadcasts rank 0's result: log2(ranks) rounds, with
+ * memory for a few calibrators on each rank. All agree that a step can go ahead before any sends.
+ */
+#include "base/memory.h"
+#include "quant/calibrator.h"
+#include "quant/call.h"
+
+#include <gradsqueeze/quant_mpi.h>
+
+#include <limits.h>
+#include <stdlib.h>
+
+#define TRY_MPI(call)                                                                              \
+    do {                                                                                           \
+        if ((call) != MPI_SUCCESS)                                                                 \
+            return GSQ_FAIL(GSQ_ERR_MPI, "MPI failed while merging calibrators");                  \
+    } while (0)
+
+/* Exports are whole 8-byte words, which lets an int count up to 16 GiB. */
+enum { WORD = sizeof(uint64_t) };
+
+typedef struct {
+    MPI_Comm comm;
+    int rank, ranks;
+    gsq_calibrator merged;
+    void *bytes;
+    uint64_t size;
+    gsq_status status; /* this rank's own, until the next agreement */
+} merger;
+
+/* Gives all ranks the first failing rank's error. */
+static gsq_status agree(merger *m)
+{
+    int failed = m->status == GSQ_OK ? m->ranks : m->rank;
+    TRY_MPI(MPI_Allreduce(MPI_IN_PLACE, &failed, 1, MPI_INT, MPI_MIN, m->comm));
+    if (failed == m->ranks)
+        return m->status;
+    struct {
+        gsq_status status;
+        char text[GSQ_ERROR_SIZE];
+    } error = {m->status, ""};
+    snprintf(error.text, sizeof error.text, "%s", gsq_last_error());
+    TRY_MPI(MPI_Bcast(&error, sizeof error, MPI_BYTE, failed, m->comm));
+    return GSQ_FAIL(error.status, "rank %d: %s", failed, error.text);
+}
+
+static gsq_status export_from(merger *m, const gsq_calibrator *calibrator)
+{
+    GSQ_QUANT_NEED_POINTER(calibrator);
+    size_t size;
+    free(m->bytes);
+    m->size = 0;
+    GSQ_TRY(gsq_calibrator_export(calibrator, &m->bytes, &size));
+    GSQ_QUANT_NEED(size / WORD <= INT_MAX, "a calibrator to merge must be smaller than 16 GiB");
+    m->size = size;
+    return GSQ_OK;
+}
+
+static void make_room(merger *m)
+{
+    free(m->bytes);
+    if (!(m->bytes = gsq_calloc(m->size, 1)))
+        m->status = GSQ_ERR_MEMORY;
+}
+
+static gsq_status merge_round(merger *m, long distance)
+{
+    bool sends = m->rank % (2 * distance) == distance;
+    bool receives = m->rank % (2 * distance) == 0 && m->rank + distance < m->ranks;
+    int peer = (int)(sends ? m->rank - distance : m->rank + distance);
+    if (sends) {
+        if (m->status == GSQ_OK)
+            m->status = export_from(m, &m->merged);
+        TRY_MPI(MPI_Send(&m->size, 1, MPI_UINT64_T, peer, 0, m->comm));
+    } else if (receives) {
+        TRY_MPI(MPI_Recv(&m->size, 1, MPI_UINT64_T, peer, 0, m->comm, MPI_STATUS_IGNORE));
+        make_room(m);
+    }
+    GSQ_TRY(agree(m));
+    int words = (int)(m->size / WORD);
+    if (sends) {
+        TRY_MPI(MPI_Send(m->bytes, words, MPI_UINT64_T, peer, 0, m->comm));
+    } else if (receives) {
+        TRY_MPI(MPI_Recv(m->bytes, words, MPI_UINT64_T, peer, 0, m->comm, MPI_STATUS_IGNORE));
+        m->status = gsq_calibrator_import(&m->merged, m->bytes, m->size);
+    }
+    return GSQ_OK;
+}
+
+static gsq_status share_result(merger *m)
+{
+    if (m->rank == 0 && m->status == GSQ_OK)
+        m->status = export_from(m, &m->merged);
+    TRY_MPI(MPI_Bcast(&m->size, 1, MPI_UINT64_T, 0, m->comm));
+    if (m->rank != 0)
+        make_room(m);
+    GSQ_TRY(agree(m));
+    TRY_MPI(MPI_Bcast(m->bytes, (int)(m->size / WORD), MPI_UINT64_T, 0, m->comm));
+    gsq_calibrator_clear(&m->merged, NULL);
+    m->status = gsq_calibrator_import(&m->merged, m->bytes, m->size);
+    return agree(m);
+}
+
+static gsq_status merge_all(merger *m, gsq_calibrator *calibrator)
+{
+    TRY_MPI(MPI_Comm_set_errhandler(m->comm, MPI_ERRORS_RETURN));
+    TRY_MPI(MPI_Comm_rank(m->comm, &m->rank));
+    TRY_MPI(MPI_Comm_size(m->comm, &m->ranks));
+    m->status = export_from(m, calibrator);
+    if (m->status == GSQ_OK)
+        m->status = gsq_calibrator_import(&m->merged, m->bytes, m->size);
+    for (long distance = 1; distance < m->ranks; distance *= 2)
+        GSQ_TRY(merge_round(m, distance));
+    GSQ_TRY(share_result(m));
+    if (calibrator)
+        gsq_calibrator_replace(calibrator, &m->merged);
+    return GSQ_OK;
+}
+
+gsq_status gsq_calibrator_allmerge(gsq_calibrator *calibrator, MPI_Comm comm)
+{
+    int started, finished, inter;
+    TRY_MPI(MPI_Initialized(&started));
+    TRY_MPI(MPI_Finalized(&finished));
+    GSQ_QUANT_NEED(started && !finished, "merging across ranks needs MPI to be running");
+    GSQ_QUANT_NEED(comm != MPI_COMM_NULL, "the communicator is MPI_COMM_NULL");
+    TRY_MPI(MPI_Comm_test_inter(comm, &inter));
+    GSQ_QUANT_NEED(!inter, "merging needs an intracommunicator");
+    merger m = {0};
+    TRY_MPI(MPI_Comm_dup(comm, &m.comm));
+    gsq_status status = merge_all(&m, calibrator);
+    gsq_calibrator_clear(&m.merged, NULL);
+    free(m.bytes);
+    MPI_Comm_free(&m.comm);
+    return status;
+}

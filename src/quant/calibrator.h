@@ -1,0 +1,52 @@
+#ifndef GSQ_QUANT_CALIBRATOR_H
+#define GSQ_QUANT_CALIBRATOR_H
+
+#include "quant/histogram.h"
+#include "quant/table.h"
+
+#include <gradsqueeze/quant.h>
+
+typedef struct {
+    double count, mean;
+    double spread; /* the sum of squared distances from the mean */
+} gsq_spread;
+
+/* Plain data, without padding. */
+typedef struct {
+    uint64_t batches; /* that were not empty */
+    uint64_t channels;
+    double average_low, average_high;
+    gsq_spread spread;
+    gsq_histogram histogram;
+} gsq_summary;
+
+typedef struct {
+    gsq_named named; /* owns the channels' minima, followed by their maxima */
+    gsq_summary summary;
+} gsq_record;
+
+struct gsq_calibrator {
+    gsq_name_table records;
+    double rate;
+    uint64_t version; /* rises with every change */
+};
+
+/* Chan, Golub and LeVeque's update, which does not lose the variance to a large mean. */
+void gsq_spread_merge(gsq_spread *into, gsq_spread from);
+
+/* Extends a record's channel ranges by an array laid out like its own. */
+void gsq_record_extend(gsq_record *record, const float *ranges);
+
+/* An error unless a name that was seen with `had` channels may go on with `now`. */
+gsq_status gsq_record_check_channels(const char *name, const gsq_summary *had, uint64_t now);
+
+/* The state as bytes for a calibrator of the same build, which the caller frees. */
+gsq_status gsq_calibrator_export(const gsq_calibrator *calibrator, void **bytes, size_t *size);
+
+/* Merges those bytes in. A failure may leave part of them merged. */
+gsq_status gsq_calibrator_import(gsq_calibrator *calibrator, const void *bytes, size_t size);
+
+/* Moves the records of `from` to `calibrator`, in place of its own. */
+void gsq_calibrator_replace(gsq_calibrator *calibrator, gsq_calibrator *from);
+
+#endif
