@@ -56,6 +56,7 @@ static const struct {
 /* Noise with a few strong directions that persist, as in a gradient. */
 static float gradient(size_t columns, int rank, int step, size_t i)
 {
+    ck_assert(columns > 0);
     float value = random_normal(gsq_mix(rank, step), i);
     for (uint64_t k = 1; k <= 3; k++)
         value += random_normal(k, i / columns) * random_normal(~k, i % columns) / (float)k;

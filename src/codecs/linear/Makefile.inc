@@ -19,6 +19,3 @@ tests_codecs_powersgd_mpi_SOURCES = tests/codecs/powersgd_mpi.c tests/codecs/pow
 tests_codecs_powersgd_mpi_LDADD = tests/libparallel.la
 tests_comm_linear_mpi_SOURCES = tests/comm/linear_mpi.c
 tests_comm_linear_mpi_LDADD = tests/libparallel.la
-# A weak reference does not pull the collective out of the archive.
-tests_codecs_powersgd_mpi_LDFLAGS = -Wl,-u,gsq_linear_collective
-tests_comm_linear_mpi_LDFLAGS = -Wl,-u,gsq_linear_collective
