@@ -34,7 +34,9 @@ def train(request: Request, link: Link, ranks: int, name: str, *flags: str) -> J
         flags += ("--stop-after", "40", "--evaluate-every", "20")
     if name == PLAIN:
         return run(link, ranks, "examples/mnist/train_plain", *flags)
-    return run(link, ranks, "examples/mnist/train", "--options", name, *flags)
+    # Every rank counts as a host, or exact sums would go through shared memory uncounted.
+    options = f"{name}, topology=flat"
+    return run(link, ranks, "examples/mnist/train", "--options", options, *flags)
 
 
 def accuracy(request: Request) -> str:
