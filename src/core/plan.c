@@ -50,6 +50,7 @@ static gsq_status open_claims(gsq_context *ctx)
         GSQ_TRY(gsq_claim_open(claim, &ctx->store, &call->tensors[i], call->flat));
         r->claim_count++;
         claim->item.divisor = call->op == GSQ_MEAN ? (float)ctx->world.size : 1;
+        claim->next.averaged = call->op == GSQ_MEAN;
         if (!claim->entry)
             claim->item.key = i;
     }

@@ -26,6 +26,7 @@ typedef struct {
     double warmth; /* 1 - momentum^t, for bias correction */
     /* Ranks of a host may hold values outside the parts that they own as lanes. */
     bool spread;
+    bool averaged; /* the last step was a mean, so another number of ranks rescales what is held */
 } gsq_state;
 
 typedef struct {

@@ -1,0 +1,155 @@
+#include "core/checkpoint/relay.h"
+
+#include "base/clock.h"
+#include "core/progress.h"
+
+#include <sched.h>
+
+#define TRY_MPI(call) GSQ_TRY(gsq_mpi_check(call, "finding the layout of the ranks"))
+
+static gsq_status find_own_place(const gsq_context *ctx, gsq_place *place)
+{
+    int host = ctx->world.rank;
+    if (ctx->hosts.shared)
+        TRY_MPI(MPI_Bcast(&host, 1, MPI_INT, 0, ctx->hosts.local.comm));
+    *place = (gsq_place){(uint32_t)host, ctx->hosts.shared ? (uint32_t)ctx->hosts.local.rank : 0};
+    return GSQ_OK;
+}
+
+static gsq_status find_layout(gsq_relay *relay)
+{
+    const gsq_context *ctx = relay->ctx;
+    gsq_place mine;
+    GSQ_TRY(find_own_place(ctx, &mine));
+    TRY_MPI(MPI_Allgather(&mine, 2, MPI_UINT32_T, relay->places, 2, MPI_UINT32_T, ctx->world.comm));
+    relay->layout = (gsq_layout){.ranks = (uint32_t)ctx->world.size,
+                                 .hosts = (uint32_t)ctx->hosts.count,
+                                 .lanes = (uint32_t)ctx->hosts.lanes,
+                                 .places = relay->places};
+    return GSQ_OK;
+}
+
+/* Leaves the context as a failure inside a reduction does. */
+static gsq_status break_down(gsq_context *ctx, gsq_status status)
+{
+    gsq_queue *queue = &ctx->queue;
+    queue->failure = status;
+    snprintf(queue->failure_message, sizeof queue->failure_message,
+             "the context can only be destroyed, since a checkpoint failed: %.900s",
+             gsq_last_error());
+    queue->buffers_in_use = !gsq_wire_abandon(&ctx->engine.wire);
+    return status;
+}
+
+gsq_status gsq_relay_open(gsq_relay *relay, gsq_context *ctx, gsq_status status,
+                          const char *statement)
+{
+    *relay = (gsq_relay){.ctx = ctx};
+    if (status == GSQ_OK) {
+        relay->frame = gsq_calloc(1, sizeof *relay->frame);
+        relay->places = gsq_calloc((size_t)ctx->world.size, sizeof *relay->places);
+        status = relay->frame && relay->places ? GSQ_OK : GSQ_ERR_MEMORY;
+    }
+    GSQ_TRY(gsq_context_agree(ctx, status, statement));
+    relay->reassured = gsq_now();
+    status = find_layout(relay);
+    return status == GSQ_OK ? GSQ_OK : break_down(ctx, status);
+}
+
+void gsq_relay_close(gsq_relay *relay)
+{
+    if (!relay->ctx->queue.buffers_in_use)
+        free(relay->frame);
+    free(relay->places);
+}
+
+static gsq_status keep_watch(gsq_context *ctx, int peer)
+{
+    static const struct timespec nap = {.tv_nsec = 50000};
+    static const double nap_after = 0.02;
+    double now = gsq_now();
+    gsq_watch_event event = gsq_watch_idle(&ctx->watch, now);
+    double waited = now - ctx->watch.since;
+    if (event != GSQ_WATCH_QUIET) {
+        char text[100];
+        snprintf(text, sizeof text, "rank %d has waited %.1f s for rank %d in a checkpoint",
+                 ctx->world.rank, waited, peer);
+        if (event == GSQ_WATCH_TIMED_OUT)
+            return GSQ_FAIL(GSQ_ERR_TIMEOUT, "%s", text);
+        gsq_warn("%s", text);
+    }
+    if (waited > nap_after)
+        nanosleep(&nap, NULL);
+    else
+        sched_yield();
+    return GSQ_OK;
+}
+
+/* Sends `outgoing`, or if that is NULL receives a frame. */
+static gsq_status transfer(gsq_relay *relay, int peer, const void *outgoing, size_t size)
+{
+    gsq_context *ctx = relay->ctx;
+    gsq_wire *wire = &ctx->engine.wire;
+    GSQ_TRY(ctx->queue.failure);
+    size_t pending = 0;
+    gsq_status status = GSQ_OK;
+    gsq_progress_pause(ctx);
+    if (outgoing)
+        gsq_wire_send(wire, &ctx->world, peer, GSQ_TAG_CHECKPOINT, outgoing, size, &pending);
+    else
+        gsq_wire_receive(wire, &ctx->world, peer, GSQ_TAG_CHECKPOINT, relay->frame, size, &pending);
+    while (pending && status == GSQ_OK) {
+        bool moved = false;
+        status = gsq_wire_poll(wire, !ctx->watch.stall && !ctx->watch.timeout, &moved);
+        if (status == GSQ_OK && !moved)
+            status = keep_watch(ctx, peer);
+    }
+    gsq_watch_moved(&ctx->watch);
+    if (status != GSQ_OK)
+        break_down(ctx, status);
+    gsq_progress_resume(ctx);
+    return status;
+}
+
+gsq_status gsq_relay_send(gsq_relay *relay, int peer, const gsq_frame *frame)
+{
+    return transfer(relay, peer, frame, offsetof(gsq_frame, payload) + frame->label.size);
+}
+
+gsq_status gsq_relay_receive(gsq_relay *relay, int peer)
+{
+    return transfer(relay, peer, NULL, sizeof(gsq_frame));
+}
+
+/* The labels are static, since MPI may keep hold of one after a failure. */
+gsq_status gsq_relay_say(gsq_relay *relay, int peer, gsq_frame_type word)
+{
+    static const gsq_frame_label labels[] = {
+        {.type = GSQ_FRAME_WAIT}, {.type = GSQ_FRAME_YOUR_TURN}, {.type = GSQ_FRAME_OVER}};
+    return transfer(relay, peer, &labels[word - GSQ_FRAME_WAIT], sizeof *labels);
+}
+
+static gsq_status say_to_others(gsq_relay *relay, gsq_frame_type word, int except)
+{
+    for (int peer = 1; peer < relay->ctx->world.size; peer++)
+        if (peer != except)
+            GSQ_TRY(gsq_relay_say(relay, peer, word));
+    return GSQ_OK;
+}
+
+gsq_status gsq_relay_say_to_all(gsq_relay *relay, gsq_frame_type word)
+{
+    return say_to_others(relay, word, 0);
+}
+
+gsq_status gsq_relay_reassure(gsq_relay *relay, int except)
+{
+    const gsq_watch *watch = &relay->ctx->watch;
+    double patience = watch->stall;
+    if (watch->timeout && (!patience || watch->timeout < patience))
+        patience = watch->timeout;
+    if (!patience || gsq_now() - relay->reassured < patience / 4)
+        return GSQ_OK;
+    relay->reassured = gsq_now();
+    return say_to_others(relay, GSQ_FRAME_WAIT, except);
+}

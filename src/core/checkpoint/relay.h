@@ -1,0 +1,33 @@
+/* Frames between rank 0, which alone touches the checkpoint, and the other ranks.
+ *
+ * Rank 0 leads and the others follow until it says GSQ_FRAME_OVER. A rank that fails keeps to that
+ * protocol, and the agreement at the end tells everyone. */
+#ifndef GSQ_CORE_CHECKPOINT_RELAY_H
+#define GSQ_CORE_CHECKPOINT_RELAY_H
+
+#include "core/checkpoint/records.h"
+#include "core/context.h"
+
+typedef struct {
+    gsq_context *ctx;
+    gsq_frame *frame;
+    gsq_place *places;
+    gsq_layout layout;
+    double reassured; /* when the ranks last heard that rank 0 is at work */
+} gsq_relay;
+
+/* Collective, and takes the arguments of gsq_context_agree. Close it whatever it returns. */
+gsq_status gsq_relay_open(gsq_relay *relay, gsq_context *ctx, gsq_status status,
+                          const char *statement);
+void gsq_relay_close(gsq_relay *relay);
+
+/* These wait, and fail only if the context has broken down. */
+gsq_status gsq_relay_send(gsq_relay *relay, int peer, const gsq_frame *frame);
+gsq_status gsq_relay_receive(gsq_relay *relay, int peer);
+gsq_status gsq_relay_say(gsq_relay *relay, int peer, gsq_frame_type word);
+gsq_status gsq_relay_say_to_all(gsq_relay *relay, gsq_frame_type word);
+
+/* For rank 0, between frames: keeps the ranks whose turn is far off from reporting a stall. */
+gsq_status gsq_relay_reassure(gsq_relay *relay, int except);
+
+#endif
