@@ -42,8 +42,9 @@ static gsq_status broadcast(const gsq_group *world, char **text)
 gsq_status gsq_environment_share(gsq_environment *environment, const gsq_group *world,
                                  const char *argument)
 {
-    gsq_status status = GSQ_OK;
-    if (gsq_options_use_environment(argument))
+    bool allowed = false;
+    gsq_status status = gsq_options_use_environment(argument, &allowed);
+    if (allowed)
         status = read_own(environment, world->rank == 0);
     char **texts[] = {&environment->file_path, &environment->file_text, &environment->variable};
     for (size_t i = 0; i < GSQ_COUNT_OF(texts); i++) {
@@ -67,10 +68,8 @@ gsq_status gsq_environment_parse(const gsq_environment *environment, const char 
                                  const gsq_options *current, const char *function,
                                  gsq_options **options, char **statement)
 {
-    gsq_option_sources sources = {.argument = argument};
-    if (gsq_options_use_environment(argument))
-        sources = (gsq_option_sources){argument, environment->file_path, environment->file_text,
-                                       environment->variable};
+    gsq_option_sources sources = {argument, environment->file_path, environment->file_text,
+                                  environment->variable};
     GSQ_TRY(gsq_options_parse(&sources, options));
     if (current)
         GSQ_TRY(gsq_options_inherit(*options, current));

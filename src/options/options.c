@@ -25,14 +25,13 @@ static bool allows_environment(const gsq_rules *argument)
     return allowed != 0;
 }
 
-bool gsq_options_use_environment(const char *argument)
+gsq_status gsq_options_use_environment(const char *argument, bool *allowed)
 {
     gsq_rules rules;
-    if (gsq_rules_parse(argument, "options", &rules) != GSQ_OK)
-        return true; /* gsq_options_parse reports it */
-    bool allowed = allows_environment(&rules);
+    GSQ_TRY(gsq_rules_parse(argument, "options", &rules));
+    *allowed = allows_environment(&rules);
     gsq_rules_free(&rules);
-    return allowed;
+    return GSQ_OK;
 }
 
 gsq_status gsq_options_read_file(const char *path, char **text)
@@ -101,7 +100,9 @@ gsq_status gsq_options_load(const char *argument, gsq_options **options)
 {
     gsq_option_sources sources = {argument, getenv("GSQ_CONFIG"), NULL, getenv("GSQ_OPTIONS")};
     char *file_text = NULL;
-    if (sources.file_path && *sources.file_path && gsq_options_use_environment(argument))
+    bool allowed;
+    GSQ_TRY(gsq_options_use_environment(argument, &allowed));
+    if (allowed && sources.file_path && *sources.file_path)
         GSQ_TRY(gsq_options_read_file(sources.file_path, &file_text));
     sources.file_text = file_text;
     gsq_status status = gsq_options_parse(&sources, options);

@@ -63,8 +63,8 @@ typedef struct {
     const char *variable;              /* GSQ_OPTIONS */
 } gsq_option_sources;
 
-/* False if the argument says env=off. */
-bool gsq_options_use_environment(const char *argument);
+/* Not allowed if the argument says env=off. */
+gsq_status gsq_options_use_environment(const char *argument, bool *allowed);
 
 /* Reads an options file as UTF-8 text, which the caller frees. */
 gsq_status gsq_options_read_file(const char *path, char **text);

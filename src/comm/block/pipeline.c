@@ -7,8 +7,10 @@
 #include <string.h>
 
 enum {
-    DEFAULT_SEGMENT = 256 << 10, /* elements in a message, and its bytes, whichever is less */
-    LARGEST_SEGMENT = 64 << 20,
+    /* A message stops at whichever comes first. Up to 64 KiB, Open MPI sends over TCP without a
+     * handshake and in one system call. */
+    MESSAGE_BYTES = 62 << 10,
+    MESSAGE_ELEMENTS = 128 << 10,
     ROUND_BYTES = 1 << 20,
     WINDOW_BYTES = 4 << 20,
     SMALLEST_WINDOW = 4,
@@ -23,9 +25,9 @@ typedef struct {
 static size_t plan_rounds(gsq_pipeline *p, const gsq_stream *stream)
 {
     bool swap = p->mode == GSQ_BLOCK_SWAP;
-    size_t segment = gsq_min(stream->engine->segment, LARGEST_SEGMENT);
-    if (!segment)
-        segment = DEFAULT_SEGMENT;
+    size_t segment = stream->engine->segment;
+    size_t message_bytes = segment ? segment * sizeof(float) : MESSAGE_BYTES;
+    size_t message_elements = segment ? segment : MESSAGE_ELEMENTS;
     p->cutter = (gsq_cutter){
         .items = stream->items,
         .units = p->units.data,
@@ -33,8 +35,9 @@ static size_t plan_rounds(gsq_pipeline *p, const gsq_stream *stream)
         .shards = stream->shards,
         .slices = swap ? 1 : (size_t)stream->group.size,
     };
-    size_t bytes = gsq_min(p->cutter.slices * segment, gsq_max(ROUND_BYTES, segment));
-    gsq_cutter_plan(&p->cutter, bytes, segment * (swap ? 1 : (size_t)p->grid.level[0].fanout));
+    size_t bytes = gsq_min(p->cutter.slices * message_bytes, gsq_max(ROUND_BYTES, message_bytes));
+    size_t first_messages = swap ? 1 : (size_t)p->grid.level[0].fanout;
+    gsq_cutter_plan(&p->cutter, bytes, first_messages * message_elements);
     return bytes;
 }
 
