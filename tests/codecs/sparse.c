@@ -97,6 +97,26 @@ START_TEST(finds_inf_and_nan)
 }
 END_TEST
 
+/* Runs of one element stand in for the 16 GiB. */
+START_TEST(indices_pass_32_bits)
+{
+    const size_t last = (size_t)1 << 32;
+    const double ratio = 1e-9;
+    const float zero = 0;
+    gsq_selection selection = plan(gsq_sparse_codecs[0], last + 1, &ratio, 0, 0);
+    const gsq_codec_view *view = &selection.view;
+    selection.view.work = malloc(gsq_selection_work_size(&selection));
+    selection.ops->preview(view, selection.k, 1, &zero);
+    for (size_t offset = 0; offset <= last; offset += RUN) {
+        float value = offset == RUN || offset == last ? 1 : 0;
+        selection.ops->absorb(view, offset, 1, &zero, &value);
+    }
+    size_t count = selection.ops->select(view, NULL, selection.k, indices);
+    free(selection.view.work);
+    ck_assert(count == 2 && indices[0] == RUN && indices[1] == last);
+}
+END_TEST
+
 START_TEST(k_is_rounded_up_and_falls_during_warmup)
 {
     ck_assert_uint_eq(k_for(100, 0.07, 0, 0), 7);
@@ -246,6 +266,7 @@ Suite *test_suite(void)
     tcase_set_timeout(tcase, 120);
     tcase_add_loop_test(tcase, chooses_the_largest_whatever_the_guess, 0, PATTERNS);
     tcase_add_loop_test(tcase, finds_inf_and_nan, 0, 4);
+    tcase_add_test(tcase, indices_pass_32_bits);
     tcase_add_test(tcase, k_is_rounded_up_and_falls_during_warmup);
     tcase_add_test(tcase, passes_over_bad_indices);
     tcase_add_test(tcase, rounding_stays_finite);

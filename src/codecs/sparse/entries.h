@@ -16,6 +16,9 @@ typedef struct {
 /* Bytes that an entry takes in a list. */
 enum { GSQ_ENTRY_MEMORY = sizeof(size_t) + sizeof(float) };
 
+/* A walk through a list misses the cache at every element; it prefetches this many ahead. */
+enum { GSQ_ENTRIES_AHEAD = 48 };
+
 /* An empty list in capacity x GSQ_ENTRY_MEMORY bytes, aligned for size_t. */
 static inline gsq_entries gsq_entries_in(void *memory, size_t capacity)
 {

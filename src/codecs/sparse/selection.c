@@ -8,8 +8,7 @@
 enum {
     SAMPLE_RUN = 16, /* a cache line */
     SAMPLE_LEAST = 256,
-    SAMPLE_EVERY = 512,
-    PREFETCH_AHEAD = 48
+    SAMPLE_EVERY = 512
 };
 
 static const double first_warmup_ratio = 0.25;
@@ -117,8 +116,8 @@ void gsq_selection_choose(const gsq_selection *selection, gsq_entries *list)
     size_t chosen = selection->ops->select(&selection->view, held, selection->k, valid.indices);
     chosen = gsq_min(chosen, selection->k);
     for (size_t i = 0, next = 0; i < chosen; i++) {
-        if (i + PREFETCH_AHEAD < chosen && valid.indices[i + PREFETCH_AHEAD] < range)
-            __builtin_prefetch(held + valid.indices[i + PREFETCH_AHEAD]);
+        if (i + GSQ_ENTRIES_AHEAD < chosen && valid.indices[i + GSQ_ENTRIES_AHEAD] < range)
+            __builtin_prefetch(held + valid.indices[i + GSQ_ENTRIES_AHEAD]);
         size_t index = valid.indices[i];
         if (index < next || index >= range)
             continue;

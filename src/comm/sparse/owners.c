@@ -98,16 +98,18 @@ static void add_equal_indices(gsq_entries *list)
 static void keep_largest(const gsq_sparse *s, const gsq_sparse_part *part, gsq_entries *sums)
 {
     const ownership o = ownership_of(s, part);
+    float *held = part->selection.held;
     size_t count = sums->count;
     gsq_cutoff cutoff = gsq_cutoff_find(count, sums->values, part->share);
     sums->count = 0;
     for (size_t i = 0; i < count; i++) {
-        size_t row = sums->indices[i];
+        if (i + GSQ_ENTRIES_AHEAD < count)
+            __builtin_prefetch(held + index_of(o, s->rank, sums->indices[i + GSQ_ENTRIES_AHEAD]));
+        size_t row = sums->indices[i], index = index_of(o, s->rank, row);
         float sum = sums->values[i];
         float sent = gsq_cutoff_admits(&cutoff, sum) ? gsq_entry_round(sum) : 0;
-        float *held = &part->selection.held[index_of(o, s->rank, row)];
-        *held += sum - sent;
-        sums->nonfinite |= !isfinite(*held);
+        held[index] += sum - sent;
+        sums->nonfinite |= !isfinite(held[index]);
         if (sent != 0)
             gsq_entries_push(sums, row, sent);
     }

@@ -116,7 +116,8 @@ static void gather(gsq_sparse *s, const gsq_sparse_part *part, gsq_sparse_slot *
 static void start_writing(gsq_sparse *s, const gsq_sparse_part *part, gsq_sparse_slot *slot)
 {
     (s->owners ? gsq_owners_collect : gather)(s, part, slot);
-    s->sum_flagged = s->sum_overflow = false;
+    s->sum_flagged = false;
+    s->sum_overflow = false;
     for (size_t i = 0; i < s->sum_count; i++)
         s->sum_flagged |= s->sums[i].nonfinite;
 }
