@@ -9,7 +9,7 @@ libgsq_la_SOURCES += \
 scalar_kernels += src/kernels/scalar/linear.c
 vector_kernels += src/kernels/vector/linear.c
 kernel_headers += src/kernels/linear.h src/kernels/avx2/linear_vec.h \
-	src/kernels/avx512/linear_vec.h src/kernels/neon/linear_vec.h
+	src/kernels/avx512/linear_vec.h
 kernel_tests += tests/kernels/linear_cases.c
 
 test_programs += tests/codecs/linear tests/codecs/powersgd_mpi tests/comm/linear_mpi

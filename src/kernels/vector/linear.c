@@ -10,12 +10,16 @@
 
 #include "base/numbers.h"
 
-#if defined(__aarch64__)
-#include "kernels/neon/linear_vec.h"
-#elif defined(GSQ_VEC_AVX512)
+#if defined(GSQ_VEC_AVX512) && defined(__AVX512F__)
 #include "kernels/avx512/linear_vec.h"
-#else
+#elif !defined(GSQ_VEC_AVX512) && defined(__AVX2__)
 #include "kernels/avx2/linear_vec.h"
+#else /* NEON has neither masks nor such stores, and nor has an emulated instruction set. */
+#include "kernels/vec.h"
+#define load_part vf32_load_n
+#define store_part vf32_store_n
+#define stream_line vf32_store
+#define stream_fence() ((void)0)
 #endif
 
 enum {
