@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "core/environment.h"
+#include "core/progress.h"
 
 static gsq_status check_mpi_is_running(void)
 {
@@ -142,6 +143,18 @@ gsq_status gsq_context_agree(gsq_context *ctx, gsq_status status, const char *st
     return gsq_queue_run(ctx, &call);
 }
 
+/* A rank that is still making other calls gets an error from each, until it too gives up. That a
+ * context had broken down before is no news. */
+static gsq_status take_leave(gsq_context *ctx)
+{
+    gsq_progress_pause(ctx);
+    bool was_broken = ctx->queue.failure != GSQ_OK;
+    gsq_progress_resume(ctx);
+    while (gsq_context_agree(ctx, GSQ_OK, "a call to gsq_destroy") != GSQ_OK && !ctx->queue.failure)
+        continue;
+    return was_broken ? GSQ_OK : ctx->queue.failure;
+}
+
 gsq_status gsq_destroy(gsq_context **handle)
 {
     if (!handle)
@@ -150,12 +163,10 @@ gsq_status gsq_destroy(gsq_context **handle)
     if (!ctx)
         return GSQ_OK;
     GSQ_TRY(check_mpi_is_running());
-    /* A rank that is still making other calls gets an error from each, until it too gives up. */
-    while (gsq_context_agree(ctx, GSQ_OK, "a call to gsq_destroy") != GSQ_OK && !ctx->queue.failure)
-        continue;
+    gsq_status status = take_leave(ctx);
     if (ctx->world.rank == 0 && gsq_options_context(ctx->store.options)->summary)
         gsq_print_summary(ctx, stderr);
-    gsq_status status = gsq_queue_drop_requests(&ctx->queue);
+    gsq_status pending = gsq_queue_drop_requests(&ctx->queue);
 
     MPI_Comm comm = ctx->world.comm;
     bool together = !ctx->queue.failure;
@@ -163,5 +174,5 @@ gsq_status gsq_destroy(gsq_context **handle)
     if (together)
         MPI_Comm_free(&comm);
     *handle = NULL;
-    return status;
+    return pending != GSQ_OK ? pending : status;
 }

@@ -26,3 +26,27 @@ tests_core_requests_mpi_LDADD = tests/core/libjob.la
 test_programs += tests/core/shards_mpi
 tests_core_shards_mpi_SOURCES = tests/core/shards_mpi.c
 tests_core_shards_mpi_LDADD = tests/core/libjob.la
+
+test_programs += tests/core/policies_mpi
+tests_core_policies_mpi_SOURCES = tests/core/policies_mpi.c
+tests_core_policies_mpi_LDADD = tests/core/libjob.la
+
+test_programs += tests/core/hosts_mpi
+tests_core_hosts_mpi_SOURCES = tests/core/hosts_mpi.c
+tests_core_hosts_mpi_LDADD = tests/core/libjob.la
+tests_core_hosts_mpi_LDFLAGS = -Wl,--wrap=statvfs
+
+test_programs += tests/core/huge_mpi
+tests_core_huge_mpi_SOURCES = tests/core/huge_mpi.c
+tests_core_huge_mpi_LDADD = tests/core/libjob.la
+
+if HAVE_JANSSON
+test_programs += tests/core/observe_mpi
+tests_core_observe_mpi_SOURCES = tests/core/observe_mpi.c
+tests_core_observe_mpi_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS)
+tests_core_observe_mpi_LDADD = tests/core/libjob.la $(JANSSON_LIBS)
+endif
+
+test_programs += tests/core/tuner
+tests_core_tuner_SOURCES = tests/core/tuner.c
+tests_core_tuner_LDADD = tests/libunit.la

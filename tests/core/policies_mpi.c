@@ -1,0 +1,186 @@
+/* codec=adaptive and codec=auto on real ranks. The tuner's search has its own test, on a model. */
+#include "core/job.h"
+
+const char test_rank_counts[] = "2 3";
+
+enum { N = 40000 };
+
+/* Normal values of this variance, of which one in `sparsity` is kept. */
+static float value_of(int rank, int step, size_t i, double variance, size_t sparsity)
+{
+    return i % sparsity ? 0 : job_input(rank, step, i) * (float)sqrt(variance);
+}
+
+static const char *reduce(gsq_context *ctx, const char *name, int step, double variance,
+                          size_t sparsity)
+{
+    float *values = job_alloc(N, sizeof *values);
+    for (size_t i = 0; i < N; i++)
+        values[i] = value_of(world_rank, step, i, variance, sparsity);
+    job_sum(ctx, name, values, N);
+    assert_same_on_all_ranks(values, N * sizeof *values);
+    free(values);
+    return job_tensor_stats(ctx, name).codec;
+}
+
+START_TEST(adaptive_follows_its_thresholds_in_unscaled_units)
+{
+    gsq_context *ctx = job_open(_i, "adaptive; strict: int8_variance=1e-3");
+    for (int scaled = 0; scaled < 2; scaled++) {
+        double scale = scaled ? 1024 : 1;
+        assert_ok(gsq_forget(ctx, NULL));
+        assert_ok(gsq_set_loss_scale(ctx, scale));
+        ck_assert_str_eq(reduce(ctx, "sparse", 0, scale * scale, 10), "topk");
+        ck_assert_str_eq(reduce(ctx, "faint", 0, 5e-5 * scale * scale, 1), "onebit");
+        ck_assert_str_eq(reduce(ctx, "middling", 0, 5e-3 * scale * scale, 1), "int8");
+        ck_assert_str_eq(reduce(ctx, "strict", 0, 5e-3 * scale * scale, 1), "fp16");
+        ck_assert_str_eq(reduce(ctx, "strong", 0, 0.02 * scale * scale, 1), "fp16");
+    }
+    job_close(ctx);
+}
+END_TEST
+
+START_TEST(adaptive_statistics_pool_all_ranks)
+{
+    gsq_context *ctx = job_open(FLAT, "adaptive");
+    /* Alone, rank 0 would choose onebit. */
+    ck_assert_str_eq(reduce(ctx, "w", 0, world_rank ? 1 : 1e-6, 2), "fp16");
+    double sum = 0, squares = 0, small = 0, largest = 0, n = (double)N * world_size;
+    for (int rank = 0; rank < world_size; rank++) {
+        for (size_t i = 0; i < N; i++) {
+            double x = value_of(rank, 0, i, rank ? 1 : 1e-6, 2);
+            sum += x;
+            squares += x * x;
+            small += fabs(x) < 1e-6;
+            largest = fmax(largest, fabs(x));
+        }
+    }
+    gsq_tensor_stats stats = job_tensor_stats(ctx, "w");
+    ck_assert_double_eq_tol(stats.variance, squares / n - sum * sum / n / n, 1e-9);
+    ck_assert_double_eq_tol(stats.small_share, small / n, 1e-9);
+    ck_assert_double_eq_tol(stats.norm, sqrt(squares / world_size), 1e-7);
+    ck_assert_double_eq(stats.largest, largest);
+    job_close(ctx);
+}
+END_TEST
+
+START_TEST(adaptive_does_not_flap_on_a_boundary)
+{
+    gsq_context *ctx = job_open(FLAT, "adaptive, interval=1");
+    for (int step = 0; step < 6; step++)
+        ck_assert_str_eq(reduce(ctx, "w", step, step % 2 ? 0.011 : 0.009, 1), "int8");
+    ck_assert_str_eq(reduce(ctx, "w", 6, 0.015, 1), "fp16");
+    ck_assert_str_eq(reduce(ctx, "w", 7, 0.009, 1), "fp16");
+    ck_assert_str_eq(reduce(ctx, "w", 8, INFINITY, 1), "fp16");
+    ck_assert_str_eq(reduce(ctx, "w", 9, 0.005, 1), "int8");
+    job_close(ctx);
+}
+END_TEST
+
+START_TEST(adaptive_keeps_the_residual_across_switches)
+{
+    static const struct {
+        double variance;
+        size_t sparsity;
+        const char *codec;
+    } steps[] = {{5e-5, 1, "onebit"}, {1e-2, 10, "topk"}, {5e-5, 1, "onebit"}, {0.02, 1, "fp16"}};
+    gsq_context *ctx = job_open(_i, "adaptive, interval=1");
+    double *balance = job_alloc(N, sizeof *balance), worst = 0;
+    float *values = job_alloc(N, sizeof *values);
+    for (int s = 0; s < (int)GSQ_COUNT_OF(steps); s++) {
+        for (size_t i = 0; i < N; i++)
+            values[i] = value_of(world_rank, s, i, steps[s].variance, steps[s].sparsity);
+        job_sum(ctx, "w", values, N);
+        ck_assert_str_eq(job_tensor_stats(ctx, "w").codec, steps[s].codec);
+        for (size_t i = 0; i < N; i++) {
+            balance[i] += values[i];
+            for (int rank = 0; rank < world_size; rank++)
+                balance[i] -= value_of(rank, s, i, steps[s].variance, steps[s].sparsity);
+        }
+    }
+    for (size_t i = 0; i < N; i++)
+        worst = fmax(worst, fabs(balance[i]));
+    ck_assert_double_lt(worst, 1.5e-3); /* the last step's fp16 rounding */
+    free(balance);
+    free(values);
+    job_close(ctx);
+}
+END_TEST
+
+START_TEST(auto_starts_with_the_most_that_the_budget_allows)
+{
+    gsq_context *ctx = job_open(FLAT, "auto; tight: error=1e-3; zero: error=0; loose: error=0.3");
+    ck_assert_str_eq(reduce(ctx, "default", 0, 1, 1), "int8");
+    ck_assert_str_eq(reduce(ctx, "tight", 0, 1, 1), "fp16");
+    ck_assert_str_eq(reduce(ctx, "zero", 0, 1, 1), "none");
+    ck_assert_str_eq(reduce(ctx, "loose", 0, 1, 1), "int4");
+    ck_assert_str_eq(reduce(ctx, "sparse", 0, 1, 211), "topk");
+    job_close(ctx);
+}
+END_TEST
+
+/* Which codecs it tries depends on the clock; these properties must not. */
+START_TEST(auto_agrees_and_keeps_its_budget_while_it_searches)
+{
+    gsq_context *ctx = job_open(_i, "auto");
+    int tried_fp16 = 0;
+    for (int step = 0; step < 20; step++) {
+        float *values = job_inputs(step, N);
+        job_sum(ctx, "w", values, N);
+        ck_assert_double_lt(job_error(values, step, 0, N, 1), _i == ONE_HOST ? 1e-6 : 0.05);
+        assert_same_on_all_ranks(values, N * sizeof *values);
+        tried_fp16 |= strcmp(job_tensor_stats(ctx, "w").codec, "fp16") == 0;
+        free(values);
+    }
+    ck_assert_int_eq(tried_fp16, _i != ONE_HOST);
+    job_close(ctx);
+}
+END_TEST
+
+START_TEST(printed_choices_reproduce_the_results)
+{
+    static const char *const names[] = {"a: b;*#", "sparse", "fixed"};
+    gsq_context *ctx = job_open(FLAT, "auto, block=64; sparse: adaptive; fixed: int4"), *replay;
+    float *first[3];
+    for (int t = 0; t < 3; t++) {
+        first[t] = job_inputs(t, N);
+        job_sum(ctx, names[t], first[t], N);
+    }
+    char *options = NULL;
+    size_t size;
+    FILE *out = open_memstream(&options, &size);
+    assert_ok(gsq_print_choices(ctx, out));
+    fclose(out);
+    ck_assert_msg(strstr(options, "; sparse: codec=fp16\n"), "%s", options);
+    assert_ok(gsq_create(MPI_COMM_WORLD, options, &replay));
+    for (int t = 0; t < 3; t++) {
+        float *again = job_inputs(t, N);
+        job_sum(replay, names[t], again, N);
+        ck_assert_mem_eq(again, first[t], N * sizeof(float));
+        free(again);
+        free(first[t]);
+    }
+    /* Left to auto, this input would get topk. */
+    assert_ok(gsq_forget(replay, names[0]));
+    ck_assert_str_eq(reduce(replay, names[0], 1, 1, 211), "int8");
+    ck_assert(isnan(job_tensor_stats(replay, "sparse").variance));
+    free(options);
+    job_close(ctx);
+    job_close(replay);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("policies");
+    TCase *cases = tcase_create("policies");
+    tcase_add_loop_test(cases, adaptive_follows_its_thresholds_in_unscaled_units, GRID, PAIRS);
+    tcase_add_test(cases, adaptive_statistics_pool_all_ranks);
+    tcase_add_test(cases, adaptive_does_not_flap_on_a_boundary);
+    tcase_add_loop_test(cases, adaptive_keeps_the_residual_across_switches, GRID, PAIRS);
+    tcase_add_test(cases, auto_starts_with_the_most_that_the_budget_allows);
+    tcase_add_loop_test(cases, auto_agrees_and_keeps_its_budget_while_it_searches, 0, PAIRS);
+    tcase_add_test(cases, printed_choices_reproduce_the_results);
+    suite_add_tcase(suite, cases);
+    return suite;
+}
