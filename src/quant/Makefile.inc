@@ -28,3 +28,16 @@ scalar_kernels += src/kernels/scalar/quant.c src/kernels/scalar/quant_rounding.c
 vector_kernels += src/kernels/vector/quant.c src/kernels/vector/quant_rounding.c
 kernel_headers += src/kernels/quant.h src/kernels/quant_rounding.h
 kernel_tests += tests/kernels/quant_cases.c
+
+test_programs += tests/quant/calibration tests/quant/merge_mpi tests/quant/models \
+	tests/quant/tensors tests/quant/training
+tests_quant_calibration_SOURCES = tests/quant/calibration.c tests/quant/support.h
+tests_quant_calibration_LDADD = tests/libunit.la
+tests_quant_merge_mpi_SOURCES = tests/quant/merge_mpi.c tests/quant/support.h
+tests_quant_merge_mpi_LDADD = tests/libparallel.la
+tests_quant_models_SOURCES = tests/quant/models.c tests/quant/support.h
+tests_quant_models_LDADD = tests/libunit.la
+tests_quant_tensors_SOURCES = tests/quant/tensors.c tests/quant/support.h
+tests_quant_tensors_LDADD = tests/libunit.la
+tests_quant_training_SOURCES = tests/quant/training.c tests/quant/support.h
+tests_quant_training_LDADD = tests/libunit.la
