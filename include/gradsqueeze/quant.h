@@ -216,7 +216,7 @@ typedef struct {
 
 #define GSQ_RECONSTRUCT_INIT                                                                       \
     {                                                                                              \
-        sizeof(gsq_reconstruct_settings), 200, 0.2, 256                                            \
+        sizeof(gsq_reconstruct_settings), 500, 0.2, 128                                            \
     }
 
 /* gsq_quantize, with the rounding that keeps inputs x weights' closest. Weights are outputs x K,

@@ -26,7 +26,7 @@ libgsq_la_SOURCES += \
 
 scalar_kernels += src/kernels/scalar/quant.c src/kernels/scalar/quant_rounding.c
 vector_kernels += src/kernels/vector/quant.c src/kernels/vector/quant_rounding.c
-kernel_headers += src/kernels/quant.h src/kernels/quant_rounding.h
+kernel_headers += src/kernels/quant.h src/kernels/quant_rounding.h src/kernels/avx2/quant_vec.h
 kernel_tests += tests/kernels/quant_cases.c
 
 test_programs += tests/quant/calibration tests/quant/merge_mpi tests/quant/models \

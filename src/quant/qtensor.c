@@ -109,9 +109,11 @@ gsq_status gsq_qtensor_encode(const gsq_source *source, const gsq_mapping *mappi
         GSQ_TRY(gsq_mapping_check_values(mapping, source));
     gsq_qtensor *made;
     GSQ_TRY(gsq_qtensor_alloc(source->tensor, source->count, mapping, &made));
-    GSQ_EACH_TILE(at, n, source->count)
-    {
-        if (!encode_tile(made, source, at, n)) {
+    /* Floats that become whole bytes need no scratch, so nothing limits their tile. */
+    bool direct = source->tensor->dtype == GSQ_F32 && mapping->scheme.bits % 8 == 0;
+    size_t tile = direct ? source->count : GSQ_TILE;
+    for (size_t at = 0; at < source->count; at += tile) {
+        if (!encode_tile(made, source, at, gsq_min(tile, source->count - at))) {
             gsq_qtensor_destroy(&made);
             return gsq_source_not_finite(source);
         }

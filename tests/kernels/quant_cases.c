@@ -5,7 +5,7 @@
 /* Any width and sign, with parameters for every element. */
 static gsq_grid any_grid(kernel_run *run)
 {
-    int bits = 1 + (int)kernel_choose(run, 16);
+    int bits = kernel_choose(run, 3) == 0 ? 8 : 1 + (int)kernel_choose(run, 16);
     float low = kernel_choose(run, 2) ? 0 : -(float)(1 << (bits - 1));
     float *scale = kernel_noise(run, run->n + 1, sizeof *scale);
     float *zero = kernel_noise(run, run->n + 1, sizeof *zero);

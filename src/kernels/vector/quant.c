@@ -2,6 +2,10 @@
 
 #include "kernels/vec.h"
 
+#ifdef __AVX2__
+#include "kernels/avx2/quant_vec.h"
+#endif
+
 /* A grid's parameters for 16 elements; low and high are in steps from zero. */
 typedef struct {
     vf32 scale, inverse, zero, low, high;
@@ -79,6 +83,13 @@ VEC_INLINE bool encode_as(size_t n, const float *in, gsq_grid grid, bool wide, v
 
 static bool encode(size_t n, const float *in, const gsq_grid *grid, void *codes)
 {
+#ifdef __AVX2__
+    if (!grid->each && grid->high - grid->low == UINT8_MAX) {
+        size_t done = grid->low < 0 ? encode_bytes(n, in, *grid->scale, *grid->zero, true, codes)
+                                    : encode_bytes(n, in, *grid->scale, *grid->zero, false, codes);
+        return done == n || encode_as(n - done, in + done, *grid, false, (uint8_t *)codes + done);
+    }
+#endif
     return grid->wide ? encode_as(n, in, *grid, true, codes)
                       : encode_as(n, in, *grid, false, codes);
 }
