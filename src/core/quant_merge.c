@@ -49,6 +49,7 @@ static gsq_status export_from(merger *m, const gsq_calibrator *calibrator)
     GSQ_QUANT_NEED_POINTER(calibrator);
     size_t size;
     free(m->bytes);
+    m->bytes = NULL;
     m->size = 0;
     GSQ_TRY(gsq_calibrator_export(calibrator, &m->bytes, &size));
     GSQ_QUANT_NEED(size / WORD <= INT_MAX, "a calibrator to merge must be smaller than 16 GiB");

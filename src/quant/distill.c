@@ -25,11 +25,11 @@ static gsq_status distill(const gsq_source *teacher, const gsq_source *student, 
                           double weight, double *losses, void *gradient)
 {
     const gsq_tensor *shape = student->tensor;
-    GSQ_QUANT_NEED(shape->ndim && shape->shape[shape->ndim - 1],
-                   "tensor '%.200s' needs a last axis of at least one class", student->name);
+    size_t classes = shape->ndim ? shape->shape[shape->ndim - 1] : 0;
+    GSQ_QUANT_NEED(classes, "tensor '%.200s' needs a last axis of at least one class",
+                   student->name);
     GSQ_TRY(gsq_source_check_finite(teacher));
     GSQ_TRY(gsq_source_check_finite(student));
-    size_t classes = shape->shape[shape->ndim - 1];
     double *log_p = gsq_calloc(gsq_min(classes, student->count), 3 * sizeof *log_p);
     if (!log_p)
         return GSQ_ERR_MEMORY;

@@ -71,7 +71,7 @@ gsq_status gsq_layout_make(const gsq_scheme *scheme, const gsq_tensor *tensor, s
         row = tensor->ndim > 1 ? count / tensor->shape[0] : count;
         run = gsq_min(scheme->group, row);
     }
-    size_t runs = gsq_div_up(row, run);
+    size_t runs = gsq_div_up(row, gsq_max(run, 1));
     bool repeats = scheme->per != GSQ_PER_GROUP || !count;
     *layout = (gsq_layout){row, run, runs, repeats, repeats ? runs : count / row * runs};
     if (scheme->type == GSQ_QUANT_FP16)

@@ -6,9 +6,10 @@ START_TEST(gradient_passes_where_nothing_was_clipped)
     gsq_scheme scheme = scheme_of(GSQ_QUANT_INT, 2, 1);
     uint8_t mask[5];
     assert_ok(gsq_fake_quantize(VECTOR("x", x, 5), &scheme, &(gsq_qparam){1, 0}, 1, x, mask));
-    ck_assert_mem_eq(x, ((float[]){-2, -2, 0, 1, 1}), sizeof x);
+    ck_assert(x[0] == -2 && x[1] == -2 && x[2] == 0 && x[3] == 1 && x[4] == 1);
     assert_ok(gsq_fake_quantize_backward(VECTOR("x", gradient, 5), mask));
-    ck_assert_mem_eq(gradient, ((float[]){0, 2, NAN, 4, 0}), sizeof x);
+    ck_assert(gradient[0] == 0 && gradient[4] == 0);
+    ck_assert(gradient[1] == 2 && isnan(gradient[2]) && gradient[3] == 4);
 }
 END_TEST
 
