@@ -17,6 +17,7 @@ CODECS = [
     "dgc",
     "powersgd",
     "adaptive",
+    "auto",
 ]
 PLOT = "accuracy-against-time.svg"
 
@@ -42,10 +43,11 @@ def train(request: Request, link: Link, ranks: int, name: str, *flags: str) -> J
 def accuracy(request: Request) -> str:
     """Accuracy and bytes for every codec: 4 ranks, 3 seeds."""
     seeds = ["1"] if request.quick else ["1", "2", "3"]
-    runs = {
-        name: [train(request, SHARED_MEMORY, 4, name, "--seed", seed) for seed in seeds]
-        for name in contenders(request)
-    }
+    runs = {}
+    for name in contenders(request):
+        # Only auto's results depend on the link, and it needs a slow one to compress at all.
+        link = GIGABIT if name == "auto" else SHARED_MEMORY
+        runs[name] = [train(request, link, 4, name, "--seed", seed) for seed in seeds]
     exact = mean(100 * result["accuracy"] for result in runs[PLAIN])
     plain_bytes: float = runs[contenders(request)[1]][0]["plain_bytes"]
     rows = []
@@ -60,12 +62,9 @@ def accuracy(request: Request) -> str:
                 f"{mean(scores) - exact:+.2f}",
                 f"{sent / 1e6:.0f} MB",
                 f"{plain_bytes / sent:.1f}x",
-                f"{mean(result['seconds'] for result in results):.1f} s",
             ]
         )
-    return table(
-        ["", "Accuracy", "Seeds", "Points", "Sent per rank", "Ratio", "Time"], rows
-    )
+    return table(["", "Accuracy", "Seeds", "Points", "Sent per rank", "Ratio"], rows)
 
 
 def plot(runs: dict[str, Json], path: Path) -> None:
@@ -100,14 +99,16 @@ def wall_time(request: Request) -> str:
         for name in contenders(request)
     }
     plot(runs, request.docs / PLOT)
+    plain_bytes: float = runs[contenders(request)[1]]["plain_bytes"]
     rows = (
         [
             label(name),
             f"{result['accuracy']:.2%}",
+            f"{result.get('sent_bytes', plain_bytes) / 1e6:.0f} MB",
             f"{result['seconds']:.1f} s",
             f"{runs[PLAIN]['seconds'] / result['seconds']:.1f}x",
         ]
         for name, result in runs.items()
     )
-    totals = table(["", "Accuracy", "Time", "Speed-up"], rows)
+    totals = table(["", "Accuracy", "Sent per rank", "Time", "Speed-up"], rows)
     return f"![Test accuracy against training time]({PLOT})\n\n{totals}"
