@@ -46,6 +46,7 @@ include src/options/Makefile.inc
 include src/comm/Makefile.inc
 include src/comm/machine.inc
 include src/core/Makefile.inc
+include src/dropin/Makefile.inc
 include src/tools/Makefile.inc
 include src/tools/quantize/Makefile.inc
 include examples/Makefile.inc

@@ -61,12 +61,18 @@ AM_CONDITIONAL([HAVE_CHECK], [test $have_check = yes])
 AM_CONDITIONAL([HAVE_JANSSON], [test $have_jansson = yes])
 AM_CONDITIONAL([HAVE_TRAINER], [test $have_trainer = yes])
 
+# The drop-in is preloaded, which takes a shared library and the GNU loader's interface.
+have_dropin=no
+AS_CASE([$enable_shared:$MPI_KIND:$host_os], [*:simgrid:*], [], [yes:*:linux*], [have_dropin=yes])
+AM_CONDITIONAL([BUILD_DROPIN], [test $have_dropin = yes])
+
 AC_CONFIG_FILES([Makefile gradsqueeze.pc])
 AC_OUTPUT
 
 AC_MSG_NOTICE([$PACKAGE_STRING will be installed under $prefix
     MPI              $MPI_KIND, launched by $MPIRUN
     kernels          $gsq_kernels
+    drop-in          $have_dropin
     JSON tools       $have_jansson
     example trainer  $have_trainer
     tests            $have_check])

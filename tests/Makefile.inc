@@ -42,5 +42,5 @@ list-tests:
 list-check-programs:
 	@printf '%s\n' $(check_PROGRAMS)
 list-flags:
-	@printf '%s\n' $(DEFS) $(AM_CPPFLAGS) $(BLAS_CFLAGS) $(JANSSON_CFLAGS) $(AM_CFLAGS)
+	@printf '%s\n' $(DEFS) $(AM_CPPFLAGS) $(gsq_run_folders) $(BLAS_CFLAGS) $(JANSSON_CFLAGS) $(AM_CFLAGS)
 .PHONY: list-tests list-check-programs list-flags

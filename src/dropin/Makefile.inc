@@ -1,0 +1,36 @@
+pkginclude_HEADERS += include/gradsqueeze/hint.h
+
+if BUILD_DROPIN
+# It holds a hidden copy of the library, so a program may use any libgradsqueeze beside it.
+lib_LTLIBRARIES += libgradsqueeze-mpi.la
+libgradsqueeze_mpi_la_SOURCES = \
+	src/dropin/choice.c src/dropin/choice.h \
+	src/dropin/company.c src/dropin/company.h \
+	src/dropin/contexts.c src/dropin/contexts.h \
+	src/dropin/courier.c src/dropin/courier.h \
+	src/dropin/device.c src/dropin/device.h \
+	src/dropin/entry.c \
+	src/dropin/fortran.c \
+	src/dropin/job.c src/dropin/job.h \
+	src/dropin/peers.c src/dropin/peers.h \
+	src/dropin/records.c src/dropin/records.h \
+	src/dropin/reduce.c src/dropin/reduce.h \
+	src/dropin/report.c src/dropin/report.h \
+	src/dropin/waits.c
+libgradsqueeze_mpi_la_LIBADD = src/dropin/libinference.la libgsq.la
+libgradsqueeze_mpi_la_LDFLAGS = -shared -version-info 0:0:0 -no-undefined \
+	-export-symbols-regex '^(MPI_|mpi_|gsq_dropin_hint$$)'
+
+# What works out which sums are gradients, and which tensors. It makes no MPI call.
+noinst_LTLIBRARIES += src/dropin/libinference.la
+src_dropin_libinference_la_SOURCES = \
+	src/dropin/cycle.c src/dropin/cycle.h \
+	src/dropin/sample.c src/dropin/sample.h \
+	src/dropin/sum.h
+
+bin_PROGRAMS += gsq-run
+gsq_run_SOURCES = src/tools/run.c
+gsq_run_CPPFLAGS = $(AM_CPPFLAGS) $(gsq_run_folders)
+EXTRA_gsq_run_DEPENDENCIES = libgradsqueeze-mpi.la
+endif
+gsq_run_folders = -DGSQ_BINDIR='"$(bindir)"' -DGSQ_LIBDIR='"$(libdir)"'

@@ -1,0 +1,143 @@
+#include "dropin/choice.h"
+
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "codecs/registry.h"
+#include "dropin/job.h"
+
+#include <inttypes.h>
+
+enum { NAME_SIZE = GSQ_HINT_SIZE + 64 };
+
+gsq_record *gsq_choice_kind(gsq_peers *peers, const gsq_sum *sum)
+{
+    uint64_t key = gsq_mix(sum->count, sum->dtype);
+    gsq_record *kind = gsq_records_find(&peers->records, key);
+    if (kind)
+        return kind;
+    char name[NAME_SIZE];
+    snprintf(name, sizeof name, "%s/%zu/any", peers->label, sum->count);
+    return gsq_records_add(&peers->records, peers->ctx, key, name);
+}
+
+static gsq_record *hinted_record(gsq_peers *peers, const char *name)
+{
+    uint64_t key = gsq_hash(name, strlen(name), 0);
+    gsq_record *record = gsq_records_find(&peers->records, key);
+    return record ? record : gsq_records_add(&peers->records, peers->ctx, key, name);
+}
+
+static gsq_record *placed_record(gsq_peers *peers, const gsq_sum *sum, const gsq_place *place)
+{
+    uint64_t key = gsq_mix(gsq_mix(gsq_mix(0, place->cycle), place->position), sum->count);
+    gsq_record *record = gsq_records_find(&peers->records, key);
+    if (record)
+        return record;
+    char name[NAME_SIZE];
+    snprintf(name, sizeof name, "%s/%zu/%" PRIu64 ".%zu", peers->label, sum->count, place->cycle,
+             place->position);
+    record = gsq_records_add(&peers->records, peers->ctx, key, name);
+    record->cycle = place->cycle;
+    record->tenancy = gsq_job_need(gsq_calloc(1, sizeof *record->tenancy));
+    return record;
+}
+
+static gsq_choice_made by_its_rules(gsq_record *record, const gsq_sum *sum)
+{
+    const gsq_tensor_settings *settings = &record->settings;
+    bool excluded = settings->codec == &gsq_codec_none || sum->count < settings->min_size;
+    return (gsq_choice_made){excluded ? GSQ_EXCLUDED : GSQ_COMPRESSED, record};
+}
+
+static bool needs_state(const gsq_tensor_settings *settings)
+{
+    const gsq_codec *codec = settings->codec;
+    if (!codec || codec->state_size)
+        return true;
+    return settings->feedback == GSQ_FEEDBACK_DEFAULT ? codec->feedback
+                                                      : settings->feedback == GSQ_FEEDBACK_ON;
+}
+
+/* int8 stands in, unless the rules may have meant something more precise. */
+static gsq_choice_made unidentified(gsq_record *kind)
+{
+    const gsq_tensor_settings *settings = &kind->settings;
+    const gsq_codec *codec = settings->codec;
+    bool precise = settings->policy == GSQ_POLICY_AUTO ||
+                   (settings->warmup && !(codec && codec->sparse)) ||
+                   (codec && (codec == gsq_codec_find("fp16") || codec == gsq_codec_find("bf16")));
+    return (gsq_choice_made){precise ? GSQ_UNIDENTIFIED : GSQ_STAND_IN, kind};
+}
+
+static gsq_place observe(gsq_peers *peers, const gsq_sum *sum, const gsq_record *kind,
+                         const gsq_portrait *portrait)
+{
+    gsq_place place = gsq_cycles_observe(peers->cycles, kind->key, sum->landmarks, portrait);
+    if (place.dropped)
+        gsq_records_drop_cycle(&peers->records, peers->ctx, place.dropped);
+    return place;
+}
+
+static gsq_choice_made identify(gsq_peers *peers, const gsq_sum *sum, gsq_record *kind,
+                                const gsq_sample *total)
+{
+    if (!peers->cycles)
+        peers->cycles = gsq_job_need(gsq_cycles_create(gsq_job.settings->period));
+    gsq_portrait portrait;
+    gsq_portrait_draw(&portrait, total, peers->ranks);
+    gsq_place place = observe(peers, sum, kind, &portrait);
+    if (!place.cycle)
+        return unidentified(kind);
+
+    gsq_record *record = placed_record(peers, sum, &place);
+    gsq_tenant tenant = gsq_tenancy_check(record->tenancy, &portrait, place.usual_gap);
+    if (tenant == GSQ_NEW_OWNER)
+        gsq_record_clear_state(record, peers->ctx);
+    gsq_choice_made choice = by_its_rules(record, sum);
+    return tenant == GSQ_STRANGER && choice.outcome == GSQ_COMPRESSED ? unidentified(kind) : choice;
+}
+
+static gsq_choice_made check(gsq_peers *peers, const gsq_sum *sum, gsq_record *kind,
+                             const gsq_sample *total)
+{
+    gsq_outcome outcome = gsq_sample_obstacle(total, peers->ranks);
+    bool hinted = sum->hint && outcome != GSQ_HINTS_DIFFER;
+    gsq_choice_made choice =
+        by_its_rules(hinted ? hinted_record(peers, sum->hint->name) : kind, sum);
+    if (outcome == GSQ_COMPRESSED && !gsq_job.settings->assume_gradients)
+        outcome = gsq_sample_judge(total, peers->ranks, kind->seen_parallel);
+    kind->seen_parallel |= outcome == GSQ_PARALLEL;
+    if (outcome != GSQ_COMPRESSED)
+        choice.outcome = outcome;
+    return choice;
+}
+
+/* Staying exact is always safe, so a kind that never needs compressing is checked ever more
+ * rarely. The intervals are irregular, or a gradient of the same size could keep slipping by. */
+static void plan_next_check(gsq_record *kind, gsq_outcome outcome)
+{
+    enum { PATIENCE = 16, LONGEST_PAUSE = 256 };
+    kind->verdict = outcome;
+    kind->exact_streak = outcome == GSQ_COMPRESSED ? 0 : kind->exact_streak + 1;
+    if (kind->exact_streak > PATIENCE)
+        kind->unchecked = gsq_mix(0, kind->exact_streak) %
+                          gsq_min(4 * (kind->exact_streak - PATIENCE), LONGEST_PAUSE);
+}
+
+gsq_choice_made gsq_choose(gsq_peers *peers, const gsq_sum *sum, gsq_record *kind,
+                           const gsq_sample *total)
+{
+    gsq_choice_made choice = {kind->verdict, kind};
+    if (total) {
+        choice = check(peers, sum, kind, total);
+        plan_next_check(kind, choice.outcome);
+        if (choice.outcome == GSQ_COMPRESSED && choice.record == kind &&
+            needs_state(&kind->settings))
+            return identify(peers, sum, kind, total);
+    } else {
+        kind->unchecked--;
+    }
+    if (peers->cycles)
+        observe(peers, sum, kind, NULL);
+    return choice;
+}

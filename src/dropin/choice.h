@@ -1,0 +1,20 @@
+/* Whether to compress a sum, and under which name. Nothing here may depend on what only this rank
+ * knows, except through the sample. */
+#ifndef GSQ_DROPIN_CHOICE_H
+#define GSQ_DROPIN_CHOICE_H
+
+#include "dropin/peers.h"
+
+typedef struct {
+    gsq_outcome outcome;
+    gsq_record *record; /* valid until the next sum */
+} gsq_choice_made;
+
+/* The record of all sums of this type and count. */
+gsq_record *gsq_choice_kind(gsq_peers *peers, const gsq_sum *sum);
+
+/* Follows every call to the above. `total` may be NULL while the kind has `unchecked` calls. */
+gsq_choice_made gsq_choose(gsq_peers *peers, const gsq_sum *sum, gsq_record *kind,
+                           const gsq_sample *total);
+
+#endif

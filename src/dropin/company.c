@@ -1,0 +1,119 @@
+#include "dropin/company.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/memory.h"
+#include "dropin/job.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* ---- The MPI library. Handles of one MPI mean nothing to another, so this uses none. ---- */
+
+typedef struct {
+    size_t wanted, seen;
+    const char *path;
+} object_search;
+
+static int visit_object(struct dl_phdr_info *object, size_t size, void *argument)
+{
+    object_search *search = argument;
+    (void)size;
+    if (search->seen++ == search->wanted)
+        search->path = object->dlpi_name;
+    return search->path != NULL;
+}
+
+/* NULL past the last. One at a time, since dlopen may not be called while the list is held. */
+static const char *loaded_object(size_t index)
+{
+    object_search search = {.wanted = index};
+    dl_iterate_phdr(visit_object, &search);
+    return search.path;
+}
+
+/* The MPI that a loaded object is, or depends on. Its dli_fbase is NULL if there is none. */
+static Dl_info mpi_of(const char *path)
+{
+    Dl_info mpi = {0};
+    void *object = *path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    void *symbol = object ? dlsym(object, "PMPI_Get_library_version") : NULL;
+    if (symbol)
+        dladdr(symbol, &mpi);
+    if (object)
+        dlclose(object);
+    return mpi;
+}
+
+/* The drop-in brings its own MPI along, so a program on another one has two loaded. */
+void gsq_company_check_library(void)
+{
+    Dl_info self = {0};
+    Dl_info own = dladdr(&gsq_job, &self) ? mpi_of(self.dli_fname) : self;
+    const char *path;
+    for (size_t i = 0; own.dli_fbase && (path = loaded_object(i)); i++) {
+        Dl_info other = mpi_of(path);
+        if (!other.dli_fbase || other.dli_fbase == own.dli_fbase)
+            continue;
+        gsq_warn("the drop-in was built for the MPI in %s, but this program uses another MPI, %s. "
+                 "Build gradsqueeze with that one: ./configure MPICC=<its mpicc>",
+                 own.dli_fname, other.dli_fname);
+        fflush(NULL);
+        _Exit(EXIT_FAILURE);
+    }
+    dlerror();
+}
+
+/* ---- The other ranks ---- */
+
+/* Seconds. Later ranks wait a little longer, so that the first one's message is the only one. */
+static double patience(void)
+{
+    const char *setting = getenv("GSQ_DROPIN_WAIT");
+    double seconds = setting ? strtod(setting, NULL) : 0;
+    if (!(seconds > 0))
+        seconds = 15 + 0.01 * gsq_job.ranks;
+    for (int rank = gsq_job.rank; rank > 0; rank /= 2)
+        seconds += 0.5;
+    return seconds;
+}
+
+/* A non-blocking collective can be given up, and it matches none of the program's receives or
+ * blocking collectives. Should it meet a non-blocking one, the sum comes out wrong. */
+static bool all_answer(double seconds)
+{
+    enum { WORDS = 7 };
+    const unsigned password = 0x67737131;
+    static unsigned words[WORDS]; /* MPI keeps it if the call is given up */
+    for (unsigned i = 0; i < WORDS; i++)
+        words[i] = password + i;
+    MPI_Request request;
+    int done = 0;
+    int code = PMPI_Iallreduce(MPI_IN_PLACE, words, WORDS, MPI_UNSIGNED, MPI_SUM, MPI_COMM_WORLD,
+                               &request);
+    for (double start = gsq_now(); code == MPI_SUCCESS && !done && gsq_now() - start < seconds;) {
+        code = PMPI_Test(&request, &done, MPI_STATUS_IGNORE);
+        if (gsq_now() - start > 0.01)
+            usleep(100);
+    }
+    bool right = code == MPI_SUCCESS && done;
+    for (unsigned i = 0; right && i < WORDS; i++)
+        right = words[i] == (password + i) * (unsigned)gsq_job.ranks;
+    return right;
+}
+
+void gsq_company_check_ranks(void)
+{
+    MPI_Errhandler handler;
+    PMPI_Comm_get_errhandler(MPI_COMM_WORLD, &handler);
+    PMPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    if (!all_answer(patience()))
+        gsq_job_abort("some rank was started without the drop-in, or did not answer in MPI_Init. "
+                      "Every rank needs gsq-run or libgradsqueeze-mpi.so. If the job is only slow "
+                      "to start, set GSQ_DROPIN_WAIT to more seconds");
+    PMPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
+    PMPI_Errhandler_free(&handler);
+}

@@ -1,0 +1,103 @@
+#include "dropin/contexts.h"
+
+#include "core/context.h"
+#include "dropin/job.h"
+
+#include <utlist.h>
+
+typedef struct listed {
+    gsq_context *ctx;
+    int64_t id;
+    bool retired;
+    struct listed *next;
+} listed;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static listed *contexts;
+static atomic_int context_count;
+
+static void list(listed *entry)
+{
+    pthread_mutex_lock(&lock);
+    LL_PREPEND(contexts, entry);
+    pthread_mutex_unlock(&lock);
+}
+
+/* Takes out the retired context with the least id above `after`, so that no other thread can vote
+ * on it meanwhile. */
+static listed *take_retired(int64_t after)
+{
+    listed *least = NULL;
+    pthread_mutex_lock(&lock);
+    for (listed *entry = contexts; entry; entry = entry->next)
+        if (entry->retired && entry->id > after && (!least || entry->id < least->id))
+            least = entry;
+    if (least)
+        LL_DELETE(contexts, least);
+    pthread_mutex_unlock(&lock);
+    return least;
+}
+
+static void destroy(listed *entry)
+{
+    gsq_destroy(&entry->ctx);
+    free(entry);
+    context_count--;
+}
+
+static gsq_status combine(MPI_Comm comm, int64_t *value, MPI_Op op)
+{
+    return gsq_mpi_check(PMPI_Allreduce(MPI_IN_PLACE, value, 1, MPI_INT64_T, op, comm),
+                         "MPI_Allreduce");
+}
+
+static gsq_status sweep(MPI_Comm comm)
+{
+    gsq_status status = GSQ_OK;
+    for (int64_t id = 0; status == GSQ_OK && id != INT64_MAX;) {
+        listed *own = take_retired(id);
+        id = own ? own->id : INT64_MAX;
+        status = combine(comm, &id, MPI_MIN);
+        bool is_own = own && own->id == id;
+        int64_t holders = is_own;
+        if (status == GSQ_OK && id != INT64_MAX)
+            status = combine(comm, &holders, MPI_SUM);
+        if (status == GSQ_OK && is_own && holders == own->ctx->world.size)
+            destroy(own);
+        else if (own)
+            list(own);
+    }
+    return status;
+}
+
+gsq_status gsq_contexts_open(MPI_Comm comm, int64_t id, gsq_context **ctx)
+{
+    GSQ_TRY(sweep(comm));
+    /* Each holds communicators, of which MPI has only so many for the program. */
+    int64_t most = context_count;
+    GSQ_TRY(combine(comm, &most, MPI_MAX));
+    if (most >= GSQ_MOST_CONTEXTS)
+        return GSQ_FAIL(GSQ_ERR_MEMORY, "a rank already compresses on %d communicators",
+                        GSQ_MOST_CONTEXTS);
+    GSQ_TRY(gsq_create(comm, gsq_job.options_text, ctx));
+    listed *entry = gsq_job_need(gsq_calloc(1, sizeof *entry));
+    *entry = (listed){.ctx = *ctx, .id = id};
+    context_count++;
+    list(entry);
+    return GSQ_OK;
+}
+
+void gsq_contexts_retire(const gsq_context *ctx)
+{
+    pthread_mutex_lock(&lock);
+    for (listed *entry = contexts; entry; entry = entry->next)
+        entry->retired |= entry->ctx == ctx;
+    pthread_mutex_unlock(&lock);
+}
+
+/* In the order of their ids, so that no ranks can wait for each other in a ring. */
+void gsq_contexts_finish(void)
+{
+    for (listed *entry; (entry = take_retired(0));)
+        destroy(entry);
+}

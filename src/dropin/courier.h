@@ -1,0 +1,32 @@
+/* Non-blocking sums. Each communicator that has them gets a thread, which takes them in order as
+ * blocking ones. The program holds a generalized request, so all of MPI's wait and test calls work,
+ * and the sum finishes whatever the program does meanwhile. */
+#ifndef GSQ_DROPIN_COURIER_H
+#define GSQ_DROPIN_COURIER_H
+
+#include "dropin/peers.h"
+
+#include <stdatomic.h>
+
+/* Sums that have been posted and are not yet done, in the whole process. */
+extern atomic_int gsq_couriers_load;
+
+/* Copies the sum and its hint. Returns an MPI error code. */
+int gsq_courier_post(gsq_peers *peers, const gsq_sum *sum, MPI_Request *request);
+
+/* Waits until its sums are done. */
+void gsq_courier_drain(gsq_courier *courier);
+
+/* Returns at once. The courier finishes its sums, frees its peers and ends. */
+void gsq_courier_dismiss(gsq_courier *courier);
+
+/* Waits until all have ended. */
+void gsq_couriers_await_all(void);
+
+/* Leaves the core to the couriers for a moment, or until a sum is done. */
+void gsq_couriers_give_way(void);
+
+/* MPI_Wait, except that on a courier's thread it leaves the core to the program when idle. */
+int gsq_courier_wait(MPI_Request *request);
+
+#endif

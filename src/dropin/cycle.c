@@ -1,0 +1,266 @@
+/* A call's token is its type and count with the small sums before it. For every lag, `run` counts
+ * the latest calls whose token equals the one that many calls earlier. The lag that explains the
+ * longest stretch of history is the cycle, since taking too short a one would mix tensors up.
+ *
+ * Portraits settle what tokens cannot. If calls look more alike at a multiple of the lag, they are
+ * equal-sized layers, and the cycle is that long. If they keep their looks through many turns, the
+ * cycle is a training loop, and a longer one around it (a log line every 100 steps) is ignored. */
+#include "dropin/cycle.h"
+
+#include "base/memory.h"
+#include "base/numbers.h"
+
+#include <math.h>
+
+enum {
+    HISTORY = 2 * GSQ_LONGEST_CYCLE,
+    LEAST_RUN = 16,   /* calls, and two turns, before a new cycle is trusted */
+    MOST_LAYERS = 64, /* of equal size in a row that portraits are searched for */
+    PAIRS = 64,       /* of portraits in a mean gap */
+    LOOP_TURNS = 7,   /* repeats that make a loop of calls that keep their looks */
+    SURE_TURNS = 256, /* and of any calls: no model has that many equal layers */
+    NEW_OWNER_AFTER = 4
+};
+
+/* In the units of gsq_portrait_gap. */
+static const double marked_difference = 0.4, least_tolerance = 0.6, widest_gap = 4.5;
+
+typedef struct {
+    uint64_t number, key;
+    size_t lag, length; /* of its tokens; of its tensors, a multiple of that */
+    uint64_t last_call, reviewed_run;
+    double usual_gap;
+    bool is_loop;
+} cycle;
+
+struct gsq_cycles {
+    size_t period;
+    uint64_t calls, numbered, challenged_at;
+    cycle live[GSQ_LIVE_CYCLES], *current;
+    uint64_t origin; /* a call at the current cycle's position 0 */
+    uint64_t dropped;
+    uint64_t run[GSQ_LONGEST_CYCLE + 1];
+    uint64_t tokens[HISTORY];
+    gsq_portrait portraits[HISTORY];
+};
+
+gsq_cycles *gsq_cycles_create(size_t period)
+{
+    gsq_cycles *cycles = gsq_calloc(1, sizeof *cycles);
+    if (cycles)
+        cycles->period = period;
+    return cycles;
+}
+
+/* Where the call made `age` calls before the latest is kept. */
+static size_t slot(const gsq_cycles *c, size_t age)
+{
+    return (c->calls - 1 - age) % HISTORY;
+}
+
+static bool has_repeated(const gsq_cycles *c, size_t lag)
+{
+    return c->run[lag] >= lag;
+}
+
+/* Returns the lag that has repeated and explains the most calls, or 0. */
+static size_t extend_runs(gsq_cycles *c)
+{
+    uint64_t token = c->tokens[slot(c, 0)], most = 0;
+    size_t best = 0, lags = gsq_min(GSQ_LONGEST_CYCLE, c->calls - 1);
+    for (size_t lag = 1; lag <= lags; lag++) {
+        c->run[lag] = c->tokens[slot(c, lag)] == token ? c->run[lag] + 1 : 0;
+        if (has_repeated(c, lag) && c->run[lag] + lag > most) {
+            most = c->run[lag] + lag;
+            best = lag;
+        }
+    }
+    return !c->period ? best : has_repeated(c, c->period) ? c->period : 0;
+}
+
+/* The token of the calls at this phase, counted from the communicator's first call. */
+static uint64_t token_at(const gsq_cycles *c, size_t lag, size_t phase)
+{
+    return c->tokens[slot(c, (c->calls - 1 + lag - phase % lag) % lag)];
+}
+
+/* A cycle starts at its least rotation, so that it has one key wherever it is entered. */
+static uint64_t cycle_key(const gsq_cycles *c, size_t lag, size_t *start)
+{
+    size_t least = 0;
+    for (size_t other = 1; other < lag; other++) {
+        size_t i = 0;
+        while (i < lag && token_at(c, lag, other + i) == token_at(c, lag, least + i))
+            i++;
+        if (i < lag && token_at(c, lag, other + i) < token_at(c, lag, least + i))
+            least = other;
+    }
+    uint64_t key = lag;
+    for (size_t i = 0; i < lag; i++)
+        key = gsq_mix(key, token_at(c, lag, least + i));
+    *start = least;
+    return key;
+}
+
+/* Over the latest pairs of like calls, `lag` apart, among the last `span`. INFINITY if none. */
+static double mean_gap(const gsq_cycles *c, size_t lag, size_t span, size_t shift)
+{
+    double total = 0;
+    int pairs = 0;
+    for (size_t age = 0; age + lag < gsq_min(span, HISTORY) && pairs < PAIRS; age++) {
+        size_t a = slot(c, age), b = slot(c, age + lag);
+        if (c->tokens[a] != c->tokens[b] || !c->portraits[a].taken || !c->portraits[b].taken)
+            continue;
+        total += gsq_portrait_gap(&c->portraits[a], &c->portraits[b], shift);
+        pairs++;
+    }
+    return pairs ? total / pairs : INFINITY;
+}
+
+/* The shortest multiple of the lag at which calls look about as alike as at any. */
+static size_t likeliest_length(const gsq_cycles *c, size_t lag, size_t span)
+{
+    double gaps[MOST_LAYERS + 1] = {0}, least = INFINITY;
+    size_t most = gsq_min(MOST_LAYERS, gsq_min(span / 2, GSQ_LONGEST_CYCLE) / lag);
+    for (size_t m = 1; m <= most; m++) {
+        gaps[m] = mean_gap(c, m * lag, span, 0);
+        least = gaps[m] < least ? gaps[m] : least;
+    }
+    size_t m = 1;
+    while (m < most && gaps[m] > least + marked_difference)
+        m++;
+    return m * lag;
+}
+
+static void renumber(gsq_cycles *c, cycle *own)
+{
+    c->dropped = own->number;
+    own->number = ++c->numbered;
+}
+
+static void review(gsq_cycles *c, cycle *own)
+{
+    uint64_t run = c->run[own->lag];
+    size_t span = run + own->lag;
+    size_t length = c->period ? c->period : likeliest_length(c, own->lag, span);
+    if (length != own->length)
+        renumber(c, own);
+    own->length = length;
+    own->reviewed_run = run;
+    own->usual_gap = mean_gap(c, length, span, 0);
+    double by_chance = mean_gap(c, length, span, GSQ_SAMPLE_PLACES / 2);
+    own->is_loop = run >= SURE_TURNS * length ||
+                   (run >= LOOP_TURNS * length && own->usual_gap + marked_difference < by_chance);
+}
+
+/* Makes the cycle at this lag the current one, if it is known or has repeated enough. */
+static void enter(gsq_cycles *c, size_t lag, bool only_loops)
+{
+    bool proven = !only_loops && (c->period || c->run[lag] >= gsq_max(2 * lag, LEAST_RUN));
+    size_t start;
+    uint64_t key = cycle_key(c, lag, &start);
+    cycle *own = NULL, *oldest = c->live;
+    for (cycle *other = c->live; other < c->live + GSQ_LIVE_CYCLES; other++) {
+        if (other->number && other->key == key && (other->is_loop || !only_loops))
+            own = other;
+        oldest = other->last_call < oldest->last_call ? other : oldest;
+    }
+    if (!own && proven) {
+        own = oldest;
+        *own = (cycle){.number = own->number, .key = key, .lag = lag};
+    }
+    uint64_t first = c->calls - c->run[lag] - lag;
+    c->origin = first + (start + lag - first % lag) % lag;
+    c->current = own;
+}
+
+/* Whether a cycle of this lag would only be a wrapping around a loop. The loop loses that standing
+ * if calls look markedly more alike at the longer lag: its turns were layers after all. */
+static bool wraps_a_loop(gsq_cycles *c, size_t lag)
+{
+    bool wraps = false, challenge = c->calls >= c->challenged_at + PAIRS;
+    for (cycle *inner = c->live; inner < c->live + GSQ_LIVE_CYCLES; inner++) {
+        if (!inner->is_loop || inner->lag >= lag || c->calls - inner->last_call > lag)
+            continue;
+        if (challenge) {
+            c->challenged_at = c->calls;
+            inner->is_loop = mean_gap(c, lag, c->calls, 0) + marked_difference >=
+                             mean_gap(c, inner->length, c->calls, 0);
+        }
+        wraps |= inner->is_loop;
+    }
+    return wraps;
+}
+
+static void choose_cycle(gsq_cycles *c, size_t best)
+{
+    if (c->current && c->run[c->current->lag] && (c->current->is_loop || c->current->lag == best))
+        return;
+    c->current = NULL;
+    bool wrapping = best && wraps_a_loop(c, best);
+    for (const cycle *loop = c->live; !c->current && loop < c->live + GSQ_LIVE_CYCLES; loop++)
+        if (loop->is_loop && has_repeated(c, loop->lag))
+            enter(c, loop->lag, true);
+    if (!c->current && best && !wrapping)
+        enter(c, best, false);
+}
+
+gsq_place gsq_cycles_observe(gsq_cycles *c, uint64_t kind, uint64_t landmarks,
+                             const gsq_portrait *portrait)
+{
+    c->calls++;
+    c->dropped = 0;
+    c->tokens[slot(c, 0)] = gsq_mix(kind, c->period ? 0 : landmarks);
+    if (portrait)
+        c->portraits[slot(c, 0)] = *portrait;
+    else
+        c->portraits[slot(c, 0)].taken = false;
+
+    choose_cycle(c, extend_runs(c));
+    cycle *own = c->current;
+    if (!own)
+        return (gsq_place){0};
+    if (c->run[own->lag] >= 2 * own->reviewed_run)
+        review(c, own);
+    own->last_call = c->calls;
+    return (gsq_place){own->number, (c->calls - 1 - c->origin) % own->length, own->usual_gap,
+                       c->dropped};
+}
+
+static bool is_tolerable(const gsq_tenancy *tenancy, double gap)
+{
+    double tolerance =
+        4 * tenancy->spread > least_tolerance ? 4 * tenancy->spread : least_tolerance;
+    return gap <= widest_gap && gap <= tenancy->usual_gap + tolerance;
+}
+
+/* A stranger may be the owner with new looks, so one that keeps coming takes the position over. */
+static gsq_tenant meet_stranger(gsq_tenancy *tenancy, const gsq_portrait *portrait)
+{
+    double gap = tenancy->strangers ? gsq_portrait_gap(&tenancy->stranger, portrait, 0) : 0;
+    tenancy->strangers = gap <= widest_gap ? tenancy->strangers + 1 : 1;
+    tenancy->stranger = *portrait;
+    if (tenancy->strangers < NEW_OWNER_AFTER)
+        return GSQ_STRANGER;
+    *tenancy = (gsq_tenancy){.owner = *portrait, .usual_gap = gap};
+    return GSQ_NEW_OWNER;
+}
+
+gsq_tenant gsq_tenancy_check(gsq_tenancy *tenancy, const gsq_portrait *portrait, double usual_gap)
+{
+    if (!portrait->taken)
+        return GSQ_OWNER;
+    if (!tenancy->owner.taken) {
+        *tenancy = (gsq_tenancy){.owner = *portrait,
+                                 .usual_gap = usual_gap < widest_gap ? usual_gap : widest_gap};
+        return GSQ_OWNER;
+    }
+    double gap = gsq_portrait_gap(&tenancy->owner, portrait, 0);
+    if (!is_tolerable(tenancy, gap))
+        return meet_stranger(tenancy, portrait);
+    tenancy->spread += (fabs(gap - tenancy->usual_gap) - tenancy->spread) / 8;
+    tenancy->usual_gap += (gap - tenancy->usual_gap) / 8;
+    tenancy->owner = *portrait;
+    tenancy->strangers = 0;
+    return GSQ_OWNER;
+}

@@ -1,0 +1,190 @@
+/* The C entry points. Whatever is not a large sum of reals goes to PMPI as it came. */
+#include "base/error.h"
+#include "base/numbers.h"
+#include "dropin/courier.h"
+#include "dropin/reduce.h"
+#include "dropin/report.h"
+
+#include <gradsqueeze/hint.h>
+
+static GSQ_THREAD_LOCAL gsq_sum_hint next_hint;
+static GSQ_THREAD_LOCAL bool has_hint;
+
+static void warn_of_hint(const char *name, const char *problem)
+{
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    if (!atomic_flag_test_and_set(&warned))
+        gsq_warn("the hint for '%.80s' is ignored: %s", name, problem);
+}
+
+void gsq_dropin_hint(const char *name, int ndim, const size_t *shape)
+{
+    has_hint = false;
+    if (!name || !*name)
+        return;
+    if (strlen(name) >= GSQ_HINT_SIZE) {
+        warn_of_hint(name, "a name has at most 255 bytes");
+    } else if (ndim < 0 || ndim > GSQ_MAX_DIMS || (ndim && !shape)) {
+        warn_of_hint(name, "a shape has 0 to 8 dimensions, and is not NULL");
+    } else {
+        snprintf(next_hint.name, sizeof next_hint.name, "%s", name);
+        next_hint.ndim = ndim;
+        for (int d = 0; d < GSQ_MAX_DIMS; d++)
+            next_hint.shape[d] = d < ndim ? shape[d] : 0;
+        has_hint = true;
+    }
+}
+
+static const gsq_sum_hint *checked_hint(size_t count)
+{
+    double elements = 1;
+    for (int d = 0; d < next_hint.ndim; d++)
+        elements *= (double)next_hint.shape[d];
+    if (!next_hint.ndim || elements == (double)count)
+        return &next_hint;
+    warn_of_hint(next_hint.name, "its shape does not match the call's count");
+    return NULL;
+}
+
+static bool find_real_type(MPI_Datatype type, gsq_dtype *dtype)
+{
+    for (int i = 0; i < gsq_job.real_count; i++) {
+        if (gsq_job.reals[i].type == type) {
+            *dtype = gsq_job.reals[i].dtype;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* MPI refuses these by itself, without a word to the other ranks. */
+static bool is_erroneous(const gsq_sum *sum, MPI_Comm comm, const MPI_Request *request)
+{
+    return comm == MPI_COMM_NULL || !sum->send || !sum->recv || sum->recv == MPI_IN_PLACE ||
+           sum->send == sum->recv || (sum->nonblocking && !request);
+}
+
+static void note_landmark(const gsq_sum *sum, MPI_Comm comm)
+{
+    gsq_peers *peers = gsq_peers_find(comm);
+    if (peers)
+        peers->landmarks = gsq_mix(peers->landmarks + sum->dtype, sum->count);
+    if (gsq_job.rank == 0)
+        gsq_report_small_sum();
+}
+
+static bool take_large_sum(gsq_sum *sum, MPI_Comm comm, MPI_Request *request, int *code)
+{
+    gsq_peers *peers = NULL;
+    gsq_report_entry passed = {.outcome = GSQ_NO_THREAD};
+    if (!sum->nonblocking || gsq_job.threads) {
+        if (!(peers = gsq_peers_find(comm)) && !(peers = gsq_peers_attach(comm)))
+            return false;
+        passed.outcome = peers->obstacle;
+    }
+    if (passed.outcome != GSQ_COMPRESSED) {
+        if (gsq_report_wanted()) {
+            passed.ranks = peers ? peers->ranks : gsq_job.ranks;
+            gsq_report_add(0, "(unnamed)", sum, &passed);
+        }
+        return false;
+    }
+
+    sum->landmarks = peers->landmarks;
+    peers->landmarks = 0;
+    if (sum->nonblocking) {
+        *code = gsq_courier_post(peers, sum, request);
+        return true;
+    }
+    if (peers->courier)
+        gsq_courier_drain(peers->courier);
+    gsq_inside = true;
+    *code = gsq_reduce(peers, sum);
+    gsq_inside = false;
+    return true;
+}
+
+enum { BLOCKING = 0, NONBLOCKING = 1, LARGE_COUNT = 2 };
+
+/* False if the call is to go to PMPI. */
+static inline bool take(const void *send, void *recv, MPI_Count count, MPI_Datatype type, MPI_Op op,
+                        MPI_Comm comm, MPI_Request *request, unsigned how, int *code)
+{
+    gsq_dtype dtype;
+    if (gsq_inside || !gsq_job.running)
+        return false;
+    bool hinted = has_hint;
+    has_hint = false;
+    if (op != MPI_SUM || count < 0 || !find_real_type(type, &dtype)) {
+        if (gsq_job.rank == 0)
+            gsq_report_other_call();
+        return false;
+    }
+    gsq_sum sum = {.send = send,
+                   .recv = recv,
+                   .count = (size_t)count,
+                   .type = type,
+                   .dtype = dtype,
+                   .nonblocking = how & NONBLOCKING,
+                   .large_count = how & LARGE_COUNT};
+    if (sum.count < gsq_job.min_size) {
+        note_landmark(&sum, comm);
+        return false;
+    }
+    sum.hint = hinted ? checked_hint(sum.count) : NULL;
+    return !is_erroneous(&sum, comm, request) && take_large_sum(&sum, comm, request, code);
+}
+
+GSQ_API int MPI_Allreduce(const void *send, void *recv, int count, MPI_Datatype type, MPI_Op op,
+                          MPI_Comm comm)
+{
+    int code;
+    if (take(send, recv, count, type, op, comm, NULL, BLOCKING, &code))
+        return code;
+    return PMPI_Allreduce(send, recv, count, type, op, comm);
+}
+
+GSQ_API int MPI_Iallreduce(const void *send, void *recv, int count, MPI_Datatype type, MPI_Op op,
+                           MPI_Comm comm, MPI_Request *request)
+{
+    int code;
+    if (take(send, recv, count, type, op, comm, request, NONBLOCKING, &code))
+        return code;
+    return PMPI_Iallreduce(send, recv, count, type, op, comm, request);
+}
+
+#if MPI_VERSION >= 4
+GSQ_API int MPI_Allreduce_c(const void *send, void *recv, MPI_Count count, MPI_Datatype type,
+                            MPI_Op op, MPI_Comm comm)
+{
+    int code;
+    if (take(send, recv, count, type, op, comm, NULL, BLOCKING | LARGE_COUNT, &code))
+        return code;
+    return PMPI_Allreduce_c(send, recv, count, type, op, comm);
+}
+
+GSQ_API int MPI_Iallreduce_c(const void *send, void *recv, MPI_Count count, MPI_Datatype type,
+                             MPI_Op op, MPI_Comm comm, MPI_Request *request)
+{
+    int code;
+    if (take(send, recv, count, type, op, comm, request, NONBLOCKING | LARGE_COUNT, &code))
+        return code;
+    return PMPI_Iallreduce_c(send, recv, count, type, op, comm, request);
+}
+#endif
+
+GSQ_API int MPI_Init(int *argc, char ***argv)
+{
+    return gsq_job_start(argc, argv, MPI_THREAD_SINGLE, NULL);
+}
+
+GSQ_API int MPI_Init_thread(int *argc, char ***argv, int required, int *provided)
+{
+    int level;
+    return gsq_job_start(argc, argv, required, provided ? provided : &level);
+}
+
+GSQ_API int MPI_Finalize(void)
+{
+    return gsq_job_finish();
+}

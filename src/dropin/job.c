@@ -1,0 +1,195 @@
+#include "dropin/job.h"
+
+#include "base/numbers.h"
+#include "core/environment.h"
+#include "dropin/company.h"
+#include "dropin/contexts.h"
+#include "dropin/cycle.h"
+#include "dropin/peers.h"
+#include "dropin/report.h"
+
+#include <unistd.h>
+
+gsq_job_state gsq_job;
+GSQ_THREAD_LOCAL bool gsq_inside;
+
+static bool saw_init;
+
+/* Library momentum would be missing from every call that stays exact, so the optimizer keeps it. */
+static const char first_rules[] = "momentum=0";
+static const char last_rules[] =
+    "env=off; *: momentum=0; " GSQ_STAND_IN_NAME ": codec=int8, block=256, feedback=off, warmup=0";
+
+void gsq_job_abort(const char *message)
+{
+    gsq_warn("%s", message);
+    usleep(100000); /* launchers drop the output that is still on its way */
+    PMPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+    _Exit(EXIT_FAILURE);
+}
+
+void *gsq_job_need(void *memory)
+{
+    if (!memory)
+        gsq_job_abort(gsq_last_error());
+    return memory;
+}
+
+static const char *own_argument(void)
+{
+    const char *argument = getenv("GSQ_DROPIN_OPTIONS");
+    return argument ? argument : "";
+}
+
+/* This has to be known before the ranks can talk. Errors are reported once they can. */
+static bool options_ask_for_thread(void)
+{
+    gsq_options *options = NULL;
+    bool asked = gsq_options_load(own_argument(), &options) == GSQ_OK &&
+                 gsq_options_context(options)->progress == GSQ_PROGRESS_THREAD;
+    gsq_options_free(options);
+    return asked;
+}
+
+/* One text for every later context, whose own rank 0 may not have the job's environment. */
+static char *join_options(const gsq_environment *environment)
+{
+    static const char byte_order_mark[] = "\xef\xbb\xbf";
+    const char *parts[] = {first_rules, own_argument(), environment->file_text,
+                           environment->variable, last_rules};
+    size_t size = 1, used = 0, mark = strlen(byte_order_mark);
+    for (size_t i = 0; i < GSQ_COUNT_OF(parts); i++) {
+        parts[i] = parts[i] ? parts[i] : "";
+        parts[i] += strncmp(parts[i], byte_order_mark, mark) == 0 ? mark : 0;
+        size += strlen(parts[i]) + 2;
+    }
+    char *text = gsq_job_need(gsq_calloc(size, 1));
+    for (size_t i = 0; i < GSQ_COUNT_OF(parts); i++)
+        used += (size_t)snprintf(text + used, size - used, "%s\n\n", parts[i]);
+    return text;
+}
+
+/* The options are parsed first as the user wrote them, so that an error names its source. */
+static gsq_status read_options(const gsq_group *world, char **statement)
+{
+    gsq_environment environment = {0};
+    gsq_options *as_written = NULL;
+    gsq_status status = gsq_environment_share(&environment, world, own_argument());
+    if (status == GSQ_OK)
+        status = gsq_environment_parse(&environment, own_argument(), NULL, "MPI_Init", &as_written,
+                                       statement);
+    if (status == GSQ_OK) {
+        gsq_job.options_text = join_options(&environment);
+        status = gsq_options_load(gsq_job.options_text, &gsq_job.options);
+    }
+    gsq_options_free(as_written);
+    gsq_environment_free(&environment);
+    return status;
+}
+
+static gsq_status apply_options(void)
+{
+    gsq_tensor_settings defaults;
+    gsq_options_tensor(gsq_job.options, NULL, &defaults);
+    gsq_job.min_size = gsq_max(defaults.min_size, 1);
+    gsq_job.settings = gsq_options_context(gsq_job.options);
+    if (defaults.momentum > 0)
+        return GSQ_FAIL(GSQ_ERR_OPTION, "momentum cannot be used with the drop-in, since sums that "
+                                        "stay exact would lack it; leave it to the optimizer");
+    if (gsq_job.settings->period > GSQ_LONGEST_CYCLE)
+        return GSQ_FAIL(GSQ_ERR_OPTION, "period is at most %d", GSQ_LONGEST_CYCLE);
+
+    int level, multiple;
+    PMPI_Query_thread(&level);
+    multiple = level == MPI_THREAD_MULTIPLE;
+    PMPI_Allreduce(MPI_IN_PLACE, &multiple, 1, MPI_INT, MPI_MIN, gsq_job.world);
+    gsq_job.threads = multiple && gsq_job.settings->progress != GSQ_PROGRESS_CALLER;
+    if (!multiple && gsq_job.settings->progress == GSQ_PROGRESS_THREAD)
+        return GSQ_FAIL(GSQ_ERR_OPTION,
+                        "progress=thread needs MPI_THREAD_MULTIPLE, which some rank did not get; "
+                        "give the option to every rank, as gsq-run -o does");
+    return GSQ_OK;
+}
+
+/* The sizes of Fortran's types depend on how MPI was built, and it may lack them. */
+static void list_real_types(void)
+{
+    const MPI_Datatype types[] = {
+        MPI_FLOAT, MPI_DOUBLE, MPI_REAL, MPI_DOUBLE_PRECISION,
+#ifdef MPI_REAL4
+        MPI_REAL4,
+#endif
+#ifdef MPI_REAL8
+        MPI_REAL8,
+#endif
+    };
+    for (size_t i = 0; i < GSQ_COUNT_OF(types); i++) {
+        int size = 0;
+        if (types[i] != MPI_DATATYPE_NULL)
+            PMPI_Type_size(types[i], &size);
+        if (size != sizeof(float) && size != sizeof(double))
+            continue;
+        gsq_job.reals[gsq_job.real_count].type = types[i];
+        gsq_job.reals[gsq_job.real_count++].dtype = size == sizeof(float) ? GSQ_F32 : GSQ_F64;
+    }
+}
+
+static void set_up(void)
+{
+    PMPI_Comm_rank(MPI_COMM_WORLD, &gsq_job.rank);
+    PMPI_Comm_size(MPI_COMM_WORLD, &gsq_job.ranks);
+    gsq_company_check_ranks();
+    PMPI_Comm_dup(MPI_COMM_WORLD, &gsq_job.world);
+
+    gsq_group world = {.comm = gsq_job.world, .rank = gsq_job.rank, .size = gsq_job.ranks};
+    char *statement = NULL;
+    gsq_status status = read_options(&world, &statement);
+    status = gsq_agree_now(&world, status, statement ? statement : "");
+    free(statement);
+    if (status != GSQ_OK || apply_options() != GSQ_OK) {
+        if (gsq_job.rank == 0)
+            gsq_warn("%s", gsq_last_error());
+        PMPI_Finalize();
+        fflush(NULL);
+        _Exit(EXIT_FAILURE); /* the program's exit handlers may expect a working MPI */
+    }
+    list_real_types();
+    gsq_peers_start();
+    gsq_job.running = true;
+}
+
+int gsq_job_start(int *argc, char ***argv, int required, int *provided)
+{
+    int code, level;
+    gsq_company_check_library();
+    saw_init = true;
+    if (options_ask_for_thread())
+        code = PMPI_Init_thread(argc, argv, MPI_THREAD_MULTIPLE, provided ? provided : &level);
+    else
+        code = provided ? PMPI_Init_thread(argc, argv, required, provided) : PMPI_Init(argc, argv);
+    if (code == MPI_SUCCESS)
+        set_up();
+    return code;
+}
+
+int gsq_job_finish(void)
+{
+    if (gsq_job.running) {
+        gsq_peers_finish();
+        gsq_job.running = false;
+        gsq_contexts_finish();
+        gsq_report_finish();
+        PMPI_Comm_free(&gsq_job.world);
+        gsq_options_free(gsq_job.options);
+        free(gsq_job.options_text);
+    }
+    return PMPI_Finalize();
+}
+
+__attribute__((destructor)) static void explain_idleness(void)
+{
+    int started = 0;
+    if (!saw_init && PMPI_Initialized(&started) == MPI_SUCCESS && started)
+        gsq_warn("nothing was compressed: MPI was started without a call to the drop-in's "
+                 "MPI_Init. Another tool may come before it in LD_PRELOAD or on the link line");
+}

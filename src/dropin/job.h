@@ -1,0 +1,49 @@
+/* The drop-in's life in a process, from MPI_Init to MPI_Finalize. */
+#ifndef GSQ_DROPIN_JOB_H
+#define GSQ_DROPIN_JOB_H
+
+#include "options/options.h"
+
+#include <gradsqueeze.h>
+
+/* The drop-in is loaded with the program, so its thread-local data can be the fast kind. */
+#define GSQ_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+
+/* The rule for a tensor whose codec needs state, while it is not clear which tensor it is. */
+#define GSQ_STAND_IN_NAME "gsq-stand-in"
+
+enum { GSQ_REAL_TYPES = 6 };
+
+/* Constant while `running`, and the same on all ranks but for `rank`. */
+typedef struct {
+    bool running;
+    bool threads; /* non-blocking sums can be compressed */
+    size_t min_size;
+    struct {
+        MPI_Datatype type;
+        gsq_dtype dtype;
+    } reals[GSQ_REAL_TYPES];
+    int real_count;
+    MPI_Comm world; /* a duplicate of MPI_COMM_WORLD */
+    int rank, ranks;
+    char *options_text; /* for gsq_create */
+    gsq_options *options;
+    const gsq_context_settings *settings;
+} gsq_job_state;
+
+extern gsq_job_state gsq_job;
+
+/* Set while a thread works for the drop-in, whose own MPI calls must go straight through. */
+extern GSQ_THREAD_LOCAL bool gsq_inside;
+
+/* MPI_Init if `provided` is NULL, else MPI_Init_thread. Wrong options end the process. */
+int gsq_job_start(int *argc, char ***argv, int required, int *provided);
+int gsq_job_finish(void);
+
+/* For a rank that can no longer do what the others expect of it, which would hang them. */
+_Noreturn void gsq_job_abort(const char *message);
+
+/* Returns `memory`, a small allocation that this rank cannot go on without. */
+void *gsq_job_need(void *memory);
+
+#endif

@@ -1,0 +1,161 @@
+#include "dropin/reduce.h"
+
+#include "base/clock.h"
+#include "base/tensor.h"
+#include "core/context.h"
+#include "dropin/choice.h"
+#include "dropin/contexts.h"
+#include "dropin/courier.h"
+#include "dropin/device.h"
+#include "dropin/job.h"
+#include "dropin/report.h"
+
+/* In the same form as the program's call, since MPI may add in another order in each. */
+static int sum_exactly(const gsq_peers *peers, const gsq_sum *sum)
+{
+    const void *send = sum->send;
+    MPI_Request request;
+    int code;
+#if MPI_VERSION >= 4
+    MPI_Count count = (MPI_Count)sum->count;
+    if (sum->large_count && !sum->nonblocking)
+        return PMPI_Allreduce_c(send, sum->recv, count, sum->type, MPI_SUM, peers->comm);
+    if (sum->large_count) {
+        code = PMPI_Iallreduce_c(send, sum->recv, count, sum->type, MPI_SUM, peers->private_comm,
+                                 &request);
+        return code == MPI_SUCCESS ? gsq_courier_wait(&request) : code;
+    }
+#endif
+    if (!sum->nonblocking)
+        return PMPI_Allreduce(send, sum->recv, (int)sum->count, sum->type, MPI_SUM, peers->comm);
+    code = PMPI_Iallreduce(send, sum->recv, (int)sum->count, sum->type, MPI_SUM,
+                           peers->private_comm, &request);
+    return code == MPI_SUCCESS ? gsq_courier_wait(&request) : code;
+}
+
+static int share_sample(const gsq_peers *peers, const gsq_sum *sum, gsq_sample *total)
+{
+    gsq_sample_take(total, sum, sum->nonblocking ? sum->on_device : gsq_device_holds(sum),
+                    peers->ranks);
+    return sum_exactly(peers, &(gsq_sum){.send = MPI_IN_PLACE,
+                                         .recv = total,
+                                         .count = sizeof *total / sizeof(int32_t),
+                                         .type = MPI_INT32_T,
+                                         .nonblocking = sum->nonblocking});
+}
+
+/* Every rank gets the same refusal, so one speaks, and only once. */
+static void warn_of_refusal(const gsq_peers *peers, const char *name)
+{
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    if (peers->rank == 0 && !atomic_flag_test_and_set(&warned))
+        gsq_warn("'%s' is summed exactly: %s", name, gsq_last_error());
+}
+
+static gsq_status open_context(gsq_peers *peers)
+{
+    if (peers->ctx)
+        return GSQ_OK;
+    GSQ_TRY(gsq_mpi_check(gsq_peers_connect(peers), "MPI_Comm_create_group"));
+    gsq_status status = gsq_contexts_open(peers->private_comm, peers->id, &peers->ctx);
+    peers->refused = status != GSQ_OK && status != GSQ_ERR_MPI;
+    return status;
+}
+
+/* NULL without memory, which the library then refuses on all ranks. */
+static void *rehearsal_buffer(gsq_peers *peers, size_t bytes)
+{
+    if (bytes > peers->rehearsal_bytes) {
+        gsq_array_free(peers->rehearsal);
+        peers->rehearsal = gsq_array_alloc(bytes, 1);
+        peers->rehearsal_bytes = peers->rehearsal ? bytes : 0;
+    }
+    return peers->rehearsal;
+}
+
+static gsq_status call_library(gsq_context *ctx, const char *name, const gsq_sum *sum, void *output)
+{
+    const void *input = gsq_sum_input(sum);
+    if (!sum->hint || sum->hint->ndim < 2)
+        return gsq_allreduce(ctx, name, input == output ? MPI_IN_PLACE : input, output, sum->count,
+                             sum->dtype, GSQ_SUM);
+    gsq_tensor tensor = {
+        .name = name, .data = output, .dtype = sum->dtype, .ndim = sum->hint->ndim};
+    memcpy(tensor.shape, sum->hint->shape, sizeof tensor.shape);
+    if (output && output != input)
+        memmove(output, input, sum->count * gsq_dtype_size(sum->dtype));
+    return gsq_allreduce_many(ctx, &tensor, 1, GSQ_SUM);
+}
+
+static gsq_status compress(gsq_peers *peers, const gsq_sum *sum, gsq_choice_made choice,
+                           gsq_report_entry *entry)
+{
+    GSQ_TRY(open_context(peers));
+    gsq_context *ctx = peers->ctx;
+    const char *name = choice.outcome == GSQ_STAND_IN ? GSQ_STAND_IN_NAME : choice.record->name;
+    void *output = gsq_job.settings->report == GSQ_REPORT_ONLY
+                       ? rehearsal_buffer(peers, sum->count * gsq_dtype_size(sum->dtype))
+                       : sum->recv;
+    gsq_stats before = ctx->totals;
+    GSQ_TRY(call_library(ctx, name, sum, output));
+    choice.record->in_library |= choice.outcome == GSQ_COMPRESSED;
+    entry->codec = gsq_table_find(&ctx->store.table, name)->last_codec->name;
+    entry->sent_bytes = ctx->totals.sent_bytes - before.sent_bytes;
+    entry->compressed_seconds = ctx->totals.seconds - before.seconds;
+    return GSQ_OK;
+}
+
+static int fail(const gsq_peers *peers, const gsq_sum *sum)
+{
+    gsq_warn("rank %d: %s", gsq_job.rank, gsq_last_error());
+    if (!sum->nonblocking)
+        PMPI_Comm_call_errhandler(peers->comm, MPI_ERR_OTHER);
+    return MPI_ERR_OTHER;
+}
+
+/* A refusal reaches all ranks and leaves the input as it was, so MPI can still take the sum. */
+static int carry_out(gsq_peers *peers, const gsq_sum *sum, gsq_choice_made choice,
+                     gsq_report_entry *entry)
+{
+    if (choice.outcome > GSQ_STAND_IN)
+        return sum_exactly(peers, sum);
+    gsq_status status = peers->refused ? GSQ_ERR_MEMORY : compress(peers, sum, choice, entry);
+    if (status == GSQ_ERR_MPI || status == GSQ_ERR_TIMEOUT)
+        return fail(peers, sum);
+    if (status != GSQ_OK) {
+        warn_of_refusal(peers, choice.record->name);
+        entry->outcome = GSQ_REFUSED;
+        return sum_exactly(peers, sum);
+    }
+    if (gsq_job.settings->report != GSQ_REPORT_ONLY)
+        return MPI_SUCCESS;
+    double start = gsq_now();
+    int code = sum_exactly(peers, sum);
+    entry->exact_seconds = gsq_now() - start;
+    return code;
+}
+
+int gsq_reduce(gsq_peers *peers, const gsq_sum *sum)
+{
+    double start = gsq_report_wanted() ? gsq_now() : 0;
+    int code = gsq_peers_await_name(peers);
+    if (code == MPI_SUCCESS && sum->nonblocking)
+        code = gsq_peers_connect(peers);
+    if (code != MPI_SUCCESS)
+        return code;
+
+    gsq_sample total;
+    gsq_record *kind = gsq_choice_kind(peers, sum);
+    bool checking = !kind->unchecked;
+    if (checking && (code = share_sample(peers, sum, &total)) != MPI_SUCCESS)
+        return code;
+    gsq_choice_made choice = gsq_choose(peers, sum, kind, checking ? &total : NULL);
+
+    gsq_report_entry entry = {.outcome = choice.outcome, .ranks = peers->ranks};
+    code = carry_out(peers, sum, choice, &entry);
+    if (gsq_report_wanted()) {
+        entry.seconds = gsq_now() - start;
+        gsq_report_add(choice.record->key + (uint64_t)peers->id, choice.record->name, sum, &entry);
+    }
+    return code;
+}

@@ -1,0 +1,157 @@
+#include "dropin/report.h"
+
+#include "base/c_locale.h"
+#include "base/json.h"
+#include "base/numbers.h"
+#include "base/tensor.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+enum { MOST_LINES = 400, SLOTS = 1024 };
+
+static const char *const explanations[GSQ_OUTCOMES] = {
+    [GSQ_STAND_IN] = "standing in: not clear which tensor it is",
+    [GSQ_PARALLEL] = "nearly parallel on all ranks, like weights",
+    [GSQ_ONE_SIGN] = "never negative or never positive, like variances or counts",
+    [GSQ_DISJOINT] = "non-zero in disjoint places, like shards",
+    [GSQ_ZEROS] = "all zeros where sampled",
+    [GSQ_EXTREME] = "Inf, NaN or values beyond fp32",
+    [GSQ_ON_DEVICE] = "in device memory",
+    [GSQ_HINTS_DIFFER] = "the ranks gave different hints",
+    [GSQ_EXCLUDED] = "excluded by the options",
+    [GSQ_UNIDENTIFIED] = "not clear which tensor it is",
+    [GSQ_REFUSED] = "refused by the library; see the warning",
+    [GSQ_NO_THREAD] = "non-blocking without MPI_THREAD_MULTIPLE; try progress=thread",
+    [GSQ_ALONE] = "the communicator has one rank",
+    [GSQ_OUTSIDERS] = "an intercommunicator, or ranks of another job",
+};
+
+typedef struct {
+    uint64_t key, calls;
+    char name[GSQ_HINT_SIZE];
+    size_t count;
+    gsq_outcome outcome;
+    const char *codec;
+    double plain_bytes, sent_bytes, seconds, compressed_seconds, exact_seconds;
+} line;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static line lines[MOST_LINES], overflow[GSQ_OUTCOMES];
+static size_t line_count;
+static line *slots[SLOTS]; /* open addressing; never more than 40% full */
+static atomic_uint_fast64_t small_sums, other_calls;
+
+void gsq_report_small_sum(void)
+{
+    atomic_fetch_add_explicit(&small_sums, 1, memory_order_relaxed);
+}
+
+void gsq_report_other_call(void)
+{
+    atomic_fetch_add_explicit(&other_calls, 1, memory_order_relaxed);
+}
+
+static line *find_line(uint64_t key, const char *name, size_t count, const gsq_report_entry *entry)
+{
+    key = gsq_mix(gsq_mix(key + (uintptr_t)entry->codec, entry->outcome), count);
+    size_t slot = key % SLOTS;
+    while (slots[slot] && slots[slot]->key != key)
+        slot = (slot + 1) % SLOTS;
+    if (slots[slot])
+        return slots[slot];
+
+    bool full = line_count == MOST_LINES;
+    line *added = full ? &overflow[entry->outcome] : &lines[line_count++];
+    if (!full) {
+        slots[slot] = added;
+        added->key = key;
+        added->count = count;
+    }
+    if (!added->calls)
+        snprintf(added->name, sizeof added->name, "%s", full ? "(all others)" : name);
+    added->codec = added->calls && added->codec != entry->codec ? "various" : entry->codec;
+    added->outcome = entry->outcome;
+    return added;
+}
+
+void gsq_report_add(uint64_t key, const char *name, const gsq_sum *sum,
+                    const gsq_report_entry *entry)
+{
+    double bytes = (double)(sum->count * gsq_dtype_size(sum->dtype));
+    double plain = bytes * 2 * (entry->ranks - 1) / entry->ranks;
+    pthread_mutex_lock(&lock);
+    line *own = find_line(key, name, sum->count, entry);
+    own->calls++;
+    own->plain_bytes += plain;
+    own->sent_bytes += entry->codec ? (double)entry->sent_bytes : plain;
+    own->seconds += entry->seconds;
+    own->compressed_seconds += entry->compressed_seconds;
+    own->exact_seconds += entry->exact_seconds;
+    pthread_mutex_unlock(&lock);
+}
+
+/* Prints the line, and adds it to the total of the compressed ones. */
+static void print_line(FILE *out, const line *own, line *total)
+{
+    if (!own->calls)
+        return;
+    const char *why = explanations[own->outcome];
+    fprintf(out, "  %10zu %8" PRIu64 " %10.2f %10.2f %8.3f  ", own->count, own->calls,
+            1e-6 * own->plain_bytes, 1e-6 * own->sent_bytes, own->seconds);
+    gsq_json_escape(out, own->name);
+    fprintf(out, ": %s%s%s\n", own->codec ? own->codec : "exact", why ? ", " : "", why ? why : "");
+    if (!own->codec)
+        return;
+    total->calls += own->calls;
+    total->plain_bytes += own->plain_bytes;
+    total->sent_bytes += own->sent_bytes;
+    total->compressed_seconds += own->compressed_seconds;
+    total->exact_seconds += own->exact_seconds;
+}
+
+static void print_conclusion(FILE *out, const line *total)
+{
+    bool rehearsed = gsq_job.settings->report == GSQ_REPORT_ONLY;
+    if (!total->calls) {
+        fprintf(out, "# Nothing was compressed: %s.\n",
+                line_count   ? "every large sum stayed exact, for the reason on its line"
+                : small_sums ? "every sum of reals was smaller than min_size"
+                             : "no MPI_Allreduce or MPI_Iallreduce summed reals");
+        return;
+    }
+    fprintf(out, "# %s %" PRIu64 " calls, sending %.2f MB in place of %.2f MB.\n",
+            rehearsed ? "report=only changed no result. It would have compressed" : "Compressed",
+            total->calls, 1e-6 * total->sent_bytes, 1e-6 * total->plain_bytes);
+    if (rehearsed)
+        fprintf(
+            out,
+            "# Estimated gain: %.3f s in place of %.3f s for those calls, a speed-up of %.2f.\n",
+            total->compressed_seconds, total->exact_seconds,
+            total->exact_seconds / total->compressed_seconds);
+}
+
+void gsq_report_finish(void)
+{
+    if (!gsq_report_wanted())
+        return;
+    FILE *out = stderr;
+    line total = {0};
+    locale_t locale = gsq_c_locale_enter();
+    fprintf(out, "# gradsqueeze drop-in, rank 0 of %d\n", gsq_job.ranks);
+    if (line_count)
+        fprintf(out, "# %10s %8s %10s %10s %8s  %s\n", "elements", "calls", "plain MB", "sent MB",
+                "seconds", "tensor: codec");
+    for (size_t i = 0; i < line_count; i++)
+        print_line(out, &lines[i], &total);
+    for (size_t i = 0; i < GSQ_OUTCOMES; i++)
+        print_line(out, &overflow[i], &total);
+    fprintf(out,
+            "# Passed through: %" PRIuFAST64 " sums below min_size=%zu, %" PRIuFAST64
+            " calls with other types or operations.\n",
+            small_sums, gsq_job.min_size, other_calls);
+    print_conclusion(out, &total);
+    gsq_c_locale_leave(locale);
+    fflush(out);
+}

@@ -1,0 +1,162 @@
+#include "dropin/sample.h"
+
+#include "base/hash.h"
+#include "base/numbers.h"
+#include "kernels/lane.h"
+
+#include <stdlib.h>
+
+enum { PLACES = GSQ_SAMPLE_PLACES, OCTAVE_BITS = 4, OCTAVE = 1 << OCTAVE_BITS };
+
+/* Weights that ranks average have a cosine above 0.998; gradients stay below 0.95. */
+static const double parallel_cosine = 0.998, wary_cosine = 0.98;
+
+/* Codecs work in fp32, and need some room within its range. */
+static const double smallest_peak = 1e-30, largest_peak = 1e30;
+
+/* The length of one rank's direction, such that the total cannot overflow. */
+static double unit_length(int ranks)
+{
+    return 0x1p30 / ranks;
+}
+
+/* One place in each of equal stretches, at an irregular offset so as not to follow a column. */
+static void gather(const gsq_sum *sum, double values[PLACES])
+{
+    const char *input = gsq_sum_input(sum);
+    size_t places = gsq_min(PLACES, sum->count), stretch = sum->count / places;
+    size_t spare = sum->count % places;
+    for (size_t i = 0; i < places; i++) {
+        size_t at = i * stretch + i * spare / places + gsq_mix(sum->count, i) % stretch;
+        if (sum->dtype == GSQ_F64) {
+            memcpy(&values[i], input + at * sizeof(double), sizeof(double));
+        } else {
+            float value;
+            memcpy(&value, input + at * sizeof value, sizeof value);
+            values[i] = value;
+        }
+    }
+}
+
+static uint64_t hash_hint(const gsq_sum_hint *hint)
+{
+    uint64_t seed = gsq_hash(hint->shape, (size_t)hint->ndim * sizeof *hint->shape, 0);
+    return gsq_hash(hint->name, strlen(hint->name), seed) | 1;
+}
+
+/* A float's leading bits are nearly its logarithm. */
+static int32_t level_of(double value)
+{
+    return 1 + (int32_t)(gsq_magnitude_bits((float)value) >> (GSQ_FRACTION_BITS - OCTAVE_BITS));
+}
+
+void gsq_sample_take(gsq_sample *sample, const gsq_sum *sum, bool on_device, int ranks)
+{
+    *sample = (gsq_sample){.on_device = on_device};
+    uint64_t hint = sum->hint ? hash_hint(sum->hint) : 0;
+    for (int bit = 0; bit < GSQ_SAMPLE_HINT_BITS; bit++)
+        sample->hint_bits[bit] = (int32_t)(hint >> bit & 1);
+    if (on_device)
+        return;
+
+    /* Nothing here may raise an exception that the program could be trapping. */
+    double values[PLACES] = {0}, peak = 0, squares = 0;
+    gather(sum, values);
+    for (int i = 0; i < PLACES; i++) {
+        if (!isfinite(values[i]))
+            sample->extreme = 1;
+        else if (fabs(values[i]) > peak)
+            peak = fabs(values[i]);
+    }
+    sample->extreme |= peak > largest_peak || (peak > 0 && peak < smallest_peak);
+    if (sample->extreme || peak == 0)
+        return;
+
+    sample->nonzero = 1;
+    for (int i = 0; i < PLACES; i++)
+        squares += values[i] * values[i];
+    double scale = unit_length(ranks) / sqrt(squares);
+    for (int i = 0; i < PLACES; i++) {
+        sample->negative |= values[i] < 0;
+        sample->positive |= values[i] > 0;
+        sample->present[i] = values[i] != 0;
+        sample->level[i] = values[i] != 0 ? level_of(values[i]) : 0;
+        sample->direction[i] = (int32_t)(values[i] * scale);
+    }
+}
+
+gsq_outcome gsq_sample_obstacle(const gsq_sample *total, int ranks)
+{
+    for (int bit = 0; bit < GSQ_SAMPLE_HINT_BITS; bit++)
+        if (total->hint_bits[bit] % ranks)
+            return GSQ_HINTS_DIFFER;
+    return total->on_device ? GSQ_ON_DEVICE : total->extreme ? GSQ_EXTREME : GSQ_COMPRESSED;
+}
+
+/* Shards may overlap a little at their edges. */
+static bool is_disjoint(const gsq_sample *total)
+{
+    int used = 0, shared = 0;
+    for (int i = 0; i < PLACES; i++) {
+        used += total->present[i] > 0;
+        shared += total->present[i] > 1;
+    }
+    return 8 * shared < used;
+}
+
+/* Over all pairs of ranks with data: the square of a sum of m unit vectors is m plus the cosines of
+ * the m (m - 1) pairs. */
+static double mean_cosine(const gsq_sample *total, int ranks)
+{
+    double squares = 0, m = total->nonzero, unit = unit_length(ranks);
+    for (int i = 0; i < PLACES; i++)
+        squares += (double)total->direction[i] * total->direction[i];
+    return (squares / (unit * unit) - m) / (m * (m - 1));
+}
+
+gsq_outcome gsq_sample_judge(const gsq_sample *total, int ranks, bool wary)
+{
+    if (!total->nonzero)
+        return GSQ_ZEROS;
+    if (is_disjoint(total))
+        return GSQ_DISJOINT;
+    if (!total->negative || !total->positive)
+        return GSQ_ONE_SIGN;
+    double limit = wary ? wary_cosine : parallel_cosine;
+    return mean_cosine(total, ranks) > limit ? GSQ_PARALLEL : GSQ_COMPRESSED;
+}
+
+void gsq_portrait_draw(gsq_portrait *portrait, const gsq_sample *total, int ranks)
+{
+    double scale = INT16_MAX / (unit_length(ranks) * (total->nonzero ? total->nonzero : 1));
+    portrait->taken = total->nonzero > 0;
+    for (int i = 0; i < PLACES; i++) {
+        portrait->level[i] = (int16_t)(total->present[i] ? total->level[i] / total->present[i] : 0);
+        portrait->direction[i] = (int16_t)(total->direction[i] * scale);
+    }
+}
+
+double gsq_portrait_gap(const gsq_portrait *a, const gsq_portrait *b, size_t shift)
+{
+    enum { FARTHEST = 4 * OCTAVE }; /* also the gap between a value and zero */
+    int both = 0, either = 0, rise = 0, scatter = 0;
+    int64_t product = 0, a_squares = 1, b_squares = 1;
+    for (size_t i = 0; i < PLACES; i++) {
+        size_t j = (i + shift) % PLACES;
+        product += a->direction[i] * b->direction[j];
+        a_squares += a->direction[i] * a->direction[i];
+        b_squares += b->direction[j] * b->direction[j];
+        either += a->level[i] || b->level[j];
+        both += a->level[i] && b->level[j];
+        rise += a->level[i] && b->level[j] ? b->level[j] - a->level[i] : 0;
+    }
+    rise = both ? rise / both : 0;
+    for (size_t i = 0; i < PLACES; i++) {
+        size_t j = (i + shift) % PLACES;
+        if (a->level[i] && b->level[j])
+            scatter += (int)gsq_min(FARTHEST, (size_t)abs(b->level[j] - a->level[i] - rise));
+    }
+    scatter += (either - both) * FARTHEST;
+    double cosine = (double)product / sqrt((double)a_squares * (double)b_squares);
+    return (abs(rise) + (double)scatter / either) / OCTAVE + 1 - cosine;
+}

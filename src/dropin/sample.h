@@ -1,0 +1,45 @@
+/* What the ranks learn about a sum before they choose how to take it. Each looks at the same few
+ * places of its input, and one small integer allreduce adds up what they saw. Integer sums are
+ * exact in any order, so all ranks draw the same conclusions. */
+#ifndef GSQ_DROPIN_SAMPLE_H
+#define GSQ_DROPIN_SAMPLE_H
+
+#include "dropin/sum.h"
+
+enum { GSQ_SAMPLE_PLACES = 256, GSQ_SAMPLE_HINT_BITS = 32 };
+
+/* Only int32_t, each a sum over the ranks. */
+typedef struct {
+    int32_t on_device, extreme, nonzero, negative, positive; /* ranks of which it is true */
+    int32_t hint_bits[GSQ_SAMPLE_HINT_BITS];                 /* of a hash of the hint */
+    int32_t direction[GSQ_SAMPLE_PLACES]; /* the values, scaled to a fixed length */
+    int32_t level[GSQ_SAMPLE_PLACES];     /* the logarithms of their magnitudes */
+    int32_t present[GSQ_SAMPLE_PLACES];   /* whether they are non-zero */
+} gsq_sample;
+
+/* This rank's share. Reads no data that is on a device. */
+void gsq_sample_take(gsq_sample *sample, const gsq_sum *sum, bool on_device, int ranks);
+
+/* From the total: why the sum cannot be compressed even if it is a gradient, or GSQ_COMPRESSED. */
+gsq_outcome gsq_sample_obstacle(const gsq_sample *total, int ranks);
+
+/* From the total: why it does not look like a gradient, or GSQ_COMPRESSED. `wary` lowers the limit
+ * for parallel inputs, so that weights near it do not pass now and then. */
+gsq_outcome gsq_sample_judge(const gsq_sample *total, int ranks, bool wary);
+
+/* A tensor's looks in one call, by which it may be known again. */
+typedef struct {
+    bool taken;                       /* false if there is nothing to go by */
+    int16_t level[GSQ_SAMPLE_PLACES]; /* 0 where all ranks had zero */
+    int16_t direction[GSQ_SAMPLE_PLACES];
+} gsq_portrait;
+
+void gsq_portrait_draw(gsq_portrait *portrait, const gsq_sample *total, int ranks);
+
+/* How unlike two taken portraits are: the octaves between their scales, plus the mean octaves
+ * between their places once scale is set aside, plus 1 - cosine. Equal ones give 0, and independent
+ * noise of one size about 2.4. A `shift` compares each place with another one: the gap by chance.
+ */
+double gsq_portrait_gap(const gsq_portrait *a, const gsq_portrait *b, size_t shift);
+
+#endif
