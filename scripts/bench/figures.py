@@ -18,6 +18,9 @@ PARTS: dict[str, Callable[[Request], str]] = {
     "heavy": speed.heavy,
     "small": speed.small,
     "overlap": speed.overlap,
+    "threads": speed.threads,
+    "growth": speed.growth,
+    "auto": speed.auto,
     "accuracy": training.accuracy,
     "wall-time": training.wall_time,
 }

@@ -1,6 +1,7 @@
 """Launching the project's programs on emulated hosts or in shared memory."""
 
 import json
+import math
 import os
 import shlex
 import subprocess
@@ -19,18 +20,22 @@ Json = dict[str, Any]
 @dataclass(frozen=True)
 class Link:
     title: str
-    rate: str | None  # in tc's spelling; None for ranks of one host
+    bits_per_second: float  # infinite for ranks of one host
 
 
-GIGABIT = Link("1 Gbit/s", "1gbit")
-TEN_GIGABIT = Link("10 Gbit/s", "10gbit")
-SHARED_MEMORY = Link("shared memory", None)
+HUNDRED_MEGABIT = Link("100 Mbit/s", 1e8)
+GIGABIT = Link("1 Gbit/s", 1e9)
+TEN_GIGABIT = Link("10 Gbit/s", 1e10)
+SHARED_MEMORY = Link("shared memory", math.inf)
 
 
 def launcher(link: Link, ranks: int) -> list[str]:
-    if link.rate:
-        return [str(TOP / "scripts/shaped-run"), "-H", str(ranks), "-r", link.rate]
-    return [os.environ.get("MPIRUN", "mpirun"), "-np", str(ranks)]
+    if link != SHARED_MEMORY:
+        rate = f"{link.bits_per_second:.0f}bit"
+        return [str(TOP / "scripts/shaped-run"), "-H", str(ranks), "-r", rate]
+    # A lone rank gets all the cores, for its threads.
+    binding = ["--bind-to", "none"] if ranks == 1 else []
+    return [os.environ.get("MPIRUN", "mpirun"), "-np", str(ranks), *binding]
 
 
 def environment() -> dict[str, str]:

@@ -1,6 +1,6 @@
 """The parts that gsq-bench measures."""
 
-from launch import GIGABIT, SHARED_MEMORY, TEN_GIGABIT, Json, Link, run
+from launch import GIGABIT, HUNDRED_MEGABIT, SHARED_MEMORY, TEN_GIGABIT, Json, Link, run
 from page import Request, table
 
 LINKS = [GIGABIT, TEN_GIGABIT, SHARED_MEMORY]
@@ -111,3 +111,82 @@ def overlap(request: Request) -> str:
             for results in zip(*runs, strict=True)
         ),
     )
+
+
+def auto_run(request: Request, link: Link, size: int) -> list[Json]:
+    """Results for plain MPI, the fixed codecs within auto's budget, and last auto."""
+    plain_seconds = size * 8 / link.bits_per_second
+    slow = plain_seconds > 1
+    # Where the wire takes seconds, only the smallest encoding is a rival, and auto needs
+    # few steps.
+    rivals = ["int8"] if slow else ["none", "fp16", "bf16", "int8"]
+    repeats = 3 if slow else 9 if size > 1 << 24 or plain_seconds > 0.05 else 25
+    warmups = (1, 8) if slow else (3, 50)
+    if request.quick:
+        repeats, warmups = 1, (1, 1)
+    flags = ["--count", str(size // 4), "--repeats", str(repeats), "--no-probe"]
+    flags += ["--warmup", str(warmups[0]), *rivals, "--warmup", str(warmups[1]), "auto"]
+    if slow:
+        flags += ["--baseline", "mpi"]
+    results: list[Json] = run(link, 2, "gsq-bench", *flags)["workloads"][0]["results"]
+    return results
+
+
+def auto_cell(results: list[Json]) -> str:
+    *others, chosen = results
+    best = min(result["seconds"] for result in others if not result["baseline"])
+    return f"**{chosen['speedup']:.2f}x**, {chosen['seconds'] / best:.2f}"
+
+
+def auto(request: Request) -> str:
+    """codec=auto against plain MPI and the best fixed codec, from 64 KiB to 256 MiB."""
+    sizes = {"64 KiB": 1 << 16, "1 MiB": 1 << 20, "16 MiB": 1 << 24, "256 MiB": 1 << 28}
+    links = [HUNDRED_MEGABIT, *LINKS]
+    return table(
+        ["", *(link.title for link in links)],
+        (
+            [title, *(auto_cell(auto_run(request, link, size)) for link in links)]
+            for title, size in list(sizes.items())[: 1 if request.quick else None]
+        ),
+    )
+
+
+def threads(request: Request) -> str:
+    """One rank alone, encoding and decoding with one thread and with two."""
+    codecs = ["fp16", "int8", "int4", "onebit", "topk", "powersgd"]
+    options = [f"{codec}, threads={count}" for codec in codecs for count in (1, 2)]
+    flags = ["--model", "resnet18", "--baseline", "none"]
+    flags += ["--repeats", "1" if request.quick else "15"]
+    results = run(SHARED_MEMORY, 1, "gsq-bench", *flags, *options)["workloads"][0]["results"]
+    return table(
+        ["", "1 thread", "2 threads", "Speed-up", "Limit, 2 threads"],
+        (
+            [
+                f"`{codec}`",
+                f"{one['seconds'] * 1e3:.1f} ms",
+                f"{two['seconds'] * 1e3:.1f} ms",
+                f"**{one['seconds'] / two['seconds']:.2f}x**",
+                f"{two['share_of_limit']:.0%}",
+            ]
+            for codec, one, two in zip(codecs, results[::2], results[1::2], strict=True)
+        ),
+    )
+
+
+def growth(request: Request) -> str:
+    """ResNet-18 once and ten times over: time, and memory beyond the state."""
+    rows = []
+    for codec in ["int8", "onebit"]:
+        flags = ["--model", "resnet18", "--baseline", "none", codec]
+        one, ten = (
+            bench(request, TEN_GIGABIT, "--scale", scale, *flags)[0]["results"][0]
+            for scale in ("1", "10")
+        )
+        rows.append(
+            [
+                f"`{codec}`",
+                *(f"{result['seconds'] * 1e3:.1f} ms" for result in (one, ten)),
+                *(megabytes(r["peak_bytes"] - r["state_bytes"]) for r in (one, ten)),
+            ]
+        )
+    return table(["", "Time", "Time, x 10", "Memory", "Memory, x 10"], rows)

@@ -1,13 +1,13 @@
 /* A search starts at the top, where a slow link costs least, and walks down while steps stay about
- * as fast. It takes at most 5 steps a rung. Once settled, a run of steps that are clearly slower or
- * faster means that the link has changed, and starts a new search. */
+ * as fast; the rungs share a budget of steps. Once settled, a run of steps that are clearly slower
+ * or faster means that the link has changed, and starts a new search. */
 #include "core/tuner.h"
 
 #include "codecs/registry.h"
 
 #include <math.h>
 
-enum { SAMPLES = 4, STRAYS = 4, STEPS_BETWEEN_SEARCHES = 2000 };
+enum { SEARCH_STEPS = 42, FEWEST_SAMPLES = 3, STRAYS = 5, STEPS_BETWEEN_SEARCHES = 2000 };
 
 static const double as_fast = 1.05;   /* precision is worth this much time */
 static const double different = 1.5;  /* beyond noise */
@@ -41,7 +41,6 @@ static void move_to(gsq_tuner *tuner, int ceiling, bool settled)
     tuner->ceiling = ceiling;
     tuner->settled = settled;
     tuner->samples = tuner->strays = 0;
-    tuner->least = INFINITY;
 }
 
 static void start_search(gsq_tuner *tuner, uint8_t rungs)
@@ -51,16 +50,34 @@ static void start_search(gsq_tuner *tuner, uint8_t rungs)
     move_to(tuner, top_of(rungs), false);
 }
 
+static double median_with(gsq_tuner *tuner, double cost)
+{
+    unsigned at = tuner->samples++;
+    for (; at > 0 && tuner->costs[at - 1] > cost; at--)
+        tuner->costs[at] = tuner->costs[at - 1];
+    tuner->costs[at] = (float)cost;
+    return tuner->costs[(tuner->samples - 1) / 2];
+}
+
+/* A move shows one step late, so each rung costs a step more than its samples. */
+static unsigned samples_wanted(const gsq_tuner *tuner, bool hopeless, double seconds)
+{
+    if (seconds > long_step)
+        return hopeless ? 1 : FEWEST_SAMPLES;
+    unsigned share = SEARCH_STEPS / (unsigned)__builtin_popcount(tuner->rungs) - 1;
+    return hopeless ? FEWEST_SAMPLES : share < GSQ_MOST_SAMPLES ? share : GSQ_MOST_SAMPLES;
+}
+
 static void search(gsq_tuner *tuner, double cost, size_t elements)
 {
-    tuner->least = fmin(tuner->least, cost);
-    bool hopeless = tuner->least > different * tuner->fastest;
-    if (++tuner->samples < SAMPLES && !(hopeless && cost * (double)elements > long_step))
+    double typical = median_with(tuner, cost);
+    bool hopeless = typical > different * tuner->fastest;
+    if (tuner->samples < samples_wanted(tuner, hopeless, typical * (double)elements))
         return;
-    tuner->fastest = fmin(tuner->fastest, tuner->least);
-    if (tuner->least <= as_fast * tuner->fastest) {
+    tuner->fastest = fmin(tuner->fastest, typical);
+    if (typical <= as_fast * tuner->fastest) {
         tuner->best = tuner->ceiling;
-        tuner->best_cost = tuner->least;
+        tuner->best_cost = typical;
     }
     if (hopeless || tuner->ceiling == 0)
         move_to(tuner, tuner->best, true);
@@ -68,7 +85,6 @@ static void search(gsq_tuner *tuner, double cost, size_t elements)
         move_to(tuner, gsq_rung_below(tuner->rungs, tuner->ceiling - 1), false);
 }
 
-/* best_cost is a minimum, so ordinary steps lie somewhat above it. */
 static void keep_watch(gsq_tuner *tuner, uint8_t rungs, double cost)
 {
     bool stray = cost > different * tuner->best_cost || cost < tuner->best_cost / different;

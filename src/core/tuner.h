@@ -11,7 +11,7 @@
 
 #include <stdbool.h>
 
-enum { GSQ_RUNGS = 6 };
+enum { GSQ_RUNGS = 6, GSQ_MOST_SAMPLES = 13 };
 
 /* All zero at first. */
 typedef struct {
@@ -23,7 +23,7 @@ typedef struct {
     int ceiling, best;
     double fastest, best_cost; /* seconds per element */
     unsigned samples, strays;
-    double least; /* of the samples at this ceiling */
+    float costs[GSQ_MOST_SAMPLES]; /* of the samples at this ceiling, rising */
     /* This rank's last step. The ranks agree on its cost during the next. */
     int timed_ceiling;
     double timed_cost;

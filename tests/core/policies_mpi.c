@@ -124,7 +124,7 @@ START_TEST(auto_agrees_and_keeps_its_budget_while_it_searches)
 {
     gsq_context *ctx = job_open(_i, "auto");
     int tried_fp16 = 0;
-    for (int step = 0; step < 20; step++) {
+    for (int step = 0; step < 30; step++) {
         float *values = job_inputs(step, N);
         job_sum(ctx, "w", values, N);
         ck_assert_double_lt(job_error(values, step, 0, N, 1), _i == ONE_HOST ? 1e-6 : 0.05);
