@@ -11,3 +11,8 @@ libgsq_la_SOURCES += \
 test_programs += tests/core/checkpoint_mpi
 tests_core_checkpoint_mpi_SOURCES = tests/core/checkpoint_mpi.c tests/core/checkpoint_support.h
 tests_core_checkpoint_mpi_LDADD = tests/libparallel.la
+
+test_programs += tests/core/checkpoint_format
+tests_core_checkpoint_format_SOURCES = tests/core/checkpoint_format.c tests/golden/golden.h
+tests_core_checkpoint_format_LDADD = tests/libunit.la
+EXTRA_DIST += tests/golden

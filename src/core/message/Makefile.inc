@@ -15,3 +15,9 @@ libgsq_la_SOURCES += \
 test_programs += tests/core/message
 tests_core_message_SOURCES = tests/core/message.c tests/core/message_support.h
 tests_core_message_LDADD = tests/libunit.la
+
+test_programs += tests/core/message_format
+tests_core_message_format_SOURCES = tests/core/message_format.c
+tests_core_message_format_LDADD = tests/libunit.la
+
+include examples/plugin/Makefile.inc
