@@ -26,6 +26,28 @@ START_TEST(five_and_five_steps_equal_ten)
 }
 END_TEST
 
+/* New options make adaptive look again at once, also when a checkpoint comes in between. */
+START_TEST(a_save_after_new_options_resumes_with_them)
+{
+    static const char later[] = "adaptive, int8_variance=100";
+    static float values[MODEL];
+    gsq_context *first = context_on(MPI_COMM_WORLD, 0, "adaptive");
+    gsq_context *second = context_on(MPI_COMM_WORLD, 0, later);
+    fill_model(values, world_rank, 0);
+    reduce_model(first, values, GSQ_MEAN);
+    assert_ok(gsq_set_options(first, later));
+    tape t = record(first);
+    assert_ok(replay(second, &t));
+    reduce_model(second, values, GSQ_MEAN);
+    gsq_tensor_stats stats = {.size = sizeof stats};
+    assert_ok(gsq_get_tensor_stats(second, "matrix", &stats));
+    ck_assert_str_eq(stats.codec, "int8");
+    assert_ok(gsq_destroy(&first));
+    assert_ok(gsq_destroy(&second));
+    free(t.bytes);
+}
+END_TEST
+
 typedef struct {
     int ranks, hosts;
 } layout;
@@ -171,6 +193,7 @@ Suite *test_suite(void)
     Suite *suite = suite_create("checkpoint");
     TCase *same = tcase_create("same"), *moved = tcase_create("moved");
     tcase_add_loop_test(same, five_and_five_steps_equal_ten, 0, GSQ_COUNT_OF(recipes));
+    tcase_add_test(same, a_save_after_new_options_resumes_with_them);
     tcase_add_test(same, a_large_tensor_is_stored_once_a_host);
     tcase_add_loop_test(moved, what_was_held_arrives_on_another_layout, 0, GSQ_COUNT_OF(moves));
     tcase_add_loop_test(moved, momentum_keeps_its_size_on_another_layout, 0, GSQ_COUNT_OF(moves));
