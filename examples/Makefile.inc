@@ -24,7 +24,8 @@ examples_mnist_train_plain_CFLAGS = $(AM_CFLAGS) -ftree-vectorize
 examples_mnist_train_plain_LDADD = examples/mnist/libmnist.la
 
 noinst_PROGRAMS += examples/mnist/train
-examples_mnist_train_SOURCES = examples/mnist/train.c
+examples_mnist_train_SOURCES = examples/mnist/train.c \
+	examples/mnist/checkpoint.c examples/mnist/checkpoint.h
 examples_mnist_train_CFLAGS = $(AM_CFLAGS) $(ZLIB_CFLAGS)
 examples_mnist_train_LDADD = examples/mnist/libmnist.la libgradsqueeze.la
 

@@ -1,5 +1,6 @@
 /* Data-parallel training through gradsqueeze. All of the library's use is in this file and in
  * checkpoint.c; train_plain.c is the same trainer on plain MPI. */
+#include "checkpoint.h"
 #include "report.h"
 
 #include <gradsqueeze.h>
@@ -8,7 +9,7 @@
 
 typedef struct {
     training training;
-    const char *options;
+    const char *options, *checkpoint;
     bool overlap;
     gsq_context *context;
     gsq_tensor tensors[PARAMETERS + 1]; /* the gradients, then the loss */
@@ -96,6 +97,12 @@ static void leave_momentum_to_library(trainer *self)
                 taken_over, PARAMETERS);
 }
 
+static void save(void *user)
+{
+    trainer *self = user;
+    checkpoint_save(&self->training, self->context, self->checkpoint);
+}
+
 static traffic traffic_so_far(const trainer *self)
 {
     gsq_stats stats = {.size = sizeof stats};
@@ -112,6 +119,8 @@ int main(int argc, char **argv)
     const flag flags[] = {
         {"--options", "a codec or any gradsqueeze options (int8)", .text = &self.options},
         {"--overlap", "reduce each layer during the backward pass", .on = &self.overlap},
+        {"--checkpoint", "file to save after each epoch, and to resume from if it exists",
+         .text = &self.checkpoint},
         {0},
     };
     training_start(t, argc, argv, "Trains an image classifier with compressed gradients.", flags,
@@ -119,10 +128,13 @@ int main(int argc, char **argv)
     require(&self, gsq_create(MPI_COMM_WORLD, self.options, &self.context));
     describe_gradients(&self);
     leave_momentum_to_library(&self);
+    if (self.checkpoint)
+        checkpoint_resume(t, self.context, self.checkpoint);
 
     training_run(t, &(training_hooks){.user = &self,
                                       .layer_done = self.overlap ? start_layer : NULL,
-                                      .before_update = self.overlap ? finish_layers : reduce_all});
+                                      .before_update = self.overlap ? finish_layers : reduce_all,
+                                      .pause = self.checkpoint ? save : NULL});
 
     traffic bytes = traffic_so_far(&self);
     report_print(t, &bytes);

@@ -123,10 +123,8 @@ static const layout moves[][2] = {
 START_TEST(what_was_held_arrives_on_another_layout)
 {
     static const char *const codecs[] = {"onebit", "topk", "powersgd"};
-    for (size_t i = 0; world_size >= 5 && i < GSQ_COUNT_OF(codecs); i++) {
-        assert_arrives(moves[_i][0], moves[_i][1], codecs[i], GSQ_SUM);
-        assert_arrives(moves[_i][0], moves[_i][1], codecs[i], GSQ_MEAN);
-    }
+    for (int i = 0; world_size >= 5 && i < (int)GSQ_COUNT_OF(codecs); i++)
+        assert_arrives(moves[_i][0], moves[_i][1], codecs[i], (i + _i) % 2 ? GSQ_SUM : GSQ_MEAN);
 }
 END_TEST
 

@@ -75,10 +75,23 @@ class Examples(unittest.TestCase):
                 last = self.train(*way)["curve"][-1]
                 self.assertAlmostEqual(last["loss"], loss, delta=0.01 * loss)
 
-    def test_compressed_training_learns(self):
+    def test_a_resumed_run_equals_a_straight_one(self):
         straight = self.train("train", "--options", "onebit")
         self.assertGreater(straight["accuracy"], 0.9)
         self.assertLess(straight["sent_bytes"], straight["plain_bytes"] / 15)
+
+        path = self.folder / "checkpoint"
+        flags = ["--options", "onebit", "--checkpoint", path]
+        self.train("train", *flags, "--stop-after", "13")
+        resumed = self.train("train", *flags)
+        self.assertEqual([point["step"] for point in resumed["curve"]], [20, 30])
+        self.assertEqual(resumed["weights"], straight["weights"])
+
+        self.assert_refused("belongs to another run", *flags, "--seed", "2")
+        cut = path.read_bytes()[:-1]
+        path.write_bytes(cut)
+        self.assert_refused(f"train: {path}", *flags)
+        self.assertEqual(path.read_bytes(), cut)
 
     def test_bad_input_is_explained_once(self):
         self.assert_refused("from 1 to 10000", "--epochs", "0")
