@@ -4,6 +4,7 @@ vector_kernels += src/kernels/vector/array.c src/kernels/vector/block.c \
 kernel_headers += src/kernels/array.h src/kernels/cpu.h src/kernels/dispatch.h \
 	src/kernels/block.h src/kernels/block_header.h src/kernels/vector/block_common.h \
 	src/kernels/lane.h src/kernels/vec.h src/kernels/vec_types.h \
+	src/kernels/avx2/block_vec.h \
 	src/kernels/avx2/vec.h src/kernels/avx512/vec.h src/kernels/neon/vec.h
 kernel_tests += tests/kernels/array_cases.c tests/kernels/block_cases.c
 

@@ -23,6 +23,19 @@ typedef struct {
     size_t offset; /* the place of the first element */
 } gsq_block_format;
 
+/* The default sizes of blocks, for which the kernels are fastest. */
+enum { GSQ_F16_BLOCK = 512, GSQ_INT8_BLOCK = 256, GSQ_INT4_BLOCK = 128, GSQ_ONEBIT_BLOCK = 512 };
+
+static inline size_t gsq_usual_block(gsq_block_type type)
+{
+    switch (type) {
+    case GSQ_BLOCK_INT8: return GSQ_INT8_BLOCK;
+    case GSQ_BLOCK_INT4: return GSQ_INT4_BLOCK;
+    case GSQ_BLOCK_ONEBIT: return GSQ_ONEBIT_BLOCK;
+    default: return GSQ_F16_BLOCK;
+    }
+}
+
 static inline size_t gsq_block_header_size(const gsq_block_format *format)
 {
     switch (format->type) {

@@ -26,10 +26,15 @@
 
 /* Runs the statements for i = 0, 16, ... below n, with `lanes` elements from i on. They are
  * compiled twice, so that `lanes` is the constant 16 in all but a last, short round. */
-#define VEC_LOOP(i, lanes, n, ...)                                                                 \
+#define VEC_LOOP(i, lanes, n, ...) VEC_LOOP_WITH(, i, 0, lanes, n, __VA_ARGS__)
+
+/* The same from `start`, a multiple of 16, and with a pragma for the loop. */
+#define VEC_LOOP_FROM(i, start, lanes, n, ...) VEC_LOOP_WITH(, i, start, lanes, n, __VA_ARGS__)
+#define VEC_LOOP_WITH(pragma, i, start, lanes, n, ...)                                             \
     do {                                                                                           \
-        size_t i = 0;                                                                              \
-        for (; i + GSQ_LANES <= (n); i += GSQ_LANES) {                                             \
+        size_t i = (start);                                                                        \
+        pragma for (; i + GSQ_LANES <= (n); i += GSQ_LANES)                                        \
+        {                                                                                          \
             const size_t lanes = GSQ_LANES;                                                        \
             __VA_ARGS__                                                                            \
         }                                                                                          \

@@ -10,6 +10,8 @@ static void exercise(kernel_run *run, gsq_block_format format)
     const gsq_block_kernels *kernels = gsq_block_kernels_for(run->simd);
     size_t n = run->n, size = 0;
     format.block = blocks[kernel_choose(run, GSQ_COUNT_OF(blocks))];
+    if (kernel_choose(run, 3) == 0)
+        format.block = gsq_usual_block(format.type);
     format.seed = kernel_choose(run, UINT64_MAX);
     format.offset = format.block * kernel_choose(run, (uint64_t)1 << 33);
     for (size_t start = 0; start < n; start += format.block)

@@ -3,7 +3,7 @@
  * gradients do not vanish. */
 #include "codecs/block/common.h"
 
-static const gsq_codec_option options[] = {GSQ_BLOCK_OPTION(512)};
+static const gsq_codec_option options[] = {GSQ_BLOCK_OPTION(GSQ_F16_BLOCK)};
 
 GSQ_DEFINE_BLOCK_OPS(GSQ_BLOCK_F16);
 

@@ -2,7 +2,7 @@
  * values round to zero, so error feedback is on by default. */
 #include "codecs/block/common.h"
 
-static const gsq_codec_option options[] = {GSQ_INTEGER_OPTIONS(128)};
+static const gsq_codec_option options[] = {GSQ_INTEGER_OPTIONS(GSQ_INT4_BLOCK)};
 
 GSQ_DEFINE_BLOCK_OPS(GSQ_BLOCK_INT4);
 

@@ -2,7 +2,7 @@
  * or by less than a whole one with stochastic rounding. */
 #include "codecs/block/common.h"
 
-static const gsq_codec_option options[] = {GSQ_INTEGER_OPTIONS(256)};
+static const gsq_codec_option options[] = {GSQ_INTEGER_OPTIONS(GSQ_INT8_BLOCK)};
 
 GSQ_DEFINE_BLOCK_OPS(GSQ_BLOCK_INT8);
 

@@ -3,7 +3,7 @@
  * projection: the error is shorter than the input, which is what error feedback needs. */
 #include "codecs/block/common.h"
 
-static const gsq_codec_option options[] = {GSQ_BLOCK_OPTION(512)};
+static const gsq_codec_option options[] = {GSQ_BLOCK_OPTION(GSQ_ONEBIT_BLOCK)};
 
 GSQ_DEFINE_BLOCK_OPS(GSQ_BLOCK_ONEBIT);
 

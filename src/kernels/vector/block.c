@@ -16,6 +16,11 @@ typedef struct {
     float *residual;
 } block;
 
+VEC_INLINE block block_at(block all, size_t start, size_t size)
+{
+    return (block){size, all.input + start, all.residual ? all.residual + start : NULL};
+}
+
 VEC_INLINE vf32 load_sum(block b, size_t i, size_t lanes)
 {
     vf32 x = vf32_load_n(b.input + i, lanes);
@@ -37,11 +42,16 @@ VEC_INLINE vf32 first_pass(block b, size_t i, size_t lanes)
     return x;
 }
 
+VEC_INLINE vf32 reload(block b, size_t i, size_t lanes)
+{
+    return vf32_load_n((b.residual ? b.residual : b.input) + i, lanes);
+}
+
 /* This pass has the arithmetic and needs no memory, so it is the one to prefetch in. */
 VEC_INLINE vf32 later_pass(block b, size_t i, size_t lanes)
 {
     prefetch_block(b, i);
-    return vf32_load_n((b.residual ? b.residual : b.input) + i, lanes);
+    return reload(b, i, lanes);
 }
 
 VEC_INLINE void leave_error(block b, size_t i, size_t lanes, vf32 x, vf32 sent)
@@ -79,7 +89,7 @@ VEC_INLINE gsq_grid find_grid(const gsq_block_format *format, block b)
 {
     vi32 magnitude = vi32_splat(0);
     vf32 lowest = vf32_splat(INFINITY), highest = vf32_splat(-INFINITY);
-    VEC_LOOP(i, lanes, b.n, {
+    VEC_LOOP_UNROLLED(i, lanes, b.n, {
         vf32 x = first_pass(b, i, lanes);
         magnitude = vi32_max(magnitude, vf32_magnitude_bits(x));
         lowest = vf32_min(keep_first(lanes, x, INFINITY), lowest);
@@ -115,8 +125,7 @@ VEC_INLINE void store_integers(const gsq_block_format *format, uint8_t *codes, s
         v8_store_n(codes + i, packed, lanes);
         return;
     }
-    v16_half pairs = (v16_half)packed & 0x0f0f;
-    uint64_t nibbles = v8_pack_words((pairs | pairs >> 4) & 0xff);
+    uint64_t nibbles = pack_nibbles(packed);
     memcpy(codes + i / 2, &nibbles, (lanes + 1) / 2);
 }
 
@@ -140,12 +149,42 @@ VEC_INLINE vf32 put_integers(const gsq_block_format *format, uint32_t key, uint8
     return vf32_from_i32(code);
 }
 
+/* Adding the nudge keeps denormals from the multiplier in one operation where steps_on() takes
+ * three. It is too small to change any value that does not round to zero either way. */
+VEC_INLINE vi32 round_nudged(gsq_grid grid, block b, size_t i)
+{
+    vf32 x = later_pass(b, i, GSQ_LANES), nudge = vf32_splat(grid.scale * 0x1p-30F);
+    vi32 code = vf32_round(vf32_mul(vf32_add(x, nudge), vf32_splat(grid.inverse)));
+    leave_error(b, i, GSQ_LANES, x, vf32_mul(vf32_from_i32(code), vf32_splat(grid.scale)));
+    return code;
+}
+
+/* The default formats, on grids where the nudge is far above the denormals itself. Returns how many
+ * elements it took. */
+VEC_INLINE size_t encode_pairs(const gsq_block_format *format, gsq_grid grid, block b,
+                               uint8_t *codes)
+{
+    if (format->type == GSQ_BLOCK_F16 || format->asymmetric || format->stochastic ||
+        grid.scale < 0x1p-64F)
+        return 0;
+    size_t i = 0;
+    UNROLLED
+    for (; i + PAIR <= b.n; i += PAIR) {
+        vi32 first = round_nudged(grid, b, i), second = round_nudged(grid, b, i + GSQ_LANES);
+        if (format->type == GSQ_BLOCK_INT8)
+            store_byte_pair(codes + i, first, second);
+        else
+            store_nibble_pair(codes + i / 2, first, second);
+    }
+    return i;
+}
+
 VEC_INLINE void encode_on_grid(const gsq_block_format *format, gsq_grid grid, block b, uint32_t key,
                                uint8_t *bytes)
 {
     gsq_grid_write(format, grid, bytes);
     uint8_t *codes = bytes + gsq_block_header_size(format);
-    VEC_LOOP(i, lanes, b.n, {
+    VEC_LOOP_FROM(i, encode_pairs(format, grid, b, codes), lanes, b.n, {
         vf32 x = later_pass(b, i, lanes), steps = steps_on(format, grid, x);
         vf32 code = format->type == GSQ_BLOCK_F16
                         ? put_halves(codes, i, lanes, steps)
@@ -158,21 +197,35 @@ VEC_INLINE void encode_on_grid(const gsq_block_format *format, gsq_grid grid, bl
 VEC_INLINE gsq_grid find_mean(block b)
 {
     vf32 sum = vf32_splat(0);
-    VEC_LOOP(i, lanes, b.n, { sum = vf32_add(sum, first_pass(b, i, lanes)); });
+    VEC_LOOP_UNROLLED(i, lanes, b.n, { sum = vf32_add(sum, first_pass(b, i, lanes)); });
     float mean = gsq_mean_of(vf32_sum(sum), b.n);
     return (gsq_grid){.base = mean, .valid = isfinite(mean)};
+}
+
+/* Adds each value to the sum of its side of the mean, and returns which lie above. */
+VEC_INLINE vmask add_to_sides(vf32 mean, vf32 x, vf32 *low, vf32 *high)
+{
+    vmask above = vf32_less(mean, x);
+    vf32 upper = vf32_keep(above, x);
+    *high = vf32_add(*high, upper);
+    *low = vf32_add(*low, vf32_from_bits(vi32_xor(vf32_bits(x), vf32_bits(upper))));
+    return above;
 }
 
 VEC_INLINE gsq_levels split_at(vf32 mean, block b, uint8_t *codes)
 {
     vf32 low = vf32_splat(0), high = low;
-    size_t count = 0;
-    VEC_LOOP(i, lanes, b.n, {
-        vf32 x = later_pass(b, i, lanes);
-        vmask above = vf32_less(mean, x);
-        vf32 upper = vf32_keep(above, x);
-        high = vf32_add(high, upper);
-        low = vf32_add(low, vf32_from_bits(vi32_xor(vf32_bits(x), vf32_bits(upper))));
+    size_t count = 0, done = 0;
+    UNROLLED
+    for (; done + PAIR <= b.n; done += PAIR) {
+        vmask first = add_to_sides(mean, later_pass(b, done, GSQ_LANES), &low, &high);
+        vmask second = add_to_sides(mean, later_pass(b, done + GSQ_LANES, GSQ_LANES), &low, &high);
+        uint32_t bits = bits_of_pair(first, second);
+        count += (size_t)__builtin_popcount(bits);
+        memcpy(codes + done / 8, &bits, sizeof bits);
+    }
+    VEC_LOOP_FROM(i, done, lanes, b.n, {
+        vmask above = add_to_sides(mean, reload(b, i, lanes), &low, &high);
         unsigned bits = vmask_bits(above) & ((1U << lanes) - 1);
         count += (size_t)__builtin_popcount(bits);
         memcpy(codes + i / 8, &bits, (lanes + 7) / 8);
@@ -190,8 +243,8 @@ VEC_INLINE bool encode_onebit(float threshold, block b, uint8_t *bytes)
         return false;
     if (!b.residual)
         return true;
-    VEC_LOOP(i, lanes, b.n, {
-        vf32 x = later_pass(b, i, lanes);
+    VEC_LOOP_UNROLLED(i, lanes, b.n, {
+        vf32 x = reload(b, i, lanes);
         leave_error(
             b, i, lanes, x,
             vf32_select(vf32_less(mean, x), vf32_splat(levels.high), vf32_splat(levels.low)));
@@ -201,34 +254,39 @@ VEC_INLINE bool encode_onebit(float threshold, block b, uint8_t *bytes)
     return !huge || gsq_array_kernels_for(GSQ_SIMD_SCALAR)->all_finite(b.n, b.residual);
 }
 
-VEC_INLINE block block_at(block all, size_t start, size_t size)
-{
-    return (block){gsq_min(size, all.n - start), all.input + start,
-                   all.residual ? all.residual + start : NULL};
-}
-
-VEC_INLINE bool encode_pipelined(const gsq_block_format *format, block all, uint8_t *bytes)
+/* Elements `from` to `to`, which are whole blocks of `size`. */
+VEC_INLINE bool encode_pipelined(const gsq_block_format *format, block all, size_t from, size_t to,
+                                 size_t size, uint8_t *bytes)
 {
     bool onebit = format->type == GSQ_BLOCK_ONEBIT;
-    block b = block_at(all, 0, 0);
-    gsq_grid grid = {0};
-    size_t start = 0;
-    do {
-        block next = block_at(all, start + b.n, format->block);
-        gsq_grid next_grid = {.valid = true};
-        if (next.n)
-            next_grid = onebit ? find_mean(next) : find_grid(format, next);
-        if (b.n) {
-            if (!grid.valid || (onebit && !encode_onebit(grid.base, b, bytes)))
-                return false;
-            if (!onebit)
-                encode_on_grid(format, grid, b, gsq_noise_key(format, start), bytes);
-            bytes += gsq_block_size(format, b.n);
-        }
-        start += b.n;
-        b = next;
-        grid = next_grid;
-    } while (b.n);
+    gsq_grid grid = {0}, next = {0};
+    for (size_t start = from; start <= to; start += size, grid = next) {
+        if (start < to)
+            next = onebit ? find_mean(block_at(all, start, size))
+                          : find_grid(format, block_at(all, start, size));
+        if (start == from)
+            continue;
+        block b = block_at(all, start - size, size);
+        if (!grid.valid || (onebit && !encode_onebit(grid.base, b, bytes)))
+            return false;
+        if (!onebit)
+            encode_on_grid(format, grid, b, gsq_noise_key(format, start - size), bytes);
+        bytes += gsq_block_size(format, size);
+    }
+    return true;
+}
+
+VEC_INLINE bool encode_range(const gsq_block_format *format, block all, uint8_t *bytes)
+{
+    for (size_t from = 0, to; from < all.n; from = to) {
+        size_t size = gsq_min(format->block, all.n - from), count = (all.n - from) / size;
+        to = from + count * size;
+        if (!(is_usual(format, size)
+                  ? encode_pipelined(format, all, from, to, gsq_usual_block(format->type), bytes)
+                  : encode_pipelined(format, all, from, to, size, bytes)))
+            return false;
+        bytes += count * gsq_block_size(format, size);
+    }
     return true;
 }
 
@@ -236,8 +294,8 @@ VEC_INLINE bool encode_pipelined(const gsq_block_format *format, block all, uint
 VEC_INLINE bool encode_blocks(const gsq_block_format *format, block all, uint8_t *bytes)
 {
     if (all.residual)
-        return encode_pipelined(format, all, bytes);
-    return encode_pipelined(format, (block){all.n, all.input, NULL}, bytes);
+        return encode_range(format, all, bytes);
+    return encode_range(format, (block){all.n, all.input, NULL}, bytes);
 }
 
 static bool encode(const gsq_block_format *format, size_t n, const float *input, float *residual,

@@ -1,4 +1,5 @@
-/* Decoding the block encodings, with a copy of the loop for each type. */
+/* Decoding the block encodings, with a copy of the loop for each type. NaNs are rare, so the loops
+ * only watch for them, and a second pass makes them canonical. */
 #include "kernels/vector/block_common.h"
 
 VEC_INLINE vi32 load_integers(const gsq_block_format *format, const uint8_t *codes, size_t i,
@@ -8,11 +9,7 @@ VEC_INLINE vi32 load_integers(const gsq_block_format *format, const uint8_t *cod
         v8 packed = v8_load_n(codes + i, lanes);
         return format->asymmetric ? vi32_from_u8(packed) : vi32_from_i8(packed);
     }
-    uint64_t nibbles = 0;
-    memcpy(&nibbles, codes + i / 2, (lanes + 1) / 2);
-    v16_half pairs = v8_unpack_words(nibbles);
-    v8 packed = (v8)((pairs | pairs << 4) & 0x0f0f);
-    return vi32_from_i8(format->asymmetric ? packed : (packed ^ 8) - 8);
+    return load_nibbles(codes + i / 2, lanes, !format->asymmetric);
 }
 
 VEC_INLINE vf32 load_decoded(const gsq_block_format *format, gsq_grid grid, gsq_levels levels,
@@ -31,8 +28,40 @@ VEC_INLINE vf32 load_decoded(const gsq_block_format *format, gsq_grid grid, gsq_
     }
 }
 
+/* Half 0 or 1 of the pair that starts at element i. */
+VEC_INLINE vf32 load_half(const gsq_block_format *format, gsq_grid grid, gsq_levels levels,
+                          const uint8_t *codes, size_t i, size_t half)
+{
+    if (format->type == GSQ_BLOCK_ONEBIT)
+        return select_by_bits(codes + i / 8, half, vf32_splat(levels.high), vf32_splat(levels.low));
+    if (format->type == GSQ_BLOCK_INT8 && !format->asymmetric)
+        return value_on(format, grid,
+                        vf32_from_i32(load_signed_bytes(codes + i + half * GSQ_LANES)));
+    if (format->type == GSQ_BLOCK_INT4 && !format->asymmetric)
+        return value_on(format, grid,
+                        vf32_from_i32(load_signed_nibbles(codes + i / 2 + half * GSQ_LANES / 2)));
+    return load_decoded(format, grid, levels, codes, i + half * GSQ_LANES, GSQ_LANES);
+}
+
+VEC_INLINE vf32 put_sum(const float *addend, float *output, size_t i, vf32 x)
+{
+    prefetch(addend ? addend : output, i);
+    if (addend)
+        x = vf32_add(vf32_load(addend + i), x);
+    vf32_store(output + i, x);
+    return x;
+}
+
+VEC_INLINE bool header_is_finite(const gsq_block_format *format, const uint8_t *header)
+{
+    uint32_t words[2] = {0};
+    memcpy(words, header, gsq_block_header_size(format));
+    return (words[0] & GSQ_INF_BITS) != GSQ_INF_BITS && (words[1] & GSQ_INF_BITS) != GSQ_INF_BITS;
+}
+
+/* Marks a lane of `nans` if it may have stored a NaN that is not canonical. */
 VEC_INLINE void decode_block(const gsq_block_format *format, size_t n, const uint8_t *bytes,
-                             const float *addend, float *output)
+                             const float *addend, float *output, vmask *nans)
 {
     size_t header_size = gsq_block_header_size(format);
     gsq_grid grid = {0};
@@ -41,24 +70,61 @@ VEC_INLINE void decode_block(const gsq_block_format *format, size_t n, const uin
         memcpy(&levels, bytes, sizeof levels);
     else if (header_size)
         grid = gsq_grid_read(format, bytes);
-    VEC_LOOP(i, lanes, n, {
-        prefetch(addend ? addend : output, i);
-        vf32 x = load_decoded(format, grid, levels, bytes + header_size, i, lanes);
+    const uint8_t *codes = bytes + header_size;
+    /* Integers and bits give NaN only through a header that is not finite. */
+    bool watch = addend || header_size < sizeof(float);
+    if (!watch && !header_is_finite(format, bytes))
+        *nans = vmask_first(GSQ_LANES);
+    size_t done = 0;
+    UNROLLED
+    for (; done + PAIR <= n; done += PAIR) {
+        vf32 first = load_half(format, grid, levels, codes, done, 0);
+        vf32 second = load_half(format, grid, levels, codes, done, 1);
+        first = put_sum(addend, output, done, first);
+        second = put_sum(addend, output, done + GSQ_LANES, second);
+        if (watch)
+            *nans = vmask_or(*nans, either_nan(first, second));
+    }
+    VEC_LOOP_FROM(i, done, lanes, n, {
+        vf32 x = load_decoded(format, grid, levels, codes, i, lanes);
         if (addend)
             x = vf32_add(vf32_load_n(addend + i, lanes), x);
         vf32_store_n(output + i, vf32_canonical(x), lanes);
     });
 }
 
+/* Returns whether it may have stored a NaN. */
+VEC_INLINE bool decode_range(const gsq_block_format *format, size_t n, const uint8_t *bytes,
+                             const float *addend, float *output)
+{
+    vmask nans = vmask_first(0);
+    size_t size = gsq_block_header_size(format) ? format->block : n, start = 0;
+    size_t usual = gsq_usual_block(format->type);
+    for (; is_usual(format, size) && start + usual <= n; start += usual) {
+        decode_block(format, usual, bytes, addend ? addend + start : NULL, output + start, &nans);
+        bytes += gsq_block_size(format, usual);
+    }
+    for (; start < n; start += size) {
+        size_t count = gsq_min(size, n - start);
+        decode_block(format, count, bytes, addend ? addend + start : NULL, output + start, &nans);
+        bytes += gsq_block_size(format, count);
+    }
+    return vmask_bits(nans);
+}
+
+static void make_canonical(size_t n, float *values)
+{
+    for (size_t i = 0; i < n; i++)
+        values[i] = gsq_canonical(values[i]);
+}
+
+/* A copy with an addend and one without, so that no inner loop tests for it. */
 VEC_INLINE void decode_blocks(const gsq_block_format *format, size_t n, const uint8_t *bytes,
                               const float *addend, float *output)
 {
-    size_t size = gsq_block_header_size(format) ? format->block : n;
-    for (size_t start = 0; start < n; start += size) {
-        size_t count = gsq_min(size, n - start);
-        decode_block(format, count, bytes, addend ? addend + start : NULL, output + start);
-        bytes += gsq_block_size(format, count);
-    }
+    if (addend ? decode_range(format, n, bytes, addend, output)
+               : decode_range(format, n, bytes, NULL, output))
+        make_canonical(n, output);
 }
 
 void VEC_NAME(gsq_block_decode)(const gsq_block_format *format, size_t n, const uint8_t *bytes,
@@ -70,8 +136,12 @@ void VEC_NAME(gsq_block_decode)(const gsq_block_format *format, size_t n, const 
     case GSQ_BLOCK_F32: DECODE(GSQ_BLOCK_F32, false); break;
     case GSQ_BLOCK_BF16: DECODE(GSQ_BLOCK_BF16, false); break;
     case GSQ_BLOCK_F16: DECODE(GSQ_BLOCK_F16, false); break;
-    case GSQ_BLOCK_INT8: DECODE(GSQ_BLOCK_INT8, format->asymmetric); break;
-    case GSQ_BLOCK_INT4: DECODE(GSQ_BLOCK_INT4, format->asymmetric); break;
+    case GSQ_BLOCK_INT8:
+        format->asymmetric ? DECODE(GSQ_BLOCK_INT8, true) : DECODE(GSQ_BLOCK_INT8, false);
+        break;
+    case GSQ_BLOCK_INT4:
+        format->asymmetric ? DECODE(GSQ_BLOCK_INT4, true) : DECODE(GSQ_BLOCK_INT4, false);
+        break;
     case GSQ_BLOCK_ONEBIT: DECODE(GSQ_BLOCK_ONEBIT, false); break;
     }
 }
