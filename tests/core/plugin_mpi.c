@@ -161,6 +161,27 @@ START_TEST(options_and_state_reach_messages)
 }
 END_TEST
 
+/* One rank saves after a step, so afterwards the comb of every rank must start at element 1. */
+START_TEST(new_ranks_take_over_a_codecs_state)
+{
+    static float values[VECTOR];
+    tape t = {0};
+    if (world_rank == 0) {
+        gsq_context *alone = context_on(MPI_COMM_SELF, 0, "comb");
+        assert_ok(gsq_allreduce(alone, "v", MPI_IN_PLACE, values, VECTOR, GSQ_F32, GSQ_SUM));
+        t = record(alone);
+        assert_ok(gsq_destroy(&alone));
+    }
+    gsq_context *ctx = context_on(MPI_COMM_WORLD, 0, "comb");
+    assert_ok(replay(ctx, &t));
+    values[0] = values[1] = 1;
+    assert_ok(gsq_allreduce(ctx, "v", MPI_IN_PLACE, values, VECTOR, GSQ_F32, GSQ_SUM));
+    ck_assert(values[0] == 0 && values[1] == (float)world_size);
+    assert_ok(gsq_destroy(&ctx));
+    free(t.bytes);
+}
+END_TEST
+
 /* Rank 0 saves with a codec that the others lack. */
 START_TEST(a_lacking_codec_keeps_its_residual)
 {
@@ -201,6 +222,7 @@ Suite *test_suite(void)
     TCase *all = tcase_create("all");
     tcase_add_loop_test(all, state_goes_through_a_checkpoint, 0, GSQ_COUNT_OF(codecs));
     tcase_add_loop_test(all, options_and_state_reach_messages, 0, GSQ_COUNT_OF(codecs));
+    tcase_add_test(all, new_ranks_take_over_a_codecs_state);
     tcase_add_test(all, a_lacking_codec_keeps_its_residual);
     suite_add_tcase(suite, all);
     return suite;

@@ -30,7 +30,7 @@ size_t gsq_envelope_seal(const gsq_claim *claim, void *message, size_t payload_s
 gsq_status gsq_envelope_open(gsq_envelope *envelope, const void *message, size_t size);
 
 /* Finds the codec, and the values of its options, which are then in range. */
-gsq_status gsq_envelope_codec(const gsq_envelope *envelope, const gsq_codec **codec,
+gsq_status gsq_envelope_codec(const gsq_envelope *envelope, const gsq_codec **found,
                               double values[GSQ_CODEC_MAX_OPTIONS]);
 
 #endif
