@@ -32,5 +32,31 @@ bin_PROGRAMS += gsq-run
 gsq_run_SOURCES = src/tools/run.c
 gsq_run_CPPFLAGS = $(AM_CPPFLAGS) $(gsq_run_folders)
 EXTRA_gsq_run_DEPENDENCIES = libgradsqueeze-mpi.la
+
+noinst_PROGRAMS += tests/dropin/overhead
+tests_dropin_overhead_SOURCES = tests/dropin/overhead.c
+tests_dropin_overhead_LDADD = libgsq.la
+
+test_programs += tests/dropin/inference
+tests_dropin_inference_SOURCES = tests/dropin/inference.c
+tests_dropin_inference_LDADD = src/dropin/libinference.la tests/libunit.la
+
+check_PROGRAMS += tests/dropin/guest tests/dropin/tiny
+tests_dropin_guest_SOURCES = tests/dropin/guest.c tests/dropin/guest.h \
+	tests/dropin/concurrency.c tests/dropin/exactness.c tests/dropin/identity.c
+tests_dropin_guest_LDADD = tests/libparallel.la
+tests_dropin_tiny_SOURCES = tests/dropin/tiny.c
+tests_dropin_tiny_LDADD = $(MPI_LIBS)
+
+check_LTLIBRARIES += tests/dropin/libcuda.la
+tests_dropin_libcuda_la_SOURCES = tests/dropin/mock_cuda.c
+tests_dropin_libcuda_la_LDFLAGS = -version-info 1 -rpath /nowhere
+
+test_scripts += tests/dropin/sums.sh tests/dropin/launch.sh tests/dropin/other-mpi.sh \
+	tests/dropin/fortran.sh tests/dropin/mpi4py.sh
+if HAVE_TRAINER
+test_scripts += tests/dropin/trainer.sh
 endif
+endif
+EXTRA_DIST += tests/dropin/common.sh
 gsq_run_folders = -DGSQ_BINDIR='"$(bindir)"' -DGSQ_LIBDIR='"$(libdir)"'

@@ -84,7 +84,7 @@ static gsq_choice_made identify(gsq_peers *peers, const gsq_sum *sum, gsq_record
     if (!peers->cycles)
         peers->cycles = gsq_job_need(gsq_cycles_create(gsq_job.settings->period));
     gsq_portrait portrait;
-    gsq_portrait_draw(&portrait, total, peers->ranks);
+    gsq_portrait_draw(&portrait, total);
     gsq_place place = observe(peers, sum, kind, &portrait);
     if (!place.cycle)
         return unidentified(kind);

@@ -23,14 +23,15 @@ enum {
 };
 
 /* In the units of gsq_portrait_gap. */
-static const double marked_difference = 0.4, least_tolerance = 0.6, widest_gap = 4.5;
+static const double noise_gap = 2.5, marked_difference = 0.4, least_tolerance = 0.6,
+                    widest_gap = 4.5;
 
 typedef struct {
     uint64_t number, key;
     size_t lag, length; /* of its tokens; of its tensors, a multiple of that */
     uint64_t last_call, reviewed_run;
     double usual_gap;
-    bool is_loop;
+    bool is_loop, is_doubtful;
 } cycle;
 
 struct gsq_cycles {
@@ -149,8 +150,11 @@ static void review(gsq_cycles *c, cycle *own)
     own->reviewed_run = run;
     own->usual_gap = mean_gap(c, length, span, 0);
     double by_chance = mean_gap(c, length, span, GSQ_SAMPLE_PLACES / 2);
-    own->is_loop = run >= SURE_TURNS * length ||
-                   (run >= LOOP_TURNS * length && own->usual_gap + marked_difference < by_chance);
+    bool keeps_looks = own->usual_gap + marked_difference < by_chance;
+    own->is_loop = run >= SURE_TURNS * length || (run >= LOOP_TURNS * length && keeps_looks);
+    /* Calls with marked features that do not recur may be the layers of a first step. */
+    own->is_doubtful = !c->period && !keeps_looks && run < MOST_LAYERS * length &&
+                       own->usual_gap > noise_gap + marked_difference;
 }
 
 /* Makes the cycle at this lag the current one, if it is known or has repeated enough. */
@@ -223,6 +227,8 @@ gsq_place gsq_cycles_observe(gsq_cycles *c, uint64_t kind, uint64_t landmarks,
     if (c->run[own->lag] >= 2 * own->reviewed_run)
         review(c, own);
     own->last_call = c->calls;
+    if (own->is_doubtful)
+        return (gsq_place){.dropped = c->dropped};
     return (gsq_place){own->number, (c->calls - 1 - c->origin) % own->length, own->usual_gap,
                        c->dropped};
 }

@@ -126,26 +126,22 @@ gsq_outcome gsq_sample_judge(const gsq_sample *total, int ranks, bool wary)
     return mean_cosine(total, ranks) > limit ? GSQ_PARALLEL : GSQ_COMPRESSED;
 }
 
-void gsq_portrait_draw(gsq_portrait *portrait, const gsq_sample *total, int ranks)
+void gsq_portrait_draw(gsq_portrait *portrait, const gsq_sample *total)
 {
-    double scale = INT16_MAX / (unit_length(ranks) * (total->nonzero ? total->nonzero : 1));
     portrait->taken = total->nonzero > 0;
     for (int i = 0; i < PLACES; i++) {
         portrait->level[i] = (int16_t)(total->present[i] ? total->level[i] / total->present[i] : 0);
-        portrait->direction[i] = (int16_t)(total->direction[i] * scale);
+        portrait->sign[i] = (int8_t)((total->direction[i] > 0) - (total->direction[i] < 0));
     }
 }
 
 double gsq_portrait_gap(const gsq_portrait *a, const gsq_portrait *b, size_t shift)
 {
     enum { FARTHEST = 4 * OCTAVE }; /* also the gap between a value and zero */
-    int both = 0, either = 0, rise = 0, scatter = 0;
-    int64_t product = 0, a_squares = 1, b_squares = 1;
+    int both = 0, either = 0, rise = 0, scatter = 0, flips = 0;
     for (size_t i = 0; i < PLACES; i++) {
         size_t j = (i + shift) % PLACES;
-        product += a->direction[i] * b->direction[j];
-        a_squares += a->direction[i] * a->direction[i];
-        b_squares += b->direction[j] * b->direction[j];
+        flips += abs(a->sign[i] - b->sign[j]);
         either += a->level[i] || b->level[j];
         both += a->level[i] && b->level[j];
         rise += a->level[i] && b->level[j] ? b->level[j] - a->level[i] : 0;
@@ -157,6 +153,5 @@ double gsq_portrait_gap(const gsq_portrait *a, const gsq_portrait *b, size_t shi
             scatter += (int)gsq_min(FARTHEST, (size_t)abs(b->level[j] - a->level[i] - rise));
     }
     scatter += (either - both) * FARTHEST;
-    double cosine = (double)product / sqrt((double)a_squares * (double)b_squares);
-    return (abs(rise) + (double)scatter / either) / OCTAVE + 1 - cosine;
+    return (abs(rise) + (double)scatter / either) / OCTAVE + (double)flips / either;
 }

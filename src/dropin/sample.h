@@ -31,15 +31,15 @@ gsq_outcome gsq_sample_judge(const gsq_sample *total, int ranks, bool wary);
 typedef struct {
     bool taken;                       /* false if there is nothing to go by */
     int16_t level[GSQ_SAMPLE_PLACES]; /* 0 where all ranks had zero */
-    int16_t direction[GSQ_SAMPLE_PLACES];
+    int8_t sign[GSQ_SAMPLE_PLACES];
 } gsq_portrait;
 
-void gsq_portrait_draw(gsq_portrait *portrait, const gsq_sample *total, int ranks);
+void gsq_portrait_draw(gsq_portrait *portrait, const gsq_sample *total);
 
 /* How unlike two taken portraits are: the octaves between their scales, plus the mean octaves
- * between their places once scale is set aside, plus 1 - cosine. Equal ones give 0, and independent
- * noise of one size about 2.4. A `shift` compares each place with another one: the gap by chance.
- */
+ * between their places once scale is set aside, plus twice the share of signs that differ. Equal
+ * ones give 0, and independent noise of one size about 2.4. A `shift` compares each place with
+ * another one, which gives the gap by chance. */
 double gsq_portrait_gap(const gsq_portrait *a, const gsq_portrait *b, size_t shift);
 
 #endif

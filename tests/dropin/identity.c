@@ -1,0 +1,144 @@
+/* State reaches the tensor that it belongs to, and no other. */
+#include "dropin/guest.h"
+
+#include <gradsqueeze/hint.h>
+
+#include <malloc.h>
+#include <math.h>
+
+enum { LAYERS = 4, STEPS = 60 };
+
+static float values[COUNT];
+
+static void sum(int count, MPI_Comm comm, bool nonblocking)
+{
+    MPI_Request request;
+    if (!nonblocking) {
+        MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_FLOAT, MPI_SUM, comm);
+        return;
+    }
+    MPI_Iallreduce(MPI_IN_PLACE, values, count, MPI_FLOAT, MPI_SUM, comm, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+/* Layer k alone has a value at index k. It is too small for topk to send at once, so it waits in a
+ * residual. Returns whether it was held back. */
+static bool sum_tagged(int layer, int step, MPI_Comm comm, bool nonblocking, double *delivered)
+{
+    fill_gradient(values, COUNT, (uint64_t)step * LAYERS + layer);
+    for (int k = 0; k < LAYERS; k++)
+        values[k] = k == layer;
+    sum(COUNT, comm, nonblocking);
+    for (int k = 0; k < LAYERS; k++)
+        ck_assert_msg(k == layer || values[k] == 0, "step %d: layer %d got the tag of %d", step,
+                      layer, k);
+    *delivered += values[layer];
+    return values[layer] == 0;
+}
+
+enum { BY_LANDMARK, BY_LANDMARK_NONBLOCKING, BY_HINT, WAYS };
+
+START_TEST(tags_stay_in_their_layers)
+{
+    const char *const names[LAYERS] = {"a", "b", "c", "d"};
+    double delivered[LAYERS] = {0};
+    int held_back = 0;
+    MPI_Comm comm;
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    for (int step = 0; step < STEPS; step++) {
+        for (int i = 0; i < LAYERS; i++) {
+            int layer = _i == BY_HINT ? (int)((gsq_mix(0, step) + i) % LAYERS) : i;
+            if (_i == BY_HINT)
+                gsq_hint(names[layer], 0, NULL);
+            held_back +=
+                sum_tagged(layer, step, comm, _i == BY_LANDMARK_NONBLOCKING, &delivered[layer]);
+        }
+        sum(1, comm, false);
+    }
+    ck_assert_int_gt(held_back, STEPS * LAYERS / 2);
+    for (int layer = 0; layer < LAYERS; layer++)
+        ck_assert_double_eq_tol(delivered[layer] / world_size, STEPS - 4, 6);
+    MPI_Comm_free(&comm);
+}
+END_TEST
+
+/* Options: "hinted.*: powersgd, rank=1; exact: none". */
+START_TEST(a_hint_selects_rules_and_gives_the_shape)
+{
+    enum { COLUMNS = 20 };
+    gsq_hint("hinted.weight", 2, (size_t[]){COUNT / COLUMNS, COLUMNS});
+    fill_gradient(values, COUNT, 0);
+    sum(COUNT, MPI_COMM_WORLD, false);
+    ck_assert(values[0] != 0);
+    for (int i = 0; i < COUNT; i++) {
+        float of_rank_one = values[i - i % COLUMNS] * values[i % COLUMNS] / values[0];
+        ck_assert_float_eq_tol(values[i], of_rank_one, 1e-4);
+    }
+
+    gsq_hint("exact", 0, NULL);
+    ck_assert(!compresses(COUNT, 0, MPI_COMM_WORLD));
+    ck_assert(compresses(COUNT, 0, MPI_COMM_WORLD));
+    if (world_rank == 1)
+        gsq_hint("only here", 0, NULL);
+    ck_assert(!compresses(COUNT, 0, MPI_COMM_WORLD));
+}
+END_TEST
+
+static size_t bytes_in_use(void)
+{
+    struct mallinfo2 info = mallinfo2();
+    return info.uordblks + info.hblkhd;
+}
+
+/* Needs min_size=100. Goes down from the largest count, so that buffers have no reason to grow. */
+START_TEST(memory_is_bounded_when_counts_never_repeat)
+{
+    size_t settled = 0;
+    for (int count = COUNT; count > 200; count--) {
+        if (count == COUNT - 4200)
+            settled = bytes_in_use();
+        fill_gradient(values, count, (uint64_t)count);
+        sum(count, MPI_COMM_WORLD, false);
+    }
+    ck_assert_uint_le(bytes_in_use(), settled + 100000);
+}
+END_TEST
+
+/* A gradient that never changes must be delivered in full over time, neither lost nor amplified by
+ * momentum. */
+START_TEST(the_mean_result_is_the_sum)
+{
+    enum { TURNS = 150 };
+    static double mean[COUNT];
+    float exact[COUNT];
+    fill_gradient(values, COUNT, 0);
+    PMPI_Allreduce(values, exact, COUNT, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+    for (int step = 0; step < TURNS; step++) {
+        fill_gradient(values, COUNT, 0);
+        sum(COUNT, MPI_COMM_WORLD, false);
+        for (int i = 0; i < COUNT; i++)
+            mean[i] += values[i] / (double)TURNS;
+    }
+    double error = 0, size = 0;
+    for (int i = 0; i < COUNT; i++) {
+        error += (mean[i] - exact[i]) * (mean[i] - exact[i]);
+        size += (double)exact[i] * exact[i];
+    }
+    ck_assert_double_lt(sqrt(error / size), 0.15);
+}
+END_TEST
+
+void add_identity_cases(Suite *suite)
+{
+    TCase *tests = tcase_create("identity");
+    tcase_set_tags(tests, "topk");
+    tcase_add_loop_test(tests, tags_stay_in_their_layers, 0, WAYS);
+    tcase_add_test(tests, a_hint_selects_rules_and_gives_the_shape);
+    tcase_add_test(tests, memory_is_bounded_when_counts_never_repeat);
+    suite_add_tcase(suite, tests);
+
+    tests = tcase_create("feedback");
+    tcase_set_tags(tests, "feedback");
+    tcase_add_test(tests, the_mean_result_is_the_sum);
+    suite_add_tcase(suite, tests);
+}

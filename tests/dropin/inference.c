@@ -1,0 +1,268 @@
+/* Is it a gradient, and which tensor is it? The ranks are simulated. */
+#include "dropin/cycle.h"
+#include "support/random.h"
+#include "support/suite.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { COUNT = GSQ_SAMPLE_PLACES };
+
+typedef float (*source)(size_t i, int rank, int ranks);
+
+static uint64_t seed;
+
+static gsq_sample sample_of(source value, int ranks)
+{
+    int32_t total[sizeof(gsq_sample) / sizeof(int32_t)] = {0}, words[GSQ_COUNT_OF(total)];
+    gsq_sample sample;
+    for (int rank = 0; rank < ranks; rank++) {
+        float values[COUNT];
+        for (size_t i = 0; i < COUNT; i++)
+            values[i] = value(i, rank, ranks);
+        gsq_sample_take(&sample, &(gsq_sum){.send = values, .count = COUNT}, false, ranks);
+        memcpy(words, &sample, sizeof sample);
+        for (size_t i = 0; i < GSQ_COUNT_OF(total); i++)
+            total[i] += words[i];
+    }
+    memcpy(&sample, total, sizeof sample);
+    return sample;
+}
+
+static float noise(size_t i, int rank, int ranks)
+{
+    return random_normal(gsq_mix(seed, (uint64_t)ranks + (uint64_t)rank), i);
+}
+
+/* The cosine between ranks is 1 / (1 + spread^2). */
+static float near(size_t i, int rank, int ranks, float spread)
+{
+    return random_normal(seed, i) + spread * noise(i, rank, ranks);
+}
+
+#define SOURCE(name, expression)                                                                   \
+    static float name(size_t i, int rank, int ranks)                                               \
+    {                                                                                              \
+        return expression;                                                                         \
+    }
+SOURCE(correlated, near(i, rank, ranks, 0.23F))
+SOURCE(tiny, 1e-20F * noise(i, rank, ranks))
+SOURCE(rectified, i % 3 ? 0 : noise(i, rank, ranks))
+SOURCE(weights, near(i, rank, ranks, 0.02F))
+SOURCE(weighted_weights, (float)(rank + 1) * near(i, rank, ranks, 0))
+SOURCE(variances, fabsf(noise(i, rank, ranks)))
+SOURCE(likelihoods, -fabsf(noise(i, rank, ranks)))
+SOURCE(shards, (int)(i *ranks / COUNT) == rank ? noise(i, rank, ranks) : 0)
+SOURCE(broadcast, rank == 1 ? noise(i, rank, ranks) : 0)
+SOURCE(zeros, 0 * noise(i, rank, ranks))
+SOURCE(infinite, i == 9 && rank == 1 ? INFINITY : noise(i, rank, ranks))
+
+static const struct {
+    source value;
+    gsq_outcome outcome;
+} verdicts[] = {
+    {noise, GSQ_COMPRESSED},     {correlated, GSQ_COMPRESSED}, {tiny, GSQ_COMPRESSED},
+    {rectified, GSQ_COMPRESSED}, {weights, GSQ_PARALLEL},      {weighted_weights, GSQ_PARALLEL},
+    {variances, GSQ_ONE_SIGN},   {likelihoods, GSQ_ONE_SIGN},  {shards, GSQ_DISJOINT},
+    {broadcast, GSQ_DISJOINT},   {zeros, GSQ_ZEROS},           {infinite, GSQ_EXTREME},
+};
+
+START_TEST(tells_gradients_from_other_sums)
+{
+    const int rank_counts[] = {2, 3, 8, 200};
+    for (seed = 0; seed < 40; seed++) {
+        int ranks = rank_counts[seed % GSQ_COUNT_OF(rank_counts)];
+        gsq_sample total = sample_of(verdicts[_i].value, ranks);
+        gsq_outcome outcome = gsq_sample_obstacle(&total, ranks);
+        if (outcome == GSQ_COMPRESSED)
+            outcome = gsq_sample_judge(&total, ranks, false);
+        ck_assert_int_eq(outcome, verdicts[_i].outcome);
+    }
+}
+END_TEST
+
+/* ---- Cycles. A run feeds numbered tensors, and checks who gets each name's state. ---- */
+
+enum { MOST_TENSORS = 32, MOST_NAMES = 512 };
+
+typedef enum { FEATURELESS, OWN_SCALE, OWN_PROFILE, OWN_PATTERN } looks;
+
+static struct {
+    gsq_cycles *cycles;
+    looks looks;
+    int tensor;
+    uint64_t landmarks;
+    size_t calls, placed, name_count;
+    struct {
+        uint64_t cycle;
+        size_t position;
+        int owner;
+        gsq_tenancy tenancy;
+    } names[MOST_NAMES];
+    size_t last_name[MOST_TENSORS], changes_of_name;
+} run;
+
+static float tensor_value(size_t i, int rank, int ranks)
+{
+    float value = noise(i, rank, ranks), own = random_normal((uint64_t)run.tensor, i);
+    switch (run.looks) {
+    case OWN_SCALE: return ldexpf(value, 2 * run.tensor);
+    case OWN_PROFILE: return value * exp2f(2 * own);
+    case OWN_PATTERN: return own + 0.4F * value;
+    default: return value;
+    }
+}
+
+static void start_run(looks how, size_t period)
+{
+    free(run.cycles);
+    memset(&run, 0, sizeof run);
+    run.cycles = gsq_cycles_create(period);
+    run.looks = how;
+}
+
+static void end_run(void)
+{
+    free(run.cycles);
+    run.cycles = NULL;
+}
+
+static size_t name_of(const gsq_place *place)
+{
+    for (size_t i = 0; i < run.name_count; i++)
+        if (run.names[i].cycle == place->cycle && run.names[i].position == place->position)
+            return i;
+    ck_assert_uint_lt(run.name_count, MOST_NAMES);
+    run.names[run.name_count].cycle = place->cycle;
+    run.names[run.name_count].position = place->position;
+    run.names[run.name_count].owner = run.tensor;
+    return run.name_count++;
+}
+
+static void call(int tensor, uint64_t kind)
+{
+    gsq_portrait portrait;
+    seed++;
+    run.tensor = tensor;
+    gsq_sample total = sample_of(tensor_value, 2);
+    gsq_portrait_draw(&portrait, &total);
+    gsq_place place = gsq_cycles_observe(run.cycles, gsq_mix(0, kind), run.landmarks, &portrait);
+    run.landmarks = 0;
+    run.calls++;
+    if (!place.cycle)
+        return;
+    size_t name = name_of(&place);
+    gsq_tenant tenant = gsq_tenancy_check(&run.names[name].tenancy, &portrait, place.usual_gap);
+    if (tenant == GSQ_STRANGER)
+        return;
+    if (tenant == GSQ_NEW_OWNER)
+        run.names[name].owner = tensor;
+    ck_assert_msg(run.names[name].owner == tensor, "call %zu: tensor %d got the state of %d",
+                  run.calls, tensor, run.names[name].owner);
+    run.placed++;
+    run.changes_of_name += run.last_name[tensor] && run.last_name[tensor] != name + 1;
+    run.last_name[tensor] = name + 1;
+}
+
+static void assert_mostly_placed(double share, size_t most_changes)
+{
+    ck_assert_double_ge((double)run.placed / (double)run.calls, share);
+    ck_assert_uint_le(run.changes_of_name, most_changes);
+}
+
+START_TEST(a_small_sum_separates_equal_layers)
+{
+    start_run(FEATURELESS, 0);
+    for (int step = 0; step < 60; step++, run.landmarks = 1)
+        for (int layer = 0; layer < _i; layer++)
+            call(layer, 1);
+    assert_mostly_placed(0.6, (size_t)_i);
+}
+END_TEST
+
+START_TEST(looks_separate_equal_layers)
+{
+    for (int layers = 2; layers <= 7; layers++) {
+        start_run((looks)_i, 0);
+        for (int step = 0; step < 50; step++)
+            for (int layer = 0; layer < layers; layer++)
+                call(layer, 1);
+        assert_mostly_placed(0.75, 0);
+    }
+}
+END_TEST
+
+START_TEST(a_given_period_separates_any_layers)
+{
+    start_run(FEATURELESS, 24);
+    for (int step = 0; step < 20; step++, run.landmarks = step % 3)
+        for (int layer = 0; layer < 24; layer++)
+            call(layer, 1);
+    assert_mostly_placed(0.9, 0);
+}
+END_TEST
+
+START_TEST(many_equal_blocks_are_no_loop)
+{
+    start_run(OWN_PROFILE, 0);
+    for (int step = 0; step < 20; step++) {
+        call(0, 9);
+        for (int layer = 1; layer <= 30; layer++)
+            call(layer, layer % 2);
+    }
+    assert_mostly_placed(0.8, 30);
+}
+END_TEST
+
+/* The networks share the size of their first layer, or of both. */
+START_TEST(two_networks_take_turns)
+{
+    start_run(OWN_PROFILE, 0);
+    for (uint64_t epoch = 0; epoch < 16; epoch++) {
+        int network = (int)(epoch % 2);
+        for (uint64_t step = 0; step < 20 + gsq_mix(1, epoch) % 40; step++) {
+            call(2 * network, 1);
+            call(2 * network + 1, _i ? 2 : 2 + network);
+        }
+    }
+    assert_mostly_placed(0.85, 0);
+}
+END_TEST
+
+START_TEST(a_log_line_does_not_multiply_the_state)
+{
+    start_run(OWN_PROFILE, 0);
+    for (int step = 1; step <= 400; step++, run.landmarks = step % 20 == 0) {
+        call(0, 1);
+        call(1, 2);
+    }
+    assert_mostly_placed(0.85, 0);
+    ck_assert_uint_eq(run.name_count, 2);
+}
+END_TEST
+
+START_TEST(counts_that_never_repeat_get_no_name)
+{
+    start_run(FEATURELESS, 0);
+    for (uint64_t kind = 0; kind < 3000; kind++)
+        call(0, kind);
+    ck_assert_uint_eq(run.placed, 0);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("dropin inference");
+    TCase *tests = tcase_create("inference");
+    tcase_add_checked_fixture(tests, NULL, end_run);
+    tcase_add_loop_test(tests, tells_gradients_from_other_sums, 0, GSQ_COUNT_OF(verdicts));
+    tcase_add_loop_test(tests, a_small_sum_separates_equal_layers, 1, 17);
+    tcase_add_loop_test(tests, looks_separate_equal_layers, OWN_SCALE, OWN_PATTERN + 1);
+    tcase_add_test(tests, a_given_period_separates_any_layers);
+    tcase_add_test(tests, many_equal_blocks_are_no_loop);
+    tcase_add_loop_test(tests, two_networks_take_turns, 0, 2);
+    tcase_add_test(tests, a_log_line_does_not_multiply_the_state);
+    tcase_add_test(tests, counts_that_never_repeat_get_no_name);
+    suite_add_tcase(suite, tests);
+    return suite;
+}

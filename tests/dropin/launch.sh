@@ -1,0 +1,64 @@
+#!/usr/bin/env bash
+# gsq-run, and the ways that a job can be started wrongly.
+set -euo pipefail
+# shellcheck source=tests/dropin/common.sh
+source "${top_srcdir:?}/tests/dropin/common.sh"
+tiny=$top_builddir/tests/dropin/tiny
+library=$top_builddir/.libs/libgradsqueeze-mpi.so
+
+output=$(nm -D --defined-only "$library" | awk '{ print $3 }')
+printed '^gsq_' 1
+
+launch 0 "$run" --help
+printed '^Usage: .*gsq-run'
+launch 125 "$run"
+launch 125 "$run" --no-such-flag true
+launch 127 "$run" -o int8 ./no-such-program
+printed "'./no-such-program'"
+launch 126 "$run" "$here/tiny.c"
+
+# shellcheck disable=SC2016
+if [[ ${BUILD_CFLAGS:-} != *-fsanitize* ]]; then
+    launch 7 "$run" sh -c 'printf "[%s]" "$@"; exit 7' sh -o 'a b' ''
+    printed '^\[-o\]\[a b\]\[\]$'
+    launch 143 "$run" sh -c 'kill -TERM $$'
+    LD_PRELOAD=libm.so.6 launch 0 "$run" printenv LD_PRELOAD
+    printed '^libm.so.6:/.*/libgradsqueeze-mpi.so'
+fi
+
+# Thread levels: none, one rank's, and raised by the option.
+job 0 -np 2 "$run" "$tiny"
+printed 'Compressed 1 calls'
+printed 'exact, non-blocking without MPI_THREAD_MULTIPLE'
+job 0 -np 1 env OMPI_MPI_THREAD_LEVEL=3 MPIR_CVAR_DEFAULT_THREAD_LEVEL=MPI_THREAD_MULTIPLE \
+    "$run" "$tiny" : -np 1 "$run" "$tiny"
+printed 'Compressed 1 calls'
+job 0 -np 2 "$run" -o progress=thread -o fp16 "$tiny"
+printed ' 2 .*world/5000/any: fp16$'
+
+# Preloaded by hand, with options that only rank 0 has.
+preload=(env "LD_PRELOAD=${LD_PRELOAD:+$LD_PRELOAD:}$library")
+printf '\xef\xbb\xbfbf16 # for all\r\n' >"$work/options"
+job 0 -np 1 "${preload[@]}" GSQ_CONFIG="$work/options" "$tiny" : -np 1 "${preload[@]}" "$tiny"
+printed 'world/5000/any: bf16$'
+
+job 0 -np 2 "$run" -o "plugin='$top_builddir/tests/codecs/.libs/registry_plugin.so'" \
+    -o 'min_size=1M; other: first' "$tiny"
+printed 'Nothing was compressed: every sum of reals was smaller than min_size'
+
+stops_with() { # stops_with REGEX MPIRUN-ARGUMENT...
+    job fails "${@:2}"
+    printed "$1" 1
+    printed training 0
+}
+stops_with "did you mean 'ratio'" -np 3 "$run" -o 'topk, ration=1%' "$tiny"
+stops_with 'momentum cannot be used' -np 2 "$run" -o 'dgc, momentum=0.9' "$tiny"
+stops_with 'int4' -np 1 "$run" -o int4 "$tiny" : -np 1 "$run" -o onebit "$tiny"
+GSQ_DROPIN_WAIT=0.2 stops_with 'started without the drop-in' -np 1 "$run" "$tiny" : -np 1 "$tiny" listen
+
+# An installation that has been moved, to a path that LD_PRELOAD cannot hold.
+unset MAKEFLAGS MFLAGS
+make -s -C "$top_builddir" install-exec DESTDIR="$work/stage" >/dev/null
+mv "$work/stage" "$work/moved here"
+job 0 -np 2 "$(find "$work/moved here" -name gsq-run)" "$tiny"
+printed 'Compressed 1 calls'

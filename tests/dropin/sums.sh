@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Runs the cases of tests/dropin/guest under gsq-run, each with the options that it needs.
+set -euo pipefail
+# shellcheck source=tests/dropin/common.sh
+source "${top_srcdir:?}/tests/dropin/common.sh"
+
+export GSQ_TEST_CUDA=$top_builddir/tests/dropin/.libs/libcuda.so.1
+
+cases() { # cases TAG RANKS OPTIONS
+    CK_INCLUDE_TAGS=$1 job 0 -np "$2" "$run" -o "$3" "$top_builddir/tests/dropin/guest"
+    printed '^100%: Checks: [1-9]'
+}
+
+cases int8 3 int8
+printed 'world/6000/any: int8$'
+printed 'world/6000/any: exact, nearly parallel'
+printed 'world/6000/any: exact, in device memory'
+printed 'comm0\.[0-9]+/6000/any: int8$'
+printed '^gradsqueeze' 0
+
+cases assumed 2 'assume=gradients, report=off'
+printed 'gradsqueeze' 0
+
+cases topk 2 'topk, ratio=10%, min_size=100; hinted.*: powersgd, rank=1; exact: none'
+printed '/6000/1\.3: topk$'
+printed '\(all others\): int8, standing in'
+
+cases unchanged 3 'onebit, report=only'
+printed 'Estimated gain: .* speed-up of [0-9]'
+cases unchanged 2 'onebit; */6000/*: none'
+printed 'excluded by the options'
+printed 'Nothing was compressed'
+
+cases feedback 2 'onebit, max_state=1k'
+printed 'is summed exactly: .*max_state' 1
+for codec in int4 onebit 'dgc, ratio=10%, warmup=10' 'powersgd, rank=8' adaptive auto; do
+    cases feedback 2 "$codec"
+    printed "world/6000/1\.0: "
+done
