@@ -21,10 +21,10 @@ static uint64_t hash_facts(const void *self, size_t first)
     const gsq_call *call = self;
     uint64_t kind = (uint64_t)call->op << 2 | (uint64_t)call->flat << 1 | (call->counts != NULL);
     uint64_t hash = gsq_mix(0, kind);
-    for (size_t i = 0; i + 1 < first; i++)
-        hash = i < call->tensor_count
-                   ? hash_tensor(hash, &call->tensors[i])
-                   : gsq_mix(gsq_mix(hash, 0), call->counts[i - call->tensor_count]);
+    for (size_t i = 0; i < call->tensor_count && 1 + i < first; i++)
+        hash = hash_tensor(hash, &call->tensors[i]);
+    for (size_t i = 0; call->counts && 1 + call->tensor_count + i < first; i++)
+        hash = gsq_mix(gsq_mix(hash, 0), call->counts[i]);
     return hash;
 }
 
