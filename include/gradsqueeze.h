@@ -24,7 +24,8 @@ typedef struct gsq_request gsq_request;
 /* ---- Contexts ---- */
 
 /* Collective. Duplicates comm, which must be an intracommunicator. options may be NULL; the file
- * named by GSQ_CONFIG and the variable GSQ_OPTIONS apply after it. `gsq-info` lists the keys. */
+ * named by GSQ_CONFIG and the variable GSQ_OPTIONS apply after it. `gsq-info` lists the keys.
+ * After a failure *ctx is NULL. */
 GSQ_API gsq_status gsq_create(MPI_Comm comm, const char *options, gsq_context **ctx);
 
 /* Collective. Finishes and frees pending requests, frees the context and sets *ctx to NULL.
@@ -39,7 +40,7 @@ GSQ_API gsq_status gsq_destroy(gsq_context **ctx);
 GSQ_API gsq_status gsq_allreduce(gsq_context *ctx, const char *name, const void *send, void *recv,
                                  size_t count, gsq_dtype dtype, gsq_op op);
 
-/* Collective. A whole model, in place, as one pipelined operation. */
+/* Collective. A whole model, in place, as one pipelined operation. Tensors may not overlap. */
 GSQ_API gsq_status gsq_allreduce_many(gsq_context *ctx, const gsq_tensor *tensors, size_t n,
                                       gsq_op op);
 
@@ -57,8 +58,12 @@ GSQ_API gsq_status gsq_ireduce_scatter(gsq_context *ctx, const char *name, const
                                        void *recv, const size_t *counts, gsq_dtype dtype, gsq_op op,
                                        gsq_request **request);
 
-/* Local; any thread, any order. A finished request is freed and set to NULL, and its status is
- * returned. A NULL request counts as finished. */
+/* Local; a context's requests in any order. A finished request is freed and set to NULL, and its
+ * status is returned. A NULL request counts as finished.
+ *
+ * With MPI_THREAD_MULTIPLE a thread drives the requests, and any thread may finish them. Without
+ * it they advance only during calls on their own context, so a rank must not block elsewhere (in
+ * MPI, or on another context) for a rank that is waiting for one. */
 GSQ_API gsq_status gsq_test(gsq_request **request, int *done);
 GSQ_API gsq_status gsq_wait(gsq_request **request);
 

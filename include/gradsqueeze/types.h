@@ -31,6 +31,7 @@ typedef enum {
     GSQ_ERR_TIMEOUT = -8 /* afterwards the context can only be destroyed */
 } gsq_status;
 
+/* Codecs work in fp32: a compressed GSQ_F64 beyond its range, 3.4e38, counts as Inf. */
 typedef enum { GSQ_F32, GSQ_F64, GSQ_F16, GSQ_BF16 } gsq_dtype;
 typedef enum { GSQ_SUM, GSQ_MEAN } gsq_op;
 

@@ -32,7 +32,7 @@ gsq_facts gsq_facts_of_text(const char *text)
     size_t count = 1;
     for (const char *c = text; *c; c++)
         count += *c == ';';
-    return (gsq_facts){text, count, hash_parts, describe_part};
+    return (gsq_facts){text, count, hash_parts, describe_part, 0};
 }
 
 /* ---- The vote ---- */
@@ -78,7 +78,8 @@ void gsq_agreement_start(gsq_agreement *agreement, gsq_engine *engine, const gsq
                          gsq_status status, gsq_facts facts)
 {
     gsq_ballot *ballot = &agreement->ballot;
-    ballot->hash[0] = ballot->hash[1] = status == GSQ_OK ? facts.hash(facts.self, facts.count) : 0;
+    uint64_t hash = status == GSQ_OK ? facts.hash(facts.self, facts.count) ^ facts.derived : 0;
+    ballot->hash[0] = ballot->hash[1] = hash;
     ballot->rank[0] = ballot->rank[1] = group->rank;
     ballot->failed_rank = status == GSQ_OK ? INT32_MAX : group->rank;
     ballot->status = status;
@@ -132,6 +133,24 @@ static const char *or_nothing(const char *text)
     return *text ? text : "nothing";
 }
 
+static void word_mismatch(gsq_agreement *agreement, bool found)
+{
+    const int32_t *rank = agreement->ballot.rank;
+    const gsq_testimony *testimony = &agreement->testimony;
+    int first = rank[1] < rank[0];
+    agreement->verdict = GSQ_ERR_MISMATCH;
+    if (found)
+        snprintf(agreement->message, sizeof agreement->message,
+                 "the ranks disagree: rank %d has %.400s, but rank %d has %.400s", rank[first],
+                 or_nothing(testimony->text[first]), rank[!first],
+                 or_nothing(testimony->text[!first]));
+    else
+        snprintf(agreement->message, sizeof agreement->message,
+                 "ranks %d and %d made the same call, but their state for it differs; a codec may "
+                 "be at fault, and gsq_forget clears the state",
+                 rank[first], rank[!first]);
+}
+
 /* Returns whether the message is complete; if not, sets what to ask next. */
 static bool hear_witnesses(gsq_agreement *agreement)
 {
@@ -150,12 +169,7 @@ static bool hear_witnesses(gsq_agreement *agreement)
         agreement->asked = (agreement->equal + agreement->unequal + 1) / 2;
         return false;
     }
-    int first = ballot->rank[1] < ballot->rank[0];
-    agreement->verdict = GSQ_ERR_MISMATCH;
-    snprintf(agreement->message, sizeof agreement->message,
-             "the ranks disagree: rank %d has %.400s, but rank %d has %.400s", ballot->rank[first],
-             or_nothing(testimony->text[first]), ballot->rank[!first],
-             or_nothing(testimony->text[!first]));
+    word_mismatch(agreement, differs);
     return true;
 }
 

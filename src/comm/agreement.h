@@ -15,6 +15,7 @@ typedef struct {
     size_t count;                                     /* at least 1 */
     uint64_t (*hash)(const void *self, size_t first); /* of the first so many */
     void (*describe)(const void *self, size_t index, char text[GSQ_FACT_SIZE]);
+    uint64_t derived; /* a hash of what follows from the facts, and so can differ only by a bug */
 } gsq_facts;
 
 /* Facts from a text, one for each part between semicolons. */

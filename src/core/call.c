@@ -50,7 +50,7 @@ gsq_facts gsq_call_facts(const gsq_call *call)
     if (call->statement)
         return gsq_facts_of_text(call->statement);
     size_t count = 1 + call->tensor_count + (call->counts ? call->ranks : 0);
-    return (gsq_facts){call, count, hash_facts, describe_fact};
+    return (gsq_facts){call, count, hash_facts, describe_fact, 0};
 }
 
 void gsq_call_describe(const gsq_call *call, size_t index, char *text, size_t size)

@@ -117,6 +117,8 @@ static gsq_status set_up(gsq_context *ctx, const char *argument)
 gsq_status gsq_create(MPI_Comm comm, const char *options, gsq_context **ctx)
 {
     gsq_group world;
+    if (ctx)
+        *ctx = NULL;
     GSQ_TRY(duplicate(comm, &world));
     gsq_context *created = gsq_calloc(1, sizeof *created);
     gsq_status status = created ? GSQ_OK : GSQ_ERR_MEMORY;
@@ -143,15 +145,18 @@ gsq_status gsq_context_agree(gsq_context *ctx, gsq_status status, const char *st
     return gsq_queue_run(ctx, &call);
 }
 
-/* A rank that is still making other calls gets an error from each, until it too gives up. That a
- * context had broken down before is no news. */
+/* A rank that is still making other calls gets an error from each, until it too gives up. There are
+ * two votes, because a late rank would take the ballot of one that has since timed out for a yes,
+ * and wait for it in MPI for ever. That a context had broken down before is no news. */
 static gsq_status take_leave(gsq_context *ctx)
 {
     gsq_progress_pause(ctx);
     bool was_broken = ctx->queue.failure != GSQ_OK;
     gsq_progress_resume(ctx);
-    while (gsq_context_agree(ctx, GSQ_OK, "a call to gsq_destroy") != GSQ_OK && !ctx->queue.failure)
-        continue;
+    int passed = 0;
+    do
+        passed += gsq_context_agree(ctx, GSQ_OK, "a call to gsq_destroy") == GSQ_OK;
+    while (passed < 2 && !ctx->queue.failure);
     return was_broken ? GSQ_OK : ctx->queue.failure;
 }
 

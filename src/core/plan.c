@@ -38,6 +38,43 @@ static gsq_status set_output(const gsq_call *call, gsq_item *item, int rank)
     return check_output(call->tensors, item);
 }
 
+typedef struct {
+    uintptr_t begin, end;
+    const char *name;
+} extent;
+
+static int by_address(const void *a, const void *b)
+{
+    uintptr_t first = ((const extent *)a)->begin, second = ((const extent *)b)->begin;
+    return (first > second) - (first < second);
+}
+
+/* Tied weights listed under both their names would be summed twice. */
+static gsq_status check_overlap(gsq_reduction *r)
+{
+    GSQ_TRY(gsq_buffer_reserve(&r->extents, r->claim_count, sizeof(extent)));
+    extent *extents = r->extents.data;
+    size_t n = 0;
+    bool sorted = true;
+    for (const gsq_claim *claim = r->claims; claim < r->claims + r->claim_count; claim++) {
+        uintptr_t begin = (uintptr_t)claim->item.input;
+        if (!claim->item.count)
+            continue;
+        sorted &= n == 0 || extents[n - 1].begin <= begin;
+        extents[n++] =
+            (extent){begin, begin + claim->item.count * gsq_dtype_size(claim->item.dtype),
+                     claim->entry ? claim->entry->name : "(unnamed)"};
+    }
+    if (!sorted)
+        qsort(extents, n, sizeof *extents, by_address);
+    for (size_t i = 1; i < n; i++)
+        if (extents[i].begin < extents[i - 1].end)
+            return GSQ_FAIL(GSQ_ERR_ARGUMENT,
+                            "tensors '%.200s' and '%.200s' share memory; list a tied weight once",
+                            extents[i - 1].name, extents[i].name);
+    return GSQ_OK;
+}
+
 static gsq_status open_claims(gsq_context *ctx)
 {
     gsq_reduction *r = &ctx->reduction;
@@ -54,7 +91,7 @@ static gsq_status open_claims(gsq_context *ctx)
         if (!claim->entry)
             claim->item.key = i;
     }
-    return call->flat ? set_output(call, &r->claims->item, ctx->world.rank) : GSQ_OK;
+    return call->flat ? set_output(call, &r->claims->item, ctx->world.rank) : check_overlap(r);
 }
 
 gsq_status gsq_plan_open(gsq_context *ctx)

@@ -30,7 +30,7 @@ static void complete(gsq_queue *queue, gsq_status status, const char *message)
     atomic_store_explicit(&request->done, true, memory_order_release);
 }
 
-static void break_down(gsq_context *ctx, gsq_status status)
+gsq_status gsq_progress_break_down(gsq_context *ctx, gsq_status status)
 {
     gsq_queue *queue = &ctx->queue;
     queue->failure = status;
@@ -38,21 +38,22 @@ static void break_down(gsq_context *ctx, gsq_status status)
              "the context can only be destroyed, since an earlier call failed: %.900s",
              gsq_last_error());
     queue->buffers_in_use = !gsq_wire_abandon(&ctx->engine.wire);
-    gsq_reduction_abandon(ctx);
-    complete(queue, status, gsq_last_error());
+    return status;
 }
 
-static gsq_status keep_watch(gsq_context *ctx)
+/* `activity` is what this rank waits in, or NULL for the current call. */
+static gsq_status keep_watch(gsq_context *ctx, const char *activity)
 {
     double now = gsq_now();
     gsq_watch_event event = gsq_watch_idle(&ctx->watch, now);
     if (event == GSQ_WATCH_QUIET)
         return GSQ_OK;
-    char what[300], who[300], text[GSQ_ERROR_SIZE];
-    gsq_reduction_describe(&ctx->reduction, what, sizeof what);
+    char call[300], who[300], text[GSQ_ERROR_SIZE];
+    if (!activity)
+        gsq_reduction_describe(&ctx->reduction, call, sizeof call);
     gsq_watch_describe(&ctx->watch, who, sizeof who);
     snprintf(text, sizeof text, "rank %d has waited %.1f s in %s: %s", ctx->world.rank,
-             now - ctx->watch.since, what, who);
+             now - ctx->watch.since, activity ? activity : call, who);
     if (event == GSQ_WATCH_TIMED_OUT)
         return GSQ_FAIL(GSQ_ERR_TIMEOUT, "%s", text);
     gsq_warn("%s", text);
@@ -63,6 +64,18 @@ static gsq_status keep_watch(gsq_context *ctx)
 static bool can_wait_in_mpi(const gsq_context *ctx)
 {
     return !ctx->watch.stall && !ctx->watch.timeout && !ctx->hosts.shared;
+}
+
+/* Sets *moved if a transfer finished. A failure breaks the context down. */
+static gsq_status poll_wire(gsq_context *ctx, bool may_block, bool *moved, const char *activity)
+{
+    bool block = may_block && !*moved && can_wait_in_mpi(ctx);
+    gsq_status status = gsq_wire_poll(&ctx->engine.wire, block, moved);
+    if (*moved)
+        gsq_watch_moved(&ctx->watch);
+    else if (status == GSQ_OK)
+        status = keep_watch(ctx, activity);
+    return status == GSQ_OK ? GSQ_OK : gsq_progress_break_down(ctx, status);
 }
 
 /* One turn of the first call. Returns whether anything moved. */
@@ -80,28 +93,40 @@ static bool turn(gsq_context *ctx, bool may_block)
     }
     gsq_step step = gsq_reduction_advance(ctx);
     bool moved = step != GSQ_WAITING;
-    gsq_status status =
-        gsq_wire_poll(&ctx->engine.wire, may_block && !moved && can_wait_in_mpi(ctx), &moved);
-    if (moved)
-        gsq_watch_moved(&ctx->watch);
-    else if (status == GSQ_OK)
-        status = keep_watch(ctx);
-
-    if (status != GSQ_OK)
-        break_down(ctx, status);
-    else if (step == GSQ_FINISHED)
+    gsq_status status = poll_wire(ctx, may_block, &moved, NULL);
+    if (status != GSQ_OK) {
+        gsq_reduction_abandon(ctx);
+        complete(queue, status, gsq_last_error());
+    } else if (step == GSQ_FINISHED) {
         complete(queue, ctx->reduction.agreement.verdict, ctx->reduction.agreement.message);
+    }
     return moved || status != GSQ_OK;
 }
 
-static void rest(const gsq_context *ctx, double nap_after)
+/* Meanwhile other threads may have the context, say to read its statistics during a stall. */
+static void rest(gsq_context *ctx, double nap_after)
 {
     static const struct timespec nap = {.tv_nsec = 50000};
     double idle = gsq_now() - ctx->watch.since;
+    if (idle <= spin_seconds)
+        return;
+    pthread_mutex_unlock(&ctx->queue.driving);
     if (idle > nap_after)
         nanosleep(&nap, NULL);
-    else if (idle > spin_seconds)
+    else
         sched_yield();
+    pthread_mutex_lock(&ctx->queue.driving);
+}
+
+gsq_status gsq_progress_transfer(gsq_context *ctx, const size_t *pending, const char *activity)
+{
+    while (*pending) {
+        bool moved = false;
+        GSQ_TRY(poll_wire(ctx, true, &moved, activity));
+        if (!moved)
+            rest(ctx, caller_nap_after);
+    }
+    return GSQ_OK;
 }
 
 static bool is_done(const gsq_request *request)

@@ -62,6 +62,8 @@ gsq_status gsq_allreduce_many(gsq_context *ctx, const gsq_tensor *tensors, size_
 gsq_status gsq_iallreduce_many(gsq_context *ctx, const gsq_tensor *tensors, size_t n, gsq_op op,
                                gsq_request **request)
 {
+    if (request)
+        *request = NULL;
     GSQ_NEED_CONTEXT(ctx);
     gsq_call call = many(tensors, n, op);
     return gsq_queue_post(ctx, &call, request);
@@ -80,6 +82,8 @@ gsq_status gsq_ireduce_scatter(gsq_context *ctx, const char *name, const void *s
                                const size_t *counts, gsq_dtype dtype, gsq_op op,
                                gsq_request **request)
 {
+    if (request)
+        *request = NULL;
     GSQ_NEED_CONTEXT(ctx);
     gsq_tensor tensor;
     gsq_call call = scattered(ctx, &tensor, name, send, recv, counts, dtype, op);

@@ -7,12 +7,29 @@
 #include "core/plan.h"
 #include "core/ride.h"
 
+/* Ranks whose state had drifted apart would run different collectives, and hang. */
+static uint64_t hash_plan(const gsq_reduction *r)
+{
+    if (!r->claim_count)
+        return 0;
+    uint64_t hash = gsq_mix(r->survey.answer_count, r->survey.probe_count);
+    for (const gsq_claim *claim = r->claims; claim < r->claims + r->claim_count; claim++) {
+        const gsq_item *item = &claim->item;
+        hash = gsq_mix(hash, claim->next.step << 2 | !item->residual << 1 | !item->velocity);
+        if (!gsq_item_is_exact(item))
+            hash = gsq_hash(item->codec->name, strlen(item->codec->name), hash);
+    }
+    return hash;
+}
+
 static void vote(gsq_context *ctx, gsq_status status)
 {
     gsq_reduction *r = &ctx->reduction;
     gsq_ballot *ballot = &r->agreement.ballot;
+    gsq_facts facts = gsq_call_facts(r->call);
+    facts.derived = hash_plan(r);
     r->phase = GSQ_VOTING;
-    gsq_agreement_start(&r->agreement, &ctx->engine, &ctx->world, status, gsq_call_facts(r->call));
+    gsq_agreement_start(&r->agreement, &ctx->engine, &ctx->world, status, facts);
     if (status == GSQ_OK && r->riding)
         gsq_ride_board(ballot, ctx->engine.kernels, r->claims, r->claim_count);
     if (status == GSQ_OK && r->tuner)
@@ -184,5 +201,6 @@ void gsq_reduction_describe(const gsq_reduction *reduction, char *text, size_t s
 void gsq_reduction_free(gsq_reduction *reduction)
 {
     gsq_buffer_free(&reduction->claim_memory);
+    gsq_buffer_free(&reduction->extents);
     gsq_buffer_free(&reduction->survey.answers);
 }

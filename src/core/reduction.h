@@ -17,7 +17,7 @@ typedef enum { GSQ_VOTING, GSQ_SURVEYING, GSQ_RUNNING, GSQ_TRACING } gsq_phase;
 typedef struct {
     const gsq_call *call;
     gsq_phase phase;
-    gsq_buffer claim_memory;
+    gsq_buffer claim_memory, extents;
     gsq_claim *claims;
     size_t claim_count; /* opened so far */
     bool planned;       /* codecs are chosen and their memory is there */

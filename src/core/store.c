@@ -30,6 +30,11 @@ void gsq_store_replace_options(gsq_store *store, gsq_options *options)
     gsq_options_free(store->options);
     store->options = options;
     store->generation++;
+    /* Here, where all ranks do it together: an entry's refresh may happen on one rank alone. */
+    for (gsq_entry *entry = store->table.head; entry; entry = entry->hh.next) {
+        entry->tuner = (gsq_tuner){0};
+        entry->adaptive = (gsq_adaptive){0};
+    }
 }
 
 void gsq_store_refresh(const gsq_store *store, gsq_entry *entry)
@@ -38,11 +43,6 @@ void gsq_store_refresh(const gsq_store *store, gsq_entry *entry)
         return;
     gsq_options_tensor(store->options, entry->name, &entry->settings);
     entry->values_codec = NULL;
-    /* Auto's findings hold for one budget. A loaded entry's generation is 0, and adaptive's choice
-     * is part of a checkpoint. */
-    entry->tuner = (gsq_tuner){0};
-    if (entry->generation || entry->settings.policy != GSQ_POLICY_ADAPTIVE)
-        entry->adaptive = (gsq_adaptive){0};
     entry->generation = store->generation;
 }
 

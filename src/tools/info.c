@@ -57,6 +57,10 @@ static int read_arguments(int argc, char **argv, request *wanted)
         }
     }
     wanted->names = argv + optind;
+    for (char **name = wanted->names; *name && !wanted->options; name++)
+        if (strchr(*name, '='))
+            fprintf(stderr, "gsq-info: taking '%s' for a tensor's name; options go after -o\n",
+                    *name);
     wanted->all |= !wanted->options && !*wanted->names;
     return CARRY_ON;
 }

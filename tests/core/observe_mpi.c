@@ -207,6 +207,17 @@ START_TEST(a_timeout_is_an_error_and_the_context_can_be_destroyed)
 }
 END_TEST
 
+START_TEST(ranks_that_come_too_late_to_destroy_do_not_hang)
+{
+    gsq_context *ctx = job_open(ONE_HOST, "timeout=0.3");
+    if (world_rank != 1)
+        assert_fails(gsq_destroy(&ctx), GSQ_ERR_TIMEOUT, "gsq_destroy");
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (world_rank == 1)
+        assert_fails(gsq_destroy(&ctx), GSQ_ERR_TIMEOUT, "ranks 0, 2 have not arrived");
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("observe");
@@ -218,6 +229,7 @@ Suite *test_suite(void)
     tcase_add_test(cases, older_and_newer_callers_get_their_statistics);
     tcase_add_loop_test(cases, a_stall_names_the_tensor_and_the_missing_rank, GRID, PAIRS);
     tcase_add_test(cases, a_timeout_is_an_error_and_the_context_can_be_destroyed);
+    tcase_add_test(cases, ranks_that_come_too_late_to_destroy_do_not_hang);
     suite_add_tcase(suite, cases);
     return suite;
 }

@@ -107,6 +107,24 @@ START_TEST(adaptive_keeps_the_residual_across_switches)
 }
 END_TEST
 
+START_TEST(a_local_look_after_a_load_leaves_the_ranks_in_step)
+{
+    char path[] = "/tmp/gsq-policies-XXXXXX";
+    FILE *file = fdopen(mkstemp(path), "w");
+    gsq_context *ctx = job_open(FLAT, "adaptive");
+    reduce(ctx, "w", 0, 1, 1);
+    assert_ok(gsq_save(ctx, path));
+    assert_ok(gsq_load(ctx, path));
+    if (world_rank == 0)
+        assert_ok(gsq_print_choices(ctx, file));
+    assert_ok(gsq_set_options(ctx, "adaptive, int8_variance=2"));
+    ck_assert_str_eq(reduce(ctx, "w", 1, 1, 1), "int8");
+    fclose(file);
+    remove(path);
+    job_close(ctx);
+}
+END_TEST
+
 START_TEST(auto_starts_with_the_most_that_the_budget_allows)
 {
     gsq_context *ctx = job_open(FLAT, "auto; tight: error=1e-3; zero: error=0; loose: error=0.3");
@@ -178,6 +196,7 @@ Suite *test_suite(void)
     tcase_add_test(cases, adaptive_statistics_pool_all_ranks);
     tcase_add_test(cases, adaptive_does_not_flap_on_a_boundary);
     tcase_add_loop_test(cases, adaptive_keeps_the_residual_across_switches, GRID, PAIRS);
+    tcase_add_test(cases, a_local_look_after_a_load_leaves_the_ranks_in_step);
     tcase_add_test(cases, auto_starts_with_the_most_that_the_budget_allows);
     tcase_add_loop_test(cases, auto_agrees_and_keeps_its_budget_while_it_searches, 0, PAIRS);
     tcase_add_test(cases, printed_choices_reproduce_the_results);

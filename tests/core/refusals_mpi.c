@@ -1,4 +1,5 @@
 /* A call that one rank gets wrong fails on all, changes nothing, and leaves the context working. */
+#include "core/context.h"
 #include "core/job.h"
 
 const char test_rank_counts[] = "2 3 5";
@@ -29,6 +30,7 @@ static const struct {
     {GSQ_ERR_ARGUMENT, "ndim 9"},
     {GSQ_ERR_ARGUMENT, "reserved"},
     {GSQ_ERR_ARGUMENT, "neither GSQ_SUM nor GSQ_MEAN"},
+    {GSQ_ERR_ARGUMENT, "'b' and 'a' share memory"},
     {GSQ_ERR_MEMORY, "max_state"},
 };
 
@@ -50,6 +52,7 @@ static void plant_fault(int fault, gsq_tensor *t, size_t *n, gsq_op *op)
     case 12: t[1].ndim = 9; break;
     case 13: t[1].flags = 1; break;
     case 14: *op = (gsq_op)5; break;
+    case 15: t[0].data = (float *)t[2].data - 1; break;
     default: t[4].shape[0] = (size_t)1 << 46;
     }
 }
@@ -206,6 +209,22 @@ START_TEST(rank_zero_reads_the_environment_for_all)
 }
 END_TEST
 
+START_TEST(state_that_has_drifted_apart_is_an_error_and_no_hang)
+{
+    gsq_context *ctx = job_open(FLAT, "adaptive");
+    float *values = job_inputs(0, N);
+    job_sum(ctx, "w", values, N);
+    if (is_last())
+        gsq_table_find(&ctx->store.table, "w")->adaptive.choice = NULL;
+    assert_fails(gsq_allreduce(ctx, "w", MPI_IN_PLACE, values, N, GSQ_F32, GSQ_SUM),
+                 GSQ_ERR_MISMATCH, "their state for it differs");
+    assert_ok(gsq_forget(ctx, "w"));
+    job_sum(ctx, "w", values, N);
+    free(values);
+    job_close(ctx);
+}
+END_TEST
+
 START_TEST(names_that_never_repeat_meet_a_limit)
 {
     gsq_context *ctx = job_open(FLAT, "max_names=2");
@@ -229,6 +248,7 @@ Suite *test_suite(void)
     tcase_add_test(refusals, different_options_are_refused);
     tcase_add_loop_test(refusals, a_rank_that_gives_up_does_not_hang_the_others, ONE_HOST, GRID);
     tcase_add_test(refusals, rank_zero_reads_the_environment_for_all);
+    tcase_add_test(refusals, state_that_has_drifted_apart_is_an_error_and_no_hang);
     tcase_add_test(refusals, names_that_never_repeat_meet_a_limit);
     suite_add_tcase(suite, refusals);
     return suite;

@@ -84,11 +84,9 @@ static void put_codec(gsq_writer *out, const gsq_codec *codec)
     gsq_put_number(out, codec ? codec->version : 0, 4);
 }
 
-static void put_name(gsq_writer *out, const gsq_store *store, const gsq_entry *entry)
+static void put_name(gsq_writer *out, const gsq_entry *entry)
 {
-    /* After new options, the next step would start adaptive afresh; so must a resumed one. */
-    bool is_stale = entry->generation && entry->generation != store->generation;
-    gsq_adaptive adaptive = is_stale ? (gsq_adaptive){0} : entry->adaptive;
+    gsq_adaptive adaptive = entry->adaptive;
     const gsq_state *state = &entry->state;
     gsq_put_text(out, entry->name);
     gsq_put_shape(out, &entry->shape);
@@ -121,9 +119,9 @@ gsq_status gsq_pack_common(gsq_packer *packer, const gsq_store *store, const gsq
     begin(packer, GSQ_FRAME_NAMES, 0);
     for (const gsq_entry *entry = store->table.head; entry; entry = entry->hh.next) {
         gsq_writer out = {0};
-        put_name(&out, store, entry);
+        put_name(&out, entry);
         out = append(packer, out.size);
-        put_name(&out, store, entry);
+        put_name(&out, entry);
     }
     return flush(packer);
 }

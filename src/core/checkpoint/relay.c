@@ -3,8 +3,6 @@
 #include "base/clock.h"
 #include "core/progress.h"
 
-#include <sched.h>
-
 #define TRY_MPI(call) GSQ_TRY(gsq_mpi_check(call, "finding the layout of the ranks"))
 
 static gsq_status find_own_place(const gsq_context *ctx, gsq_place *place)
@@ -29,18 +27,6 @@ static gsq_status find_layout(gsq_relay *relay)
     return GSQ_OK;
 }
 
-/* Leaves the context as a failure inside a reduction does. */
-static gsq_status break_down(gsq_context *ctx, gsq_status status)
-{
-    gsq_queue *queue = &ctx->queue;
-    queue->failure = status;
-    snprintf(queue->failure_message, sizeof queue->failure_message,
-             "the context can only be destroyed, since a checkpoint failed: %.900s",
-             gsq_last_error());
-    queue->buffers_in_use = !gsq_wire_abandon(&ctx->engine.wire);
-    return status;
-}
-
 gsq_status gsq_relay_open(gsq_relay *relay, gsq_context *ctx, gsq_status status,
                           const char *statement)
 {
@@ -53,7 +39,7 @@ gsq_status gsq_relay_open(gsq_relay *relay, gsq_context *ctx, gsq_status status,
     GSQ_TRY(gsq_context_agree(ctx, status, statement));
     relay->reassured = gsq_now();
     status = find_layout(relay);
-    return status == GSQ_OK ? GSQ_OK : break_down(ctx, status);
+    return status == GSQ_OK ? GSQ_OK : gsq_progress_break_down(ctx, status);
 }
 
 void gsq_relay_close(gsq_relay *relay)
@@ -63,28 +49,6 @@ void gsq_relay_close(gsq_relay *relay)
     free(relay->places);
 }
 
-static gsq_status keep_watch(gsq_context *ctx, int peer)
-{
-    static const struct timespec nap = {.tv_nsec = 50000};
-    static const double nap_after = 0.02;
-    double now = gsq_now();
-    gsq_watch_event event = gsq_watch_idle(&ctx->watch, now);
-    double waited = now - ctx->watch.since;
-    if (event != GSQ_WATCH_QUIET) {
-        char text[100];
-        snprintf(text, sizeof text, "rank %d has waited %.1f s for rank %d in a checkpoint",
-                 ctx->world.rank, waited, peer);
-        if (event == GSQ_WATCH_TIMED_OUT)
-            return GSQ_FAIL(GSQ_ERR_TIMEOUT, "%s", text);
-        gsq_warn("%s", text);
-    }
-    if (waited > nap_after)
-        nanosleep(&nap, NULL);
-    else
-        sched_yield();
-    return GSQ_OK;
-}
-
 /* Sends `outgoing`, or if that is NULL receives a frame. */
 static gsq_status transfer(gsq_relay *relay, int peer, const void *outgoing, size_t size)
 {
@@ -92,21 +56,12 @@ static gsq_status transfer(gsq_relay *relay, int peer, const void *outgoing, siz
     gsq_wire *wire = &ctx->engine.wire;
     GSQ_TRY(ctx->queue.failure);
     size_t pending = 0;
-    gsq_status status = GSQ_OK;
     gsq_progress_pause(ctx);
     if (outgoing)
         gsq_wire_send(wire, &ctx->world, peer, GSQ_TAG_CHECKPOINT, outgoing, size, &pending);
     else
         gsq_wire_receive(wire, &ctx->world, peer, GSQ_TAG_CHECKPOINT, relay->frame, size, &pending);
-    while (pending && status == GSQ_OK) {
-        bool moved = false;
-        status = gsq_wire_poll(wire, !ctx->watch.stall && !ctx->watch.timeout, &moved);
-        if (status == GSQ_OK && !moved)
-            status = keep_watch(ctx, peer);
-    }
-    gsq_watch_moved(&ctx->watch);
-    if (status != GSQ_OK)
-        break_down(ctx, status);
+    gsq_status status = gsq_progress_transfer(ctx, &pending, "a checkpoint");
     gsq_progress_resume(ctx);
     return status;
 }
