@@ -13,7 +13,7 @@ typedef enum {
     GSQ_BLOCK_ONEBIT
 } gsq_block_type;
 
-typedef struct {
+typedef struct gsq_block_format {
     gsq_block_type type;
     size_t block; /* elements that share a header */
 
@@ -21,7 +21,16 @@ typedef struct {
     bool asymmetric, stochastic;
     uint64_t seed; /* with an element's place in its tensor, decides its stochastic rounding */
     size_t offset; /* the place of the first element */
+    /* NULL, or chooses a range around zero for one block of finite values. The rest is clipped. */
+    void (*choose_range)(const struct gsq_block_format *format, size_t n, const float *values,
+                         float *low, float *high);
+    const void *context; /* for choose_range */
 } gsq_block_format;
+
+static inline bool gsq_block_has_options(const gsq_block_format *format)
+{
+    return format->asymmetric || format->stochastic || format->choose_range;
+}
 
 /* The default sizes of blocks, for which the kernels are fastest. */
 enum { GSQ_F16_BLOCK = 512, GSQ_INT8_BLOCK = 256, GSQ_INT4_BLOCK = 128, GSQ_ONEBIT_BLOCK = 512 };

@@ -24,7 +24,8 @@ enum {
 /* A code stands for code * scale, plus `base` if the range is asymmetric. */
 typedef struct {
     float scale, inverse, base;
-    bool valid; /* false if the block cannot be encoded */
+    bool valid;  /* false if the block cannot be encoded */
+    bool chosen; /* by the format's choose_range */
 } gsq_grid;
 
 /* fp16: the scale is the power of two that takes the largest magnitude into [2^14, 2^15). */
@@ -55,9 +56,10 @@ static inline float gsq_top_code(const gsq_block_format *format)
     return format->asymmetric ? 15 : 7;
 }
 
-static inline float gsq_bottom_code(const gsq_block_format *format)
+/* A chosen range was judged with the code -top - 1 as well. */
+static inline float gsq_bottom_code(const gsq_block_format *format, gsq_grid grid)
 {
-    return format->asymmetric ? 0 : -gsq_top_code(format);
+    return format->asymmetric ? 0 : -gsq_top_code(format) - (float)grid.chosen;
 }
 
 static inline gsq_grid gsq_integer_grid(const gsq_block_format *format, float base, float span)
@@ -68,11 +70,26 @@ static inline gsq_grid gsq_integer_grid(const gsq_block_format *format, float ba
     return (gsq_grid){.scale = scale, .inverse = 1 / scale, .base = base};
 }
 
+static inline gsq_grid gsq_chosen_grid(const gsq_block_format *format, size_t n,
+                                       const float *values)
+{
+    float low, high;
+    format->choose_range(format, n, values, &low, &high);
+    gsq_grid grid = format->asymmetric ? gsq_integer_grid(format, low + 0.0F, high - low)
+                                       : gsq_integer_grid(format, 0, gsq_lane_max(-low, high));
+    grid.valid = grid.chosen = true;
+    return grid;
+}
+
 /* Chooses the grid of an fp16 or integer block from its largest magnitude. Only asymmetric ranges
  * look at the lowest and highest values. */
-static inline gsq_grid gsq_grid_for(const gsq_block_format *format, uint32_t magnitude,
-                                    float lowest, float highest)
+static inline gsq_grid gsq_grid_for(const gsq_block_format *format, size_t n, const float *values,
+                                    uint32_t magnitude, float lowest, float highest)
 {
+    /* A chosen range holds zero, which would waste codes on a block that lies to one side of it. */
+    if (format->choose_range && magnitude < GSQ_ASYMMETRIC_LIMIT &&
+        (!format->asymmetric || (lowest <= 0 && highest >= 0)))
+        return gsq_chosen_grid(format, n, values);
     gsq_grid grid;
     if (format->type == GSQ_BLOCK_F16) {
         grid = gsq_f16_grid_at(gsq_exponent_of(magnitude) - GSQ_F16_TOP);

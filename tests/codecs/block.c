@@ -10,7 +10,7 @@ enum { N = 1001, BLOCK = 50 };
 
 typedef struct {
     const gsq_codec *codec;
-    double options[3]; /* block, range, rounding */
+    double options[5]; /* block, range, rounding, scale, percentile */
     double steps;      /* of an integer grid */
     double precision;  /* of a floating-point type */
 } variant;

@@ -2,6 +2,7 @@
 #include "kernels/block.h"
 #include "kernels/harness.h"
 
+#include <math.h>
 #include <string.h>
 
 static void exercise(kernel_run *run, gsq_block_format format)
@@ -49,6 +50,26 @@ KERNEL_CASE(block_integers)
         exercise(run, (gsq_block_format){.type = type});
         exercise(run, (gsq_block_format){
                           .type = type, .asymmetric = variant & 1, .stochastic = variant & 2});
+    }
+}
+
+/* Depends on the values, and clips many of them. */
+static void around_the_ends(const gsq_block_format *format, size_t n, const float *values,
+                            float *low, float *high)
+{
+    (void)format;
+    *low = -fabsf(values[0]);
+    *high = fabsf(values[n - 1]);
+}
+
+KERNEL_CASE(block_clipped)
+{
+    for (gsq_block_type type = GSQ_BLOCK_INT8; type <= GSQ_BLOCK_INT4; type++) {
+        uint64_t variant = kernel_choose(run, 4);
+        exercise(run, (gsq_block_format){.type = type,
+                                         .asymmetric = variant & 1,
+                                         .stochastic = variant & 2,
+                                         .choose_range = around_the_ends});
     }
 }
 

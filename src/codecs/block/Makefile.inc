@@ -11,3 +11,7 @@ libgsq_la_SOURCES += \
 test_programs += tests/codecs/block
 tests_codecs_block_SOURCES = tests/codecs/block.c
 tests_codecs_block_LDADD = tests/libunit.la
+
+test_programs += tests/codecs/scale_mpi
+tests_codecs_scale_mpi_SOURCES = tests/codecs/scale_mpi.c
+tests_codecs_scale_mpi_LDADD = tests/core/libjob.la

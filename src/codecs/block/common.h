@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "codecs/registry.h"
 #include "kernels/block.h"
+#include "quant/range.h"
 
 extern const gsq_codec gsq_codec_fp16, gsq_codec_bf16, gsq_codec_int8, gsq_codec_int4,
     gsq_codec_onebit;
@@ -13,7 +14,13 @@ extern const gsq_codec gsq_codec_fp16, gsq_codec_bf16, gsq_codec_int8, gsq_codec
 enum { GSQ_PLAIN_GRANULE = 16 };
 
 /* A codec's option table holds the first one or all of these, in this order. */
-enum { GSQ_BLOCK_OPTION_BLOCK, GSQ_BLOCK_OPTION_RANGE, GSQ_BLOCK_OPTION_ROUNDING };
+enum {
+    GSQ_BLOCK_OPTION_BLOCK,
+    GSQ_BLOCK_OPTION_RANGE,
+    GSQ_BLOCK_OPTION_ROUNDING,
+    GSQ_BLOCK_OPTION_SCALE,
+    GSQ_BLOCK_OPTION_PERCENTILE
+};
 
 #define GSQ_BLOCK_OPTION(elements)                                                                 \
     {                                                                                              \
@@ -28,13 +35,28 @@ enum { GSQ_BLOCK_OPTION_BLOCK, GSQ_BLOCK_OPTION_RANGE, GSQ_BLOCK_OPTION_ROUNDING
         .choices = (words), .help = (text)                                                         \
     }
 
+#define GSQ_PERCENTILE_OPTION                                                                      \
+    {                                                                                              \
+        .size = sizeof(gsq_codec_option), .name = "percentile", .type = GSQ_OPTION_REAL,           \
+        .initial = 99.99, .min = 50, .max = 100,                                                   \
+        .help = "of a block's values that scale=percentile leaves unclipped"                       \
+    }
+
 #define GSQ_INTEGER_OPTIONS(elements)                                                              \
     GSQ_BLOCK_OPTION(elements),                                                                    \
         GSQ_CHOICE_OPTION(                                                                         \
             "range", "symmetric|asymmetric",                                                       \
             "whether codes span a block's largest magnitude, or its minimum to its maximum"),      \
         GSQ_CHOICE_OPTION("rounding", "nearest|stochastic",                                        \
-                          "stochastic rounding is unbiased, and repeats from run to run")
+                          "stochastic rounding is unbiased, and repeats from run to run"),         \
+        GSQ_CHOICE_OPTION(                                                                         \
+            "scale", GSQ_RANGE_WORDS,                                                              \
+            "how a block's range is chosen; all but minmax clip, and want feedback"),              \
+        GSQ_PERCENTILE_OPTION
+
+/* A format's choose_range, whose context is the view. */
+void gsq_block_choose_range(const gsq_block_format *format, size_t n, const float *values,
+                            float *low, float *high);
 
 /* The format of a range that starts `offset` elements into the view's tensor. */
 static inline gsq_block_format gsq_block_format_of(gsq_block_type type, const gsq_codec_view *view,
@@ -48,6 +70,9 @@ static inline gsq_block_format gsq_block_format_of(gsq_block_type type, const gs
         format.stochastic = view->options[GSQ_BLOCK_OPTION_ROUNDING] != 0;
         format.seed = view->local_seed;
         format.offset = offset;
+        format.context = view;
+        if (view->options[GSQ_BLOCK_OPTION_SCALE] != GSQ_RANGE_MINMAX)
+            format.choose_range = gsq_block_choose_range;
     }
     return format;
 }

@@ -6,13 +6,15 @@
 /* One block of the arrays being encoded. */
 typedef struct {
     size_t n;
-    const float *input;
+    const float *values; /* input + residual */
     float *residual;
 } block;
 
-static float value_at(block b, size_t i)
+static block add_residual(size_t n, const float *input, float *residual)
 {
-    return b.residual ? b.input[i] + b.residual[i] : b.input[i];
+    for (size_t i = 0; residual && i < n; i++)
+        residual[i] += input[i];
+    return (block){n, residual ? residual : input, residual};
 }
 
 static float noise(uint32_t counter)
@@ -76,7 +78,7 @@ static bool encode_plain(const gsq_block_format *format, block b, uint8_t *bytes
 {
     bool exact = format->type == GSQ_BLOCK_F32, valid = true;
     for (size_t i = 0; i < b.n; i++) {
-        float x = gsq_canonical(value_at(b, i));
+        float x = gsq_canonical(b.values[i]);
         valid &= gsq_magnitude_bits(x) < (exact ? GSQ_INF_BITS : GSQ_BF16_LIMIT);
         if (exact)
             put_code(bytes, i, 32, gsq_float_bits(x));
@@ -91,12 +93,12 @@ static gsq_grid find_grid(const gsq_block_format *format, block b)
     uint32_t magnitude = 0;
     float lowest = INFINITY, highest = -INFINITY;
     for (size_t i = 0; i < b.n; i++) {
-        float x = value_at(b, i);
+        float x = b.values[i];
         magnitude = (uint32_t)gsq_max(magnitude, gsq_magnitude_bits(x));
         lowest = gsq_lane_min(x, lowest);
         highest = gsq_lane_max(x, highest);
     }
-    return gsq_grid_for(format, magnitude, lowest, highest);
+    return gsq_grid_for(format, b.n, b.values, magnitude, lowest, highest);
 }
 
 static bool encode_on_grid(const gsq_block_format *format, block b, uint32_t key, uint8_t *bytes)
@@ -107,14 +109,14 @@ static bool encode_on_grid(const gsq_block_format *format, block b, uint32_t key
     gsq_grid_write(format, grid, bytes);
     uint8_t *codes = bytes + gsq_block_header_size(format);
     for (size_t i = 0; i < b.n; i++) {
-        float steps = flush_denormal(value_at(b, i) - grid.base) * grid.inverse;
+        float steps = flush_denormal(b.values[i] - grid.base) * grid.inverse;
         if (format->type == GSQ_BLOCK_F16) {
             put_code(codes, i, 16, gsq_to_f16(steps));
             continue;
         }
         if (format->stochastic)
             steps += noise(key + (uint32_t)i);
-        steps = gsq_lane_clamp(steps, gsq_bottom_code(format), gsq_top_code(format));
+        steps = gsq_lane_clamp(steps, gsq_bottom_code(format, grid), gsq_top_code(format));
         uint32_t code = (uint32_t)gsq_lane_round(steps);
         if (format->type == GSQ_BLOCK_INT8)
             put_code(codes, i, 8, code);
@@ -128,14 +130,14 @@ static bool encode_onebit(block b, uint8_t *bytes)
 {
     float all[GSQ_LANES] = {0}, sides[2][GSQ_LANES] = {{0}};
     for (size_t i = 0; i < b.n; i++)
-        all[i % GSQ_LANES] += value_at(b, i);
+        all[i % GSQ_LANES] += b.values[i];
     float mean = gsq_mean_of(gsq_lane_sum(all), b.n);
 
     size_t above = 0;
     for (size_t i = 0; i < b.n; i++) {
-        bool bit = value_at(b, i) > mean;
+        bool bit = b.values[i] > mean;
         put_code(bytes + sizeof(gsq_levels), i, 1, bit);
-        sides[bit][i % GSQ_LANES] += value_at(b, i);
+        sides[bit][i % GSQ_LANES] += b.values[i];
         above += bit;
     }
     gsq_levels levels = {gsq_mean_of(gsq_lane_sum(sides[0]), b.n - above),
@@ -158,7 +160,7 @@ static bool update_residual(const gsq_block_format *format, block b, const uint8
 {
     bool finite = true;
     for (size_t i = 0; b.residual && i < b.n; i++) {
-        b.residual[i] = value_at(b, i) - decoded_at(format, bytes, i);
+        b.residual[i] = b.values[i] - decoded_at(format, bytes, i);
         finite &= isfinite(b.residual[i]) != 0;
     }
     return finite;
@@ -169,9 +171,8 @@ static bool encode(const gsq_block_format *format, size_t n, const float *input,
 {
     bool valid = true;
     for (size_t start = 0; start < n; start += format->block) {
-        block b = {gsq_min(format->block, n - start), input + start, NULL};
-        if (residual)
-            b.residual = residual + start;
+        block b = add_residual(gsq_min(format->block, n - start), input + start,
+                               residual ? residual + start : NULL);
         valid &= encode_block(format, b, start, bytes) && update_residual(format, b, bytes);
         bytes += gsq_block_size(format, b.n);
     }

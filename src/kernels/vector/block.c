@@ -42,9 +42,15 @@ VEC_INLINE vf32 first_pass(block b, size_t i, size_t lanes)
     return x;
 }
 
+/* After the first pass. */
+VEC_INLINE const float *sums_of(block b)
+{
+    return b.residual ? b.residual : b.input;
+}
+
 VEC_INLINE vf32 reload(block b, size_t i, size_t lanes)
 {
-    return vf32_load_n((b.residual ? b.residual : b.input) + i, lanes);
+    return vf32_load_n(sums_of(b) + i, lanes);
 }
 
 /* This pass has the arithmetic and needs no memory, so it is the one to prefetch in. */
@@ -97,8 +103,9 @@ VEC_INLINE gsq_grid find_grid(const gsq_block_format *format, block b)
     });
     uint32_t largest = (uint32_t)vi32_largest(magnitude);
     if (!format->asymmetric)
-        return gsq_grid_for(format, largest, 0, 0);
-    return gsq_grid_for(format, largest, vf32_smallest(lowest), vf32_largest(highest));
+        return gsq_grid_for(format, b.n, sums_of(b), largest, 0, 0);
+    return gsq_grid_for(format, b.n, sums_of(b), largest, vf32_smallest(lowest),
+                        vf32_largest(highest));
 }
 
 VEC_INLINE vf32 noise(uint32_t first_counter)
@@ -137,13 +144,15 @@ VEC_INLINE vf32 put_halves(uint8_t *codes, size_t i, size_t lanes, vf32 steps)
     return vf32_from_f16(halves);
 }
 
-VEC_INLINE vf32 put_integers(const gsq_block_format *format, uint32_t key, uint8_t *codes, size_t i,
-                             size_t lanes, vf32 steps)
+VEC_INLINE vf32 put_integers(const gsq_block_format *format, gsq_grid grid, uint32_t key,
+                             uint8_t *codes, size_t i, size_t lanes, vf32 steps)
 {
-    /* The grid spans the block, so only noise can take a value beyond its ends. */
     if (format->stochastic)
-        steps = vf32_clamp(vf32_add(steps, noise(key + (uint32_t)i)),
-                           vf32_splat(gsq_bottom_code(format)), vf32_splat(gsq_top_code(format)));
+        steps = vf32_add(steps, noise(key + (uint32_t)i));
+    /* Otherwise the grid spans the block, and no value lies beyond its ends. */
+    if (format->stochastic || grid.chosen)
+        steps = vf32_clamp(steps, vf32_splat(gsq_bottom_code(format, grid)),
+                           vf32_splat(gsq_top_code(format)));
     vi32 code = vf32_round(keep_first(lanes, steps, 0));
     store_integers(format, codes, i, lanes, code);
     return vf32_from_i32(code);
@@ -164,8 +173,7 @@ VEC_INLINE vi32 round_nudged(gsq_grid grid, block b, size_t i)
 VEC_INLINE size_t encode_pairs(const gsq_block_format *format, gsq_grid grid, block b,
                                uint8_t *codes)
 {
-    if (format->type == GSQ_BLOCK_F16 || format->asymmetric || format->stochastic ||
-        grid.scale < 0x1p-64F)
+    if (format->type == GSQ_BLOCK_F16 || gsq_block_has_options(format) || grid.scale < 0x1p-64F)
         return 0;
     size_t i = 0;
     UNROLLED
@@ -188,7 +196,7 @@ VEC_INLINE void encode_on_grid(const gsq_block_format *format, gsq_grid grid, bl
         vf32 x = later_pass(b, i, lanes), steps = steps_on(format, grid, x);
         vf32 code = format->type == GSQ_BLOCK_F16
                         ? put_halves(codes, i, lanes, steps)
-                        : put_integers(format, key, codes, i, lanes, steps);
+                        : put_integers(format, grid, key, codes, i, lanes, steps);
         leave_error(b, i, lanes, x, value_on(format, grid, code));
     });
 }
@@ -306,17 +314,18 @@ static bool encode(const gsq_block_format *format, size_t n, const float *input,
     switch (format->type) {
     case GSQ_BLOCK_F32: return encode_plain(true, all, bytes);
     case GSQ_BLOCK_BF16: return encode_plain(false, all, bytes);
-    case GSQ_BLOCK_F16: return encode_blocks(KNOWN(GSQ_BLOCK_F16, false, false), all, bytes);
-    case GSQ_BLOCK_ONEBIT: return encode_blocks(KNOWN(GSQ_BLOCK_ONEBIT, false, false), all, bytes);
+    case GSQ_BLOCK_F16: return encode_blocks(KNOWN(GSQ_BLOCK_F16, false), all, bytes);
+    case GSQ_BLOCK_ONEBIT: return encode_blocks(KNOWN(GSQ_BLOCK_ONEBIT, false), all, bytes);
     default: break;
     }
     bool int8 = format->type == GSQ_BLOCK_INT8;
-    if (format->asymmetric || format->stochastic)
-        return encode_blocks(
-            KNOWN(int8 ? GSQ_BLOCK_INT8 : GSQ_BLOCK_INT4, format->asymmetric, format->stochastic),
-            all, bytes);
-    return int8 ? encode_blocks(KNOWN(GSQ_BLOCK_INT8, false, false), all, bytes)
-                : encode_blocks(KNOWN(GSQ_BLOCK_INT4, false, false), all, bytes);
+    if (gsq_block_has_options(format)) {
+        gsq_block_format integers = *format;
+        integers.type = int8 ? GSQ_BLOCK_INT8 : GSQ_BLOCK_INT4;
+        return encode_blocks(&integers, all, bytes);
+    }
+    return int8 ? encode_blocks(KNOWN(GSQ_BLOCK_INT8, false), all, bytes)
+                : encode_blocks(KNOWN(GSQ_BLOCK_INT4, false), all, bytes);
 }
 
 const gsq_block_kernels VEC_NAME(gsq_block_kernels) = {encode, VEC_NAME(gsq_block_decode)};

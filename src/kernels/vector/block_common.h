@@ -15,7 +15,7 @@ enum { PAIR = 2 * GSQ_LANES };
  * a copy of the code in which the size is a constant. */
 VEC_INLINE bool is_usual(const gsq_block_format *format, size_t size)
 {
-    return !format->asymmetric && !format->stochastic && gsq_block_header_size(format) &&
+    return !gsq_block_has_options(format) && gsq_block_header_size(format) &&
            size == gsq_usual_block(format->type);
 }
 
@@ -95,9 +95,9 @@ VEC_INLINE vf32 value_on(const gsq_block_format *format, gsq_grid grid, vf32 cod
 }
 
 /* A copy of `format` with fields that the compiler can see to be constants. */
-#define KNOWN(kind, is_asymmetric, is_stochastic)                                                  \
-    (&(const gsq_block_format){kind, format->block, is_asymmetric, is_stochastic, format->seed,    \
-                               format->offset})
+#define KNOWN(kind, is_asymmetric)                                                                 \
+    (&(const gsq_block_format){                                                                    \
+        .type = (kind), .block = format->block, .asymmetric = (is_asymmetric)})
 
 void VEC_NAME(gsq_block_decode)(const gsq_block_format *format, size_t n, const uint8_t *bytes,
                                 const float *addend, float *output);

@@ -131,7 +131,7 @@ void VEC_NAME(gsq_block_decode)(const gsq_block_format *format, size_t n, const 
                                 const float *addend, float *output)
 {
 #define DECODE(kind, is_asymmetric)                                                                \
-    decode_blocks(KNOWN(kind, is_asymmetric, false), n, bytes, addend, output)
+    decode_blocks(KNOWN(kind, is_asymmetric), n, bytes, addend, output)
     switch (format->type) {
     case GSQ_BLOCK_F32: DECODE(GSQ_BLOCK_F32, false); break;
     case GSQ_BLOCK_BF16: DECODE(GSQ_BLOCK_BF16, false); break;
