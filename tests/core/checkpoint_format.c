@@ -7,7 +7,9 @@
 #include "core/checkpoint/records.h"
 #include "golden/golden.h"
 
+#include <errno.h>
 #include <signal.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -175,6 +177,37 @@ START_TEST(a_killed_save_leaves_a_whole_checkpoint)
 }
 END_TEST
 
+START_TEST(a_save_follows_links_to_a_file_that_is_not_there_yet)
+{
+    golden g = golden_read("valid", "gsqc");
+    char folder[] = "/tmp/gsq-links-XXXXXX", first[100], second[100], path[100];
+    ck_assert(mkdtemp(folder));
+    snprintf(first, sizeof first, "%s/first", folder);
+    snprintf(second, sizeof second, "%s/second", folder);
+    snprintf(path, sizeof path, "%s/state", folder);
+    ck_assert(symlink(second, first) == 0 && symlink("state", second) == 0);
+    assert_ok(save_in_pieces(first, &g));
+    assert_ok(load_file(path));
+
+    ck_assert(unlink(path) == 0 && symlink("first", path) == 0);
+    assert_fails(save_in_pieces(first, &g), GSQ_ERR_IO, strerror(ELOOP));
+    ck_assert(unlink(first) == 0 && unlink(second) == 0 && unlink(path) == 0 && rmdir(folder) == 0);
+}
+END_TEST
+
+START_TEST(a_save_names_what_is_in_its_way)
+{
+    golden g = golden_read("valid", "gsqc");
+    char folder[] = "/tmp/gsq-blocked-XXXXXX", path[100], partial[100];
+    ck_assert(mkdtemp(folder));
+    snprintf(path, sizeof path, "%s/state", folder);
+    snprintf(partial, sizeof partial, "%s/state.partial", folder);
+    ck_assert((_i ? mkfifo : mkdir)(partial, 0700) == 0);
+    assert_fails(save_in_pieces(path, &g), GSQ_ERR_IO, "state.partial' is in the way");
+    ck_assert(remove(partial) == 0 && rmdir(folder) == 0);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("checkpoint format");
@@ -186,6 +219,8 @@ Suite *test_suite(void)
     tcase_add_test(all, every_cut_and_every_flipped_bit_is_refused);
     tcase_add_test(all, random_fields_under_right_checksums_are_safe);
     tcase_add_test(all, a_killed_save_leaves_a_whole_checkpoint);
+    tcase_add_test(all, a_save_follows_links_to_a_file_that_is_not_there_yet);
+    tcase_add_loop_test(all, a_save_names_what_is_in_its_way, 0, 2);
     suite_add_tcase(suite, all);
     return suite;
 }

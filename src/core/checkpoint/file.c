@@ -6,7 +6,6 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -25,11 +24,32 @@ static gsq_status start(gsq_file *file, const char *path)
     return GSQ_OK;
 }
 
+/* Unlike realpath(), this also follows a link whose target does not exist yet. Returns an errno. */
+static int follow_links(char path[PATH_MAX])
+{
+    enum { MOST_LINKS = 40 };
+    char link[PATH_MAX];
+    for (int links = 0; links <= MOST_LINKS; links++) {
+        ssize_t length = readlink(path, link, sizeof link);
+        if (length <= 0)
+            return 0;
+        const char *slash = strrchr(path, '/');
+        size_t folder = slash && link[0] != '/' ? (size_t)(slash - path) + 1 : 0;
+        if (folder + (size_t)length >= PATH_MAX)
+            return ENAMETOOLONG;
+        memcpy(path + folder, link, (size_t)length);
+        path[folder + (size_t)length] = '\0';
+    }
+    return ELOOP;
+}
+
 /* A symbolic link stays one: what it points to is replaced. */
 static gsq_status choose_paths(gsq_file *file)
 {
-    if (!realpath(file->path, file->target))
-        snprintf(file->target, sizeof file->target, "%s", file->path);
+    bool fits = snprintf(file->target, sizeof file->target, "%s", file->path) < PATH_MAX;
+    int error = fits ? follow_links(file->target) : ENAMETOOLONG;
+    if (error)
+        return cannot("save to", file, strerror(error));
     if (snprintf(file->partial, sizeof file->partial, "%s.partial", file->target) >= PATH_MAX)
         return cannot("save to", file, strerror(ENAMETOOLONG));
     return GSQ_OK;
@@ -46,6 +66,20 @@ static bool lock_partial(const gsq_file *file)
            opened.st_ino == named.st_ino;
 }
 
+/* Opening a named pipe would wait for a reader. */
+static gsq_status open_partial(gsq_file *file)
+{
+    struct stat left;
+    if (lstat(file->partial, &left) == 0 && !S_ISREG(left.st_mode))
+        return GSQ_FAIL(GSQ_ERR_IO, "cannot save to '%.400s': '%.400s' is in the way", file->path,
+                        file->partial);
+    file->descriptor = open(file->partial, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
+    if (file->descriptor < 0)
+        return GSQ_FAIL(GSQ_ERR_IO, "cannot save to '%.400s': %s (creating '%.400s')", file->path,
+                        strerror(errno), file->partial);
+    return GSQ_OK;
+}
+
 gsq_status gsq_file_create(gsq_file *file, const char *path)
 {
     GSQ_TRY(start(file, path));
@@ -54,9 +88,7 @@ gsq_status gsq_file_create(gsq_file *file, const char *path)
     bool replaces = stat(file->target, &old) == 0;
     if (replaces && !S_ISREG(old.st_mode))
         return cannot("save to", file, "it is not a regular file");
-    file->descriptor = open(file->partial, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
-    if (file->descriptor < 0)
-        return cannot("save to", file, strerror(errno));
+    GSQ_TRY(open_partial(file));
     if (!lock_partial(file)) {
         close(file->descriptor);
         return cannot("save to", file, "another save to it is under way");
