@@ -140,6 +140,17 @@ START_TEST(unnamed_doubles_are_copied_exactly)
 }
 END_TEST
 
+START_TEST(an_unnamed_tensor_keeps_its_other_values_beside_inf)
+{
+    float metrics[] = {0.25F, INFINITY, -3, NAN};
+    gsq_compressor *c = compressor_with(NULL);
+    round_trip(c, &(gsq_tensor){.data = metrics, .dtype = GSQ_F32, .ndim = 1, .shape = {4}}, "none",
+               output);
+    ck_assert_mem_eq(output, metrics, sizeof metrics);
+    gsq_compressor_destroy(&c);
+}
+END_TEST
+
 START_TEST(clip_momentum_and_warm_up_apply)
 {
     gsq_compressor *c = compressor_with("int8, warmup=2, momentum=0.5, clip=1");
@@ -229,6 +240,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(all, any_size_works_and_is_never_larger_than_exact, 0,
                         GSQ_COUNT_OF(codecs));
     tcase_add_test(all, unnamed_doubles_are_copied_exactly);
+    tcase_add_test(all, an_unnamed_tensor_keeps_its_other_values_beside_inf);
     tcase_add_test(all, clip_momentum_and_warm_up_apply);
     tcase_add_test(all, adaptive_follows_its_own_statistics);
     tcase_add_test(all, auto_compresses_as_far_as_its_budget_allows);

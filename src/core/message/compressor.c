@@ -159,6 +159,16 @@ static gsq_status prepare(gsq_compressor *self, gsq_claim *claim, void *message,
     return gsq_payload_reserve(item, &self->memory);
 }
 
+/* With no state to protect, an unnamed tensor keeps its Inf and NaN where they are. */
+static size_t write_payload(gsq_compressor *self, gsq_claim *claim, void *payload)
+{
+    if (claim->entry)
+        return gsq_payload_encode(&claim->item, &self->memory, payload);
+    gsq_writer out = {payload, 0};
+    gsq_put_bytes(&out, claim->item.input, gsq_payload_bound(&claim->item));
+    return out.size;
+}
+
 gsq_status gsq_compress(gsq_compressor *compressor, const gsq_tensor *tensor, void *message,
                         size_t capacity, size_t *size)
 {
@@ -173,8 +183,7 @@ gsq_status gsq_compress(gsq_compressor *compressor, const gsq_tensor *tensor, vo
     if (status == GSQ_OK) {
         gsq_claim_commit(&claim, &compressor->store);
         void *payload = (char *)message + gsq_envelope_header_size(&claim);
-        size_t payload_size = gsq_payload_encode(&claim.item, &compressor->memory, payload);
-        *size = gsq_envelope_seal(&claim, message, payload_size);
+        *size = gsq_envelope_seal(&claim, message, write_payload(compressor, &claim, payload));
         gsq_claim_settle(&claim, &compressor->store);
     } else {
         gsq_claim_cancel(&claim, &compressor->store);
