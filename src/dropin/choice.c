@@ -9,9 +9,20 @@
 
 enum { NAME_SIZE = GSQ_HINT_SIZE + 64 };
 
+static uint64_t kind_key(const gsq_sum *sum)
+{
+    return gsq_mix(sum->count, sum->dtype);
+}
+
+gsq_record *gsq_choice_unchecked_kind(gsq_peers *peers, const gsq_sum *sum)
+{
+    gsq_record *kind = gsq_records_find(&peers->records, kind_key(sum));
+    return kind && kind->unchecked ? kind : NULL;
+}
+
 gsq_record *gsq_choice_kind(gsq_peers *peers, const gsq_sum *sum)
 {
-    uint64_t key = gsq_mix(sum->count, sum->dtype);
+    uint64_t key = kind_key(sum);
     gsq_record *kind = gsq_records_find(&peers->records, key);
     if (kind)
         return kind;
@@ -74,7 +85,7 @@ static gsq_place observe(gsq_peers *peers, const gsq_sum *sum, const gsq_record 
 {
     gsq_place place = gsq_cycles_observe(peers->cycles, kind->key, sum->landmarks, portrait);
     if (place.dropped)
-        gsq_records_drop_cycle(&peers->records, peers->ctx, place.dropped);
+        gsq_records_doom_cycle(&peers->records, place.dropped);
     return place;
 }
 
@@ -129,6 +140,7 @@ gsq_choice_made gsq_choose(gsq_peers *peers, const gsq_sum *sum, gsq_record *kin
 {
     gsq_choice_made choice = {kind->verdict, kind};
     if (total) {
+        gsq_records_drop_doomed(&peers->records, peers->ctx);
         choice = check(peers, sum, kind, total);
         plan_next_check(kind, choice.outcome);
         if (choice.outcome == GSQ_COMPRESSED && choice.record == kind &&

@@ -13,7 +13,10 @@ typedef struct {
 /* The record of all sums of this type and count. */
 gsq_record *gsq_choice_kind(gsq_peers *peers, const gsq_sum *sum);
 
-/* Follows every call to the above. `total` may be NULL while the kind has `unchecked` calls. */
+/* The same if the sum is to stay exact without a check, or else NULL. Local. */
+gsq_record *gsq_choice_unchecked_kind(gsq_peers *peers, const gsq_sum *sum);
+
+/* Once for each sum. `total` is NULL while the kind has `unchecked` calls; it is then local. */
 gsq_choice_made gsq_choose(gsq_peers *peers, const gsq_sum *sum, gsq_record *kind,
                            const gsq_sample *total);
 

@@ -119,10 +119,22 @@ static gsq_courier *hire(gsq_peers *peers)
     return courier;
 }
 
+static bool is_idle(const gsq_courier *courier)
+{
+    pthread_mutex_lock(&lock);
+    bool idle = !courier->errands;
+    pthread_mutex_unlock(&lock);
+    return idle;
+}
+
 int gsq_courier_post(gsq_peers *peers, const gsq_sum *sum, MPI_Request *request)
 {
+    int code;
+    if (peers->courier && is_idle(peers->courier) &&
+        gsq_reduce_start_unchecked(peers, sum, request, &code))
+        return code;
     errand *posted = gsq_job_need(gsq_calloc(1, sizeof *posted));
-    int code = PMPI_Grequest_start(query_request, release, ignore_cancel, posted, request);
+    code = PMPI_Grequest_start(query_request, release, ignore_cancel, posted, request);
     if (code != MPI_SUCCESS) {
         free(posted);
         return code;

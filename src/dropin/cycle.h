@@ -1,12 +1,13 @@
 /* Which tensor is it? A training loop repeats its sums, so a tensor is a position in a cycle of
  * calls. This finds the cycles of one communicator. Its input is the same on all ranks, and so are
- * its answers. It takes 2 MiB at most, and about a microsecond a call. */
+ * its answers. It takes under 2 MiB, and a pass over all lags for each call. */
 #ifndef GSQ_DROPIN_CYCLE_H
 #define GSQ_DROPIN_CYCLE_H
 
 #include "dropin/sample.h"
+#include "options/options.h"
 
-enum { GSQ_LONGEST_CYCLE = 1024, GSQ_LIVE_CYCLES = 8 };
+enum { GSQ_LONGEST_CYCLE = GSQ_MAX_PERIOD, GSQ_LIVE_CYCLES = 8 };
 
 typedef struct gsq_cycles gsq_cycles;
 

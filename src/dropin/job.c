@@ -4,7 +4,6 @@
 #include "core/environment.h"
 #include "dropin/company.h"
 #include "dropin/contexts.h"
-#include "dropin/cycle.h"
 #include "dropin/peers.h"
 #include "dropin/report.h"
 
@@ -96,8 +95,6 @@ static gsq_status apply_options(void)
     if (defaults.momentum > 0)
         return GSQ_FAIL(GSQ_ERR_OPTION, "momentum cannot be used with the drop-in, since sums that "
                                         "stay exact would lack it; leave it to the optimizer");
-    if (gsq_job.settings->period > GSQ_LONGEST_CYCLE)
-        return GSQ_FAIL(GSQ_ERR_OPTION, "period is at most %d", GSQ_LONGEST_CYCLE);
 
     int level, multiple;
     PMPI_Query_thread(&level);

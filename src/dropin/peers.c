@@ -103,6 +103,7 @@ gsq_peers *gsq_peers_attach(MPI_Comm comm)
     PMPI_Comm_rank(comm, &peers->rank);
     PMPI_Comm_size(comm, &peers->ranks);
     PMPI_Comm_group(comm, &peers->group);
+    PMPI_Comm_get_errhandler(comm, &peers->handler);
     if (is_inter || has_outsiders(peers->group))
         peers->obstacle = GSQ_OUTSIDERS;
     else if (peers->ranks == 1)
@@ -140,7 +141,7 @@ int gsq_peers_connect(gsq_peers *peers)
     int code = PMPI_Comm_create_group(gsq_job.world, peers->group, (int)(peers->id % largest_tag),
                                       &peers->private_comm);
     if (code == MPI_SUCCESS)
-        code = PMPI_Comm_set_errhandler(peers->private_comm, MPI_ERRORS_RETURN);
+        code = PMPI_Comm_set_errhandler(peers->private_comm, peers->handler);
     return code;
 }
 
@@ -151,6 +152,7 @@ void gsq_peers_free(gsq_peers *peers)
     if (peers->private_comm != MPI_COMM_NULL)
         PMPI_Comm_free(&peers->private_comm);
     PMPI_Group_free(&peers->group);
+    PMPI_Errhandler_free(&peers->handler);
     gsq_records_free(&peers->records);
     gsq_array_free(peers->rehearsal);
     free(peers->cycles);

@@ -17,6 +17,7 @@ typedef struct gsq_peers {
 
     /* For whichever thread is taking a sum: one at a time, in the program's order. */
     MPI_Group group;
+    MPI_Errhandler handler;
     MPI_Request naming; /* brings the id */
     int64_t id;
     char label[32];

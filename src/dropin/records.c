@@ -50,13 +50,22 @@ gsq_record *gsq_records_add(gsq_records *records, gsq_context *ctx, uint64_t key
     return record;
 }
 
-void gsq_records_drop_cycle(gsq_records *records, gsq_context *ctx, uint64_t cycle)
+void gsq_records_doom_cycle(gsq_records *records, uint64_t cycle)
 {
-    for (gsq_record *record = records->by_use, *next; record; record = next) {
+    for (gsq_record *record = records->by_use; record; record = record->next)
+        record->doomed |= record->cycle == cycle;
+    records->any_doomed = true;
+}
+
+void gsq_records_drop_doomed(gsq_records *records, gsq_context *ctx)
+{
+    for (gsq_record *record = records->by_use, *next; records->any_doomed && record;
+         record = next) {
         next = record->next;
-        if (record->cycle == cycle)
+        if (record->doomed)
             drop(records, ctx, record);
     }
+    records->any_doomed = false;
 }
 
 void gsq_records_free(gsq_records *records)

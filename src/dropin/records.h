@@ -12,6 +12,7 @@ typedef struct gsq_record {
     uint64_t key;
     uint64_t cycle; /* that it is a position of, or 0 */
     gsq_tensor_settings settings;
+    bool doomed;
     bool in_library; /* the context knows its name */
     gsq_tenancy *tenancy;
 
@@ -29,16 +30,19 @@ typedef struct gsq_record {
 /* Starts as {0}. */
 typedef struct {
     gsq_record *table, *by_use;
+    bool any_doomed;
 } gsq_records;
 
 /* NULL if there is none. */
 gsq_record *gsq_records_find(gsq_records *records, uint64_t key);
 
+void gsq_records_doom_cycle(gsq_records *records, uint64_t cycle);
+
 /* The functions that take a context, which may be NULL, are collective on it. */
 
 /* Past GSQ_MOST_RECORDS, the least recently used one goes. */
 gsq_record *gsq_records_add(gsq_records *records, gsq_context *ctx, uint64_t key, const char *name);
-void gsq_records_drop_cycle(gsq_records *records, gsq_context *ctx, uint64_t cycle);
+void gsq_records_drop_doomed(gsq_records *records, gsq_context *ctx);
 void gsq_record_clear_state(gsq_record *record, gsq_context *ctx);
 
 void gsq_records_free(gsq_records *records);

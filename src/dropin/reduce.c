@@ -10,27 +10,31 @@
 #include "dropin/job.h"
 #include "dropin/report.h"
 
+static int start_exactly(const gsq_peers *peers, const gsq_sum *sum, MPI_Request *request)
+{
+#if MPI_VERSION >= 4
+    if (sum->large_count)
+        return PMPI_Iallreduce_c(sum->send, sum->recv, (MPI_Count)sum->count, sum->type, MPI_SUM,
+                                 peers->private_comm, request);
+#endif
+    return PMPI_Iallreduce(sum->send, sum->recv, (int)sum->count, sum->type, MPI_SUM,
+                           peers->private_comm, request);
+}
+
 /* In the same form as the program's call, since MPI may add in another order in each. */
 static int sum_exactly(const gsq_peers *peers, const gsq_sum *sum)
 {
-    const void *send = sum->send;
-    MPI_Request request;
-    int code;
-#if MPI_VERSION >= 4
-    MPI_Count count = (MPI_Count)sum->count;
-    if (sum->large_count && !sum->nonblocking)
-        return PMPI_Allreduce_c(send, sum->recv, count, sum->type, MPI_SUM, peers->comm);
-    if (sum->large_count) {
-        code = PMPI_Iallreduce_c(send, sum->recv, count, sum->type, MPI_SUM, peers->private_comm,
-                                 &request);
+    if (sum->nonblocking) {
+        MPI_Request request;
+        int code = start_exactly(peers, sum, &request);
         return code == MPI_SUCCESS ? gsq_courier_wait(&request) : code;
     }
+#if MPI_VERSION >= 4
+    if (sum->large_count)
+        return PMPI_Allreduce_c(sum->send, sum->recv, (MPI_Count)sum->count, sum->type, MPI_SUM,
+                                peers->comm);
 #endif
-    if (!sum->nonblocking)
-        return PMPI_Allreduce(send, sum->recv, (int)sum->count, sum->type, MPI_SUM, peers->comm);
-    code = PMPI_Iallreduce(send, sum->recv, (int)sum->count, sum->type, MPI_SUM,
-                           peers->private_comm, &request);
-    return code == MPI_SUCCESS ? gsq_courier_wait(&request) : code;
+    return PMPI_Allreduce(sum->send, sum->recv, (int)sum->count, sum->type, MPI_SUM, peers->comm);
 }
 
 static int share_sample(const gsq_peers *peers, const gsq_sum *sum, gsq_sample *total)
@@ -135,6 +139,29 @@ static int carry_out(gsq_peers *peers, const gsq_sum *sum, gsq_choice_made choic
     return code;
 }
 
+static void report(const gsq_peers *peers, const gsq_sum *sum, const gsq_record *record,
+                   gsq_report_entry *entry, double start)
+{
+    if (!gsq_report_wanted())
+        return;
+    entry->ranks = peers->ranks;
+    entry->seconds = gsq_now() - start;
+    gsq_report_add(record->key + (uint64_t)peers->id, record->name, sum, entry);
+}
+
+bool gsq_reduce_start_unchecked(gsq_peers *peers, const gsq_sum *sum, MPI_Request *request,
+                                int *code)
+{
+    gsq_record *kind = gsq_choice_unchecked_kind(peers, sum);
+    if (!kind || peers->private_comm == MPI_COMM_NULL)
+        return false;
+    double start = gsq_report_wanted() ? gsq_now() : 0;
+    *code = start_exactly(peers, sum, request);
+    gsq_report_entry entry = {.outcome = gsq_choose(peers, sum, kind, NULL).outcome};
+    report(peers, sum, kind, &entry, start);
+    return true;
+}
+
 int gsq_reduce(gsq_peers *peers, const gsq_sum *sum)
 {
     double start = gsq_report_wanted() ? gsq_now() : 0;
@@ -151,11 +178,8 @@ int gsq_reduce(gsq_peers *peers, const gsq_sum *sum)
         return code;
     gsq_choice_made choice = gsq_choose(peers, sum, kind, checking ? &total : NULL);
 
-    gsq_report_entry entry = {.outcome = choice.outcome, .ranks = peers->ranks};
+    gsq_report_entry entry = {.outcome = choice.outcome};
     code = carry_out(peers, sum, choice, &entry);
-    if (gsq_report_wanted()) {
-        entry.seconds = gsq_now() - start;
-        gsq_report_add(choice.record->key + (uint64_t)peers->id, choice.record->name, sum, &entry);
-    }
+    report(peers, sum, choice.record, &entry, start);
     return code;
 }

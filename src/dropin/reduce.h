@@ -7,4 +7,10 @@
  * MPI error code; for a blocking sum, the communicator's error handler has seen it. */
 int gsq_reduce(gsq_peers *peers, const gsq_sum *sum);
 
+/* Starts a non-blocking sum as MPI's own, if it needs no check: that saves two changes of thread.
+ * Only while the courier is idle. Ranks need not agree, since a courier would make the same call.
+ */
+bool gsq_reduce_start_unchecked(gsq_peers *peers, const gsq_sum *sum, MPI_Request *request,
+                                int *code);
+
 #endif

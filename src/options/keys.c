@@ -69,8 +69,8 @@ const gsq_key gsq_context_keys[] = {
      .initial = "nothing",
      .words = "nothing|gradients",
      .help = "drop-in: gradients skips the check that a sum is a gradient"},
-    {CONTEXT(period, INTEGER, "auto"), .min = 1, .max = 1 << 20, .words = "auto",
-     .help = "drop-in: calls in one training step"},
+    {CONTEXT(period, INTEGER, "auto"), .min = 1, .max = GSQ_MAX_PERIOD, .words = "auto",
+     .help = "drop-in: sums of at least min_size elements in one training step"},
     {CONTEXT(report, CHOICE, "on"), .words = "on|off|only",
      .help = "drop-in: the report at the end; only reports without compressing"},
     {0}};

@@ -12,6 +12,8 @@ typedef enum { GSQ_TOPOLOGY_AUTO, GSQ_TOPOLOGY_FLAT } gsq_topology_mode;
 typedef enum { GSQ_PROGRESS_AUTO, GSQ_PROGRESS_THREAD, GSQ_PROGRESS_CALLER } gsq_progress_mode;
 typedef enum { GSQ_REPORT_ON, GSQ_REPORT_OFF, GSQ_REPORT_ONLY } gsq_report_mode;
 
+enum { GSQ_MAX_PERIOD = 1024 };
+
 /* Keys that only a rule without a glob may set. "Local" ones may differ between ranks. */
 typedef struct {
     gsq_simd simd;              /* local; the best available */

@@ -49,6 +49,27 @@ START_TEST(sums_that_are_no_gradients_stay_exact_among_gradients)
 }
 END_TEST
 
+/* Rank 0 waits for each at once, and the others for all at the end, so their couriers lag. */
+START_TEST(weights_stay_exact_however_ranks_wait)
+{
+    enum { SUMS = 60, N = COUNT - 2 };
+    static float results[SUMS][N];
+    MPI_Request requests[SUMS];
+    fill_non_gradient(WEIGHTS, 0);
+    PMPI_Iallreduce(input, expected, N, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD, requests);
+    PMPI_Wait(requests, MPI_STATUS_IGNORE);
+    for (int i = 0; i < SUMS; i++) {
+        MPI_Iallreduce(input, results[i], N, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD, &requests[i]);
+        if (world_rank == 0)
+            MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+    }
+    for (int i = 0; i < SUMS; i++) {
+        MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+        ck_assert_mem_eq(results[i], expected, sizeof results[i]);
+    }
+}
+END_TEST
+
 START_TEST(a_gradient_is_found_after_a_long_run_of_weights)
 {
     fill_non_gradient(WEIGHTS, 0);
@@ -203,6 +224,7 @@ void add_exactness_cases(Suite *suite)
     tcase_add_loop_test(tests, sums_that_are_no_gradients_stay_exact_among_gradients, 0,
                         NON_GRADIENTS);
     tcase_add_test(tests, a_gradient_is_found_after_a_long_run_of_weights);
+    tcase_add_test(tests, weights_stay_exact_however_ranks_wait);
     tcase_add_test(tests, other_calls_pass_through);
     tcase_add_test(tests, every_real_type_is_compressed);
     tcase_add_test(tests, errors_are_mpis_own);

@@ -42,6 +42,13 @@ printf '\xef\xbb\xbfbf16 # for all\r\n' >"$work/options"
 job 0 -np 1 "${preload[@]}" GSQ_CONFIG="$work/options" "$tiny" : -np 1 "${preload[@]}" "$tiny"
 printed 'world/5000/any: bf16$'
 
+# Linked in front of MPI.
+read -ra flags <<<"${BUILD_CFLAGS:-}"
+OMPI_CC=${BUILD_CC:-cc} MPICH_CC=${BUILD_CC:-cc} "${MPICC:-mpicc}" "${flags[@]}" "$here/tiny.c" \
+    "$library" -Wl,-rpath,"${library%/*}" -o "$work/linked"
+job 0 -np 2 "$work/linked"
+printed 'Compressed 1 calls'
+
 job 0 -np 2 "$run" -o "plugin='$top_builddir/tests/codecs/.libs/registry_plugin.so'" \
     -o 'min_size=1M; other: first' "$tiny"
 printed 'Nothing was compressed: every sum of reals was smaller than min_size'
@@ -54,7 +61,10 @@ stops_with() { # stops_with REGEX MPIRUN-ARGUMENT...
 stops_with "did you mean 'ratio'" -np 3 "$run" -o 'topk, ration=1%' "$tiny"
 stops_with 'momentum cannot be used' -np 2 "$run" -o 'dgc, momentum=0.9' "$tiny"
 stops_with 'int4' -np 1 "$run" -o int4 "$tiny" : -np 1 "$run" -o onebit "$tiny"
-GSQ_DROPIN_WAIT=0.2 stops_with 'started without the drop-in' -np 1 "$run" "$tiny" : -np 1 "$tiny" listen
+for first_call in receive duplicate; do
+    GSQ_DROPIN_WAIT=0.2 stops_with 'started without the drop-in' \
+        -np 1 "$run" "$tiny" : -np 1 "$tiny" "$first_call"
+done
 
 # An installation that has been moved, to a path that LD_PRELOAD cannot hold.
 unset MAKEFLAGS MFLAGS

@@ -1,8 +1,9 @@
-/* A plain MPI program that finalizes from an exit handler. It sums one gradient in each way, and
- * exits with 0. With an argument, it first waits for any message on any tag. */
+/* A plain MPI program that finalizes from an exit handler. It sums a gradient, blocking and not. An
+ * argument makes it start with another call: "receive" from anyone, or "duplicate". */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { COUNT = 5000 };
 
@@ -19,7 +20,10 @@ int main(int argc, char **argv)
     MPI_Init(&argc, &argv);
     atexit(finalize);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    if (argc > 1)
+    MPI_Comm copy;
+    if (argc > 1 && strcmp(argv[1], "duplicate") == 0)
+        MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+    if (argc > 1 && strcmp(argv[1], "receive") == 0)
         MPI_Recv(gradient, COUNT, MPI_FLOAT, MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD,
                  MPI_STATUS_IGNORE);
     puts("training");
