@@ -25,13 +25,18 @@ void gsq_record_clear_state(gsq_record *record, gsq_context *ctx)
     record->in_library = false;
 }
 
+static void free_record(gsq_record *record)
+{
+    free(record->tenancy);
+    free(record);
+}
+
 static void drop(gsq_records *records, gsq_context *ctx, gsq_record *record)
 {
     gsq_record_clear_state(record, ctx);
     HASH_DEL(records->table, record);
     DL_DELETE(records->by_use, record);
-    free(record->tenancy);
-    free(record);
+    free_record(record);
 }
 
 gsq_record *gsq_records_add(gsq_records *records, gsq_context *ctx, uint64_t key, const char *name)
@@ -70,6 +75,9 @@ void gsq_records_drop_doomed(gsq_records *records, gsq_context *ctx)
 
 void gsq_records_free(gsq_records *records)
 {
-    while (records->table)
-        drop(records, NULL, records->table);
+    HASH_CLEAR(hh, records->table);
+    for (gsq_record *record = records->by_use, *next; record; record = next) {
+        next = record->next;
+        free_record(record);
+    }
 }
