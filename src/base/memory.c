@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -42,17 +43,28 @@ static void prefer_huge_pages(char *array, size_t bytes)
 
 /* calloc, unlike aligned_alloc and memset, leaves fresh pages untouched. The byte before the array
  * says how far it lies from the start of the allocation. */
-void *gsq_array_alloc(size_t count, size_t size)
+static void *array_alloc(size_t count, size_t size, bool zeroed)
 {
     if (size && count > (SIZE_MAX / 2 - GSQ_CACHE_LINE) / size)
         return no_memory(count, size);
-    char *start = gsq_calloc(count * size + GSQ_CACHE_LINE, 1);
+    size_t bytes = count * size + GSQ_CACHE_LINE;
+    char *start = zeroed ? calloc(bytes, 1) : malloc(bytes);
     if (!start)
-        return NULL;
+        return no_memory(bytes, 1);
     size_t shift = GSQ_CACHE_LINE - (uintptr_t)start % GSQ_CACHE_LINE;
     start[shift - 1] = (char)shift;
     prefer_huge_pages(start + shift, count * size);
     return start + shift;
+}
+
+void *gsq_array_alloc(size_t count, size_t size)
+{
+    return array_alloc(count, size, true);
+}
+
+void *gsq_array_alloc_unset(size_t count, size_t size)
+{
+    return array_alloc(count, size, false);
 }
 
 void gsq_array_free(void *array)

@@ -12,6 +12,9 @@ char *gsq_strdup(const char *text);
 
 /* Zeroed and aligned to a cache line. Large arrays take memory only where they are touched. */
 void *gsq_array_alloc(size_t count, size_t size);
+
+/* The same without the zeroing, for an array that is written in full before it is read. */
+void *gsq_array_alloc_unset(size_t count, size_t size);
 void gsq_array_free(void *array);
 
 /* Scratch that only grows, so that a steady state allocates nothing. Starts as {0}. */

@@ -52,7 +52,7 @@ gsq_status gsq_qtensor_alloc(const gsq_tensor *original, size_t count, const gsq
     made->count = count;
     made->code_bytes = gsq_packed_bytes(count, mapping->scheme.bits);
     made->zero_point_bytes = zero_point_bytes(&mapping->scheme, &mapping->layout);
-    made->codes = gsq_array_alloc(made->code_bytes, 1);
+    made->codes = gsq_array_alloc_unset(made->code_bytes, 1);
     made->zero_points = gsq_calloc(made->zero_point_bytes, 1);
     if ((original->name && !made->original.name) || !made->codes || !made->zero_points ||
         gsq_mapping_alloc(&mapping->scheme, &mapping->layout, &made->mapping) != GSQ_OK) {
