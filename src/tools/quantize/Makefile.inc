@@ -1,0 +1,38 @@
+if HAVE_JANSSON
+# Parsing and planning, without any file access.
+noinst_LTLIBRARIES += src/tools/quantize/libmodel.la
+src_tools_quantize_libmodel_la_SOURCES = \
+	src/tools/quantize/entry.c src/tools/quantize/entry.h \
+	src/tools/quantize/header.c src/tools/quantize/header.h \
+	src/tools/quantize/members.c src/tools/quantize/members.h \
+	src/tools/quantize/model.c src/tools/quantize/model.h \
+	src/tools/quantize/model_plan.c src/tools/quantize/model_read.c \
+	src/tools/quantize/slab.c src/tools/quantize/slab.h
+src_tools_quantize_libmodel_la_CFLAGS = $(AM_CFLAGS) $(JANSSON_CFLAGS)
+src_tools_quantize_libmodel_la_LIBADD = $(JANSSON_LIBS)
+
+bin_PROGRAMS += gsq-quantize
+gsq_quantize_SOURCES = src/tools/quantize/main.c \
+	src/tools/quantize/convert.c src/tools/quantize/convert.h \
+	src/tools/quantize/files.h src/tools/quantize/input.c src/tools/quantize/output.c \
+	src/tools/quantize/model_write.c src/tools/quantize/model_write.h \
+	src/tools/quantize/report.c src/tools/quantize/report.h
+gsq_quantize_CFLAGS = $(AM_CFLAGS) $(JANSSON_CFLAGS)
+gsq_quantize_LDADD = src/tools/quantize/libmodel.la libgsq.la
+
+test_scripts += tests/tools/quantize.py
+test_programs += tests/tools/quantize_header
+tests_tools_quantize_header_SOURCES = tests/tools/quantize_header.c
+tests_tools_quantize_header_CFLAGS = $(AM_CFLAGS) $(JANSSON_CFLAGS)
+tests_tools_quantize_header_LDADD = src/tools/quantize/libmodel.la tests/libunit.la
+endif
+EXTRA_DIST += tests/golden/quantize-plain.safetensors tests/golden/quantize-v1.safetensors
+
+if HAVE_TRAINER
+noinst_PROGRAMS += examples/quantize/tour
+examples_quantize_tour_SOURCES = examples/quantize/tour.c \
+	examples/quantize/lab.c examples/quantize/lab.h
+examples_quantize_tour_CFLAGS = $(AM_CFLAGS) $(BLAS_CFLAGS) -ftree-vectorize
+examples_quantize_tour_LDADD = examples/mnist/libmnist.la libgradsqueeze.la
+test_scripts += tests/tools/quantize_tour.py
+endif

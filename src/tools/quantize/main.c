@@ -1,0 +1,166 @@
+/* gsq-quantize: quantises a safetensors file, or restores one. */
+#include "base/names.h"
+#include "tools/quantize/convert.h"
+#include "tools/quantize/model_write.h"
+
+#include <getopt.h>
+#include <malloc.h>
+#include <stdlib.h>
+
+static const char usage[] =
+    "Usage: gsq-quantize [-o RULES | -f FILE] INPUT OUTPUT\n"
+    "       gsq-quantize --restore INPUT OUTPUT\n"
+    "Quantises the F32, F16 and BF16 tensors of a safetensors file, and prints each one's size\n"
+    "and error. Other tensors and the metadata are kept.\n"
+    "\n"
+    "  -o, --options RULES  such as 'int4, group=64; *embed*: int8; head.*: none'\n"
+    "  -f, --file FILE      read the rules from a file\n"
+    "  -r, --restore        turn a quantised file back into a float model\n"
+    "  -q, --quiet          print only warnings and errors\n"
+    "  -h, --help           show this help\n"
+    "  -V, --version        show the version\n"
+    "\n"
+    "Keys, with their defaults:\n"
+    "  format=int8       int1 to int16, uint1 to uint16, fp16 or none; also as a bare word\n"
+    "  symmetric=auto    on does without zero points; auto is on for int2 to int16\n"
+    "  per=auto          tensor, channel or group; auto is group if one is set, else channel\n"
+    "  axis=0            of the channels; negative counts from the last\n"
+    "  group=off         values that share a scale; 64 with per=group\n"
+    "  scale=minmax      or percentile, entropy, mse or cosine: how the range is chosen\n"
+    "  percentile=99.99  of the values that the method of that name keeps\n"
+    "  min_dims=2        tensors with fewer dimensions are kept\n"
+    "  min_size=0        tensors with fewer elements are kept\n";
+
+enum { CARRY_ON = -1, EXIT_USAGE = 2 };
+
+typedef struct {
+    const char *rules, *rules_file, *input, *output;
+    bool restore, quiet;
+} request;
+
+static int misuse(const char *problem)
+{
+    if (problem)
+        fprintf(stderr, "gsq-quantize: %s\n", problem);
+    fputs("Try 'gsq-quantize --help'.\n", stderr);
+    return EXIT_USAGE;
+}
+
+static int read_arguments(int argc, char **argv, request *wanted)
+{
+    static const struct option flags[] = {{"options", required_argument, NULL, 'o'},
+                                          {"file", required_argument, NULL, 'f'},
+                                          {"restore", no_argument, NULL, 'r'},
+                                          {"quiet", no_argument, NULL, 'q'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {"version", no_argument, NULL, 'V'},
+                                          {0}};
+    int sources = 0;
+    for (int flag; (flag = getopt_long(argc, argv, "o:f:rqhV", flags, NULL)) != -1;) {
+        sources += flag == 'o' || flag == 'f';
+        switch (flag) {
+        case 'o': wanted->rules = optarg; break;
+        case 'f': wanted->rules_file = optarg; break;
+        case 'r': wanted->restore = true; break;
+        case 'q': wanted->quiet = true; break;
+        case 'h': fputs(usage, stdout); return EXIT_SUCCESS;
+        case 'V': printf("gsq-quantize (gradsqueeze) %s\n", gsq_version()); return EXIT_SUCCESS;
+        default: return misuse(NULL);
+        }
+    }
+    if (argc - optind != 2)
+        return misuse("give an input file and an output file (-o takes rules, not the output)");
+    if (sources > 1)
+        return misuse("give -o or -f once; separate rules with ';'");
+    if (sources && wanted->restore)
+        return misuse("--restore takes no rules: the file says how it was quantised");
+    wanted->input = argv[optind];
+    wanted->output = argv[optind + 1];
+    return CARRY_ON;
+}
+
+static gsq_status read_rules(const request *wanted, gsq_rules *rules)
+{
+    if (!wanted->rules_file)
+        return gsq_rules_parse(wanted->rules, "--options", rules);
+    char *text;
+    GSQ_TRY(gsq_rules_read_file(wanted->rules_file, &text));
+    gsq_status status = gsq_rules_parse(text, wanted->rules_file, rules);
+    free(text);
+    return status;
+}
+
+static void warn_of_idle_rules(const gsq_rules *rules, const file_header *header)
+{
+    for (size_t r = 0; r < rules->count; r++) {
+        const char *glob = rules->items[r].glob;
+        bool used = !glob;
+        for (size_t i = 0; !used && i < header->count; i++)
+            used = gsq_glob_matches(glob, header->entries[i].name);
+        if (!used)
+            fprintf(stderr, "gsq-quantize: warning: no tensor matches '%s'\n", glob);
+    }
+}
+
+static gsq_status write_model(model *all, const input_file *input, output_file *output, bool quiet)
+{
+    GSQ_TRY(model_write_header(all, &input->header, output));
+    report progress;
+    report_begin(&progress, all, quiet);
+    gsq_status status = convert_tensors(all, input, output, &progress);
+    report_hide_progress(&progress);
+    GSQ_TRY(status);
+    GSQ_TRY(report_end(&progress, (uint64_t)input->status.st_size, output->size));
+    return output_commit(output);
+}
+
+static gsq_status convert_file(const request *wanted, const gsq_rules *rules)
+{
+    input_file input;
+    output_file output = {0};
+    model all = {0};
+    gsq_status status = input_open(wanted->input, &input);
+    if (status == GSQ_OK)
+        status = input_blame(&input, wanted->restore ? model_read(&input.header, &all)
+                                                     : model_plan(&input.header, rules, &all));
+    if (status == GSQ_OK)
+        status = output_open(wanted->output, &input, &output);
+    if (status == GSQ_OK) {
+        warn_of_idle_rules(rules, &input.header);
+        status = write_model(&all, &input, &output, wanted->quiet);
+    }
+    output_close(&output);
+    model_free(&all);
+    input_close(&input);
+    return status;
+}
+
+static gsq_status run(const request *wanted)
+{
+    gsq_rules rules;
+    GSQ_TRY(read_rules(wanted, &rules));
+    gsq_status status = model_check_rules(&rules);
+    if (status == GSQ_OK)
+        status = convert_file(wanted, &rules);
+    gsq_rules_free(&rules);
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+#ifdef M_MMAP_THRESHOLD
+    /* By itself glibc would keep up to 64 MiB of freed tensors. Slabs stay below both sizes. */
+    mallopt(M_MMAP_THRESHOLD, 2 << 20);
+    mallopt(M_TRIM_THRESHOLD, 4 << 20);
+#endif
+    request wanted = {0};
+    int result = read_arguments(argc, argv, &wanted);
+    if (result != CARRY_ON)
+        return fflush(stdout) == 0 ? result : EXIT_FAILURE;
+    if (run(&wanted) == GSQ_OK)
+        return EXIT_SUCCESS;
+    fputs("gsq-quantize: ", stderr);
+    print_safely(stderr, gsq_last_error());
+    fputc('\n', stderr);
+    return EXIT_FAILURE;
+}

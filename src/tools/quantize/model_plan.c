@@ -1,0 +1,112 @@
+/* From a plain file and rules to a model: every size is known before a tensor is read. */
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "quant/recipe.h"
+#include "quant/scheme.h"
+#include "tools/quantize/slab.h"
+
+#include <string.h>
+
+/* Of the 64 MiB that the program may take beyond twice the largest tensor. */
+enum { SLAB_ALLOWANCE = 8 << 20 };
+
+static bool applies_to_files(const char *key)
+{
+    static const char *const keys[] = {"format", "codec", "symmetric",  "per",      "axis",
+                                       "group",  "scale", "percentile", "min_dims", "min_size"};
+    for (size_t i = 0; i < GSQ_COUNT_OF(keys); i++)
+        if (gsq_names_equal(key, keys[i]))
+            return true;
+    return false;
+}
+
+gsq_status model_check_rules(const gsq_rules *rules)
+{
+    GSQ_TRY(gsq_recipe_check(rules));
+    for (const gsq_rule *rule = rules->items; rule != rules->items + rules->count; rule++) {
+        for (size_t i = 0; i < rule->count; i++) {
+            const char *key = rule->pairs[i].key;
+            if (!key || applies_to_files(key))
+                continue;
+            gsq_error_set("'%s' is for programs that run or train the model; --help lists the keys "
+                          "that apply to a file",
+                          key);
+            return gsq_rule_locate(rule, GSQ_ERR_OPTION);
+        }
+    }
+    return GSQ_OK;
+}
+
+static gsq_status refuse_own_key(void *user, const char *key, json_cursor *cursor)
+{
+    (void)user;
+    if (has_prefix(key, OWN_PREFIX))
+        return GSQ_FAIL(GSQ_ERR_FORMAT,
+                        "already quantised, as its metadata has '%.200s'; see --restore", key);
+    json_t *value;
+    GSQ_TRY(cursor_take_string(cursor, &value));
+    json_decref(value);
+    return GSQ_OK;
+}
+
+/* A dot and as few underscores as keep the parts' names apart from all that the file has. */
+static char *choose_separator(const file_header *header)
+{
+    size_t underscores = 0;
+    for (size_t i = 0; i < header->count; i++) {
+        const char *dot = strrchr(header->entries[i].name, '.');
+        size_t run = dot ? strspn(dot + 1, "_") : 0;
+        for (int part = 0; dot && part < PARTS; part++)
+            if (strcmp(dot + 1 + run, part_names[part]) == 0)
+                underscores = gsq_max(underscores, run + 1);
+    }
+    char *separator = gsq_calloc(underscores + 2, 1);
+    if (separator) {
+        separator[0] = '.';
+        memset(separator + 1, '_', underscores);
+    }
+    return separator;
+}
+
+static gsq_status plan_tensor(const gsq_rules *rules, uint64_t largest, model_tensor *tensor)
+{
+    const tensor_entry *plain = &tensor->plain;
+    tensor->parts[0].bytes = plain->bytes;
+    if (!entry_is_quantisable(plain))
+        return GSQ_OK;
+    gsq_recipe recipe;
+    GSQ_TRY(gsq_recipe_find(rules, GSQ_WEIGHT, plain->name, &recipe));
+    tensor->quantised =
+        recipe.active && (size_t)plain->ndim >= recipe.min_dims && plain->count >= recipe.min_size;
+    if (!tensor->quantised)
+        return GSQ_OK;
+    GSQ_TRY(gsq_scheme_read(&recipe.scheme, &tensor->scheme));
+    gsq_tensor whole = entry_as_tensor(plain);
+    GSQ_TRY(parts_measure(&whole, plain->count, &tensor->scheme, tensor->parts));
+    slab first = {0};
+    GSQ_TRY(slab_next(tensor, &first));
+    if (slab_memory(&first) > 2 * largest + SLAB_ALLOWANCE)
+        return GSQ_FAIL(GSQ_ERR_OPTION,
+                        "tensor '%.200s' would have too many scales for the memory limit; use "
+                        "larger groups or another axis",
+                        plain->name);
+    return GSQ_OK;
+}
+
+gsq_status model_plan(const file_header *header, const gsq_rules *rules, model *planned)
+{
+    *planned = (model){.tensors = gsq_calloc(header->count, sizeof(model_tensor)),
+                       .separator = choose_separator(header)};
+    if (!planned->tensors || !planned->separator)
+        return GSQ_ERR_MEMORY;
+    GSQ_TRY(header_each_metadata(header, refuse_own_key, NULL));
+    uint64_t largest = 0;
+    for (size_t i = 0; i < header->count; i++)
+        largest = gsq_max(largest, header->entries[i].bytes);
+    for (; planned->count < header->count; planned->count++) {
+        model_tensor *tensor = &planned->tensors[planned->count];
+        tensor->plain = header->entries[planned->count];
+        GSQ_TRY(plan_tensor(rules, largest, tensor));
+    }
+    return GSQ_OK;
+}
