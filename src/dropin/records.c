@@ -64,8 +64,9 @@ void gsq_records_doom_cycle(gsq_records *records, uint64_t cycle)
 
 void gsq_records_drop_doomed(gsq_records *records, gsq_context *ctx)
 {
-    for (gsq_record *record = records->by_use, *next; records->any_doomed && record;
-         record = next) {
+    if (!records->any_doomed)
+        return;
+    for (gsq_record *record = records->by_use, *next; record && records->table; record = next) {
         next = record->next;
         if (record->doomed)
             drop(records, ctx, record);
