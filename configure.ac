@@ -42,6 +42,10 @@ GSQ_ISA([NEON], [], [arm_neon.h], [[
 # What the library needs
 GSQ_MPI
 AM_CONDITIONAL([HAVE_MPICH], [test "$MPI_KIND" = mpich])
+# gcc takes MPICH's MPI_STATUSES_IGNORE, the address 1, for an array that is too short.
+AS_IF([test "$MPI_KIND" = mpich],
+    [GSQ_LINK_IFELSE([whether $CC has -Wstringop-overflow], [-Werror -Wstringop-overflow], [], [], [],
+        [WARN_CFLAGS="$WARN_CFLAGS -Wno-stringop-overflow"])])
 GSQ_REQUIRE_MODULE([HWLOC], [hwloc >= 2.0], [libhwloc-dev])
 GSQ_REQUIRE_MODULE([XXHASH], [libxxhash >= 0.8], [libxxhash-dev])
 AC_CHECK_HEADER([uthash.h], [],
