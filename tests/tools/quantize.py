@@ -305,6 +305,7 @@ class Refusals(Case):
             ("negative", frame({"a": entry(0, 0, [-1])})),
             ("at most 16", frame({"a": entry(0, 0, [0] * 17)})),
             ("longer than", frame({"a": entry(0, 0, [0] * 5000)})),
+            ("longer than", frame({"a" * 70000: entry(0, 0, [0])})),
             ("'F7' is unknown", frame({"a": entry(0, 0, dtype="F7")})),
             ("whole bytes", frame({"a": entry(0, 0, [1], "F4")})),
             ("twice", frame(b'{"a":%s,"a":%s}' % (empty, empty))),

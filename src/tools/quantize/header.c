@@ -83,7 +83,7 @@ static gsq_status check_string(void *user, const char *key, json_cursor *cursor)
 {
     (void)user;
     json_t *value;
-    if (cursor_take_string(cursor, &value) != GSQ_OK)
+    if (cursor_take_string(cursor, SIZE_MAX, &value) != GSQ_OK)
         return GSQ_FAIL(GSQ_ERR_FORMAT, "metadata '%.200s': %s", key, gsq_last_error());
     json_decref(value);
     return GSQ_OK;

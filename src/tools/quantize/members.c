@@ -36,19 +36,27 @@ gsq_status cursor_take_value(json_cursor *cursor, size_t limit, json_t **value)
     json_error_t error;
     *value = json_loadb(cursor->at, gsq_min(left, limit), FLAGS, &error);
     if (!*value && left > limit && (size_t)error.position >= limit)
-        return GSQ_FAIL(GSQ_ERR_FORMAT, "its description is longer than %zu bytes", limit);
+        return GSQ_FAIL(GSQ_ERR_FORMAT, "a name or description is longer than %zu bytes", limit);
     if (!*value)
         return GSQ_FAIL(GSQ_ERR_FORMAT, "bad JSON: %s", error.text);
     cursor->at += error.position;
     return GSQ_OK;
 }
 
-gsq_status cursor_take_string(json_cursor *cursor, json_t **value)
+gsq_status cursor_take_string(json_cursor *cursor, size_t limit, json_t **value)
 {
     if (!cursor_accept(cursor, "\""))
         return expected(cursor, "a string");
     cursor->at--;
-    return cursor_take_value(cursor, SIZE_MAX, value);
+    return cursor_take_value(cursor, limit, value);
+}
+
+void cursor_skip_string(json_cursor *cursor)
+{
+    cursor_accept(cursor, "\"");
+    while (*cursor->at != '"')
+        cursor->at += *cursor->at == '\\' ? 2 : 1;
+    cursor->at++;
 }
 
 const char *plain_string(const json_t *value)
@@ -60,7 +68,7 @@ const char *plain_string(const json_t *value)
 static gsq_status take_member(json_cursor *cursor, member_visitor *visit, void *user)
 {
     json_t *key;
-    GSQ_TRY(cursor_take_string(cursor, &key));
+    GSQ_TRY(cursor_take_string(cursor, MEMBER_MAX_KEY, &key));
     const char *name = plain_string(key);
     gsq_status status = !name ? GSQ_FAIL(GSQ_ERR_FORMAT, "a name holds a NUL character")
                         : cursor_accept(cursor, ":") ? visit(user, name, cursor)

@@ -8,6 +8,8 @@
 #include <jansson.h>
 #include <stdbool.h>
 
+enum { MEMBER_MAX_KEY = 65536 };
+
 typedef struct {
     const char *at, *end;
 } json_cursor;
@@ -20,8 +22,11 @@ gsq_status cursor_each_member(json_cursor *cursor, member_visitor *visit, void *
 /* Takes one value of at most `limit` bytes, which the caller releases. */
 gsq_status cursor_take_value(json_cursor *cursor, size_t limit, json_t **value);
 
-/* The same for a string of any length. It may hold NUL. */
-gsq_status cursor_take_string(json_cursor *cursor, json_t **value);
+/* The same for a string. It may hold NUL. */
+gsq_status cursor_take_string(json_cursor *cursor, size_t limit, json_t **value);
+
+/* Passes a string that is known to be sound, without the memory that decoding it takes. */
+void cursor_skip_string(json_cursor *cursor);
 
 /* Takes `word` if it comes next. */
 bool cursor_accept(json_cursor *cursor, const char *word);

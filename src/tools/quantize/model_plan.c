@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* Of the 64 MiB that the program may take beyond twice the largest tensor. */
-enum { SLAB_ALLOWANCE = 8 << 20 };
+enum { SLAB_ALLOWANCE = 4 << 20 };
 
 static bool applies_to_files(const char *key)
 {
@@ -43,9 +43,7 @@ static gsq_status refuse_own_key(void *user, const char *key, json_cursor *curso
     if (has_prefix(key, OWN_PREFIX))
         return GSQ_FAIL(GSQ_ERR_FORMAT,
                         "already quantised, as its metadata has '%.200s'; see --restore", key);
-    json_t *value;
-    GSQ_TRY(cursor_take_string(cursor, &value));
-    json_decref(value);
+    cursor_skip_string(cursor);
     return GSQ_OK;
 }
 

@@ -131,10 +131,13 @@ static gsq_status read_own_key(reader *from, const char *key, const char *value)
 
 static gsq_status visit(void *user, const char *key, json_cursor *cursor)
 {
+    if (!has_prefix(key, OWN_PREFIX)) {
+        cursor_skip_string(cursor);
+        return GSQ_OK;
+    }
     json_t *value;
-    GSQ_TRY(cursor_take_string(cursor, &value));
-    gsq_status status =
-        has_prefix(key, OWN_PREFIX) ? read_own_key(user, key, json_string_value(value)) : GSQ_OK;
+    GSQ_TRY(cursor_take_string(cursor, MEMBER_MAX_KEY, &value));
+    gsq_status status = read_own_key(user, key, json_string_value(value));
     json_decref(value);
     return status;
 }

@@ -25,9 +25,7 @@ static gsq_status copy_metadata(void *user, const char *key, json_cursor *cursor
     writer *to = user;
     cursor_skip_space(cursor);
     const char *start = cursor->at;
-    json_t *value;
-    GSQ_TRY(cursor_take_string(cursor, &value));
-    json_decref(value);
+    cursor_skip_string(cursor);
     if (!has_prefix(key, OWN_PREFIX)) {
         put_key(to, key, "", "");
         fwrite(start, 1, (size_t)(cursor->at - start), to->out);
