@@ -16,3 +16,7 @@ libgsq_la_SOURCES += \
 	src/comm/values.c src/comm/values.h \
 	src/comm/watch.c src/comm/watch.h \
 	src/comm/wire.c src/comm/wire.h
+
+test_programs += tests/comm/levels_mpi
+tests_comm_levels_mpi_SOURCES = tests/comm/levels_mpi.c
+tests_comm_levels_mpi_LDADD = tests/core/libjob.la

@@ -17,6 +17,7 @@ enum {
     /* Every piece costs the latency of an allreduce, so there are few, and none is tiny. */
     ROUND_PIECES = 8,
     MIN_PIECE = 16384,       /* floats */
+    MIN_RANK_SHARE = 256,    /* floats of a piece for each rank, since more ranks cost more */
     COLD_ELEMENTS = 1 << 22, /* with their residuals, beyond a core's share of any cache */
     MAX_PIECES = GSQ_LINEAR_ROUNDS * ROUND_PIECES,
     MAX_STAGES = (GSQ_LINEAR_OUTPUT + 1) * ROUND_PIECES
@@ -116,21 +117,22 @@ static void add_sum(linear *self, piece *p, const gsq_linear_tensor *tensor, gsq
     p->sums[p->sum_count++] = sum;
 }
 
-static void cut_round(linear *self, size_t tensor_count, gsq_linear_pass round)
+static void cut_round(linear *self, const gsq_stream *stream, gsq_linear_pass round)
 {
     schedule *plan = &self->plan;
     gsq_linear_tensor *tensor = self->tensors.data;
     size_t left = 0;
-    for (size_t i = 0; i < tensor_count; i++)
+    for (size_t i = 0; i < stream->item_count; i++)
         left += tensor[i].step.counts[round];
-    size_t target = gsq_max(gsq_div_up(left, ROUND_PIECES), MIN_PIECE);
+    size_t least = gsq_max(MIN_PIECE, MIN_RANK_SHARE * (size_t)stream->sums->group.size);
+    size_t target = gsq_max(gsq_div_up(left, ROUND_PIECES), least);
 
     while (left > 0) {
         piece *p = &plan->pieces[plan->piece_count++];
         *p = (piece){.round = round,
                      .begin = tensor,
                      .sums = (gsq_item **)self->sum_list.data + plan->sum_count};
-        for (size_t floats = 0; left > 0 && (floats < target || left < MIN_PIECE / 2); tensor++) {
+        for (size_t floats = 0; left > 0 && (floats < target || left < least / 2); tensor++) {
             size_t count = tensor->step.counts[round];
             if (count)
                 add_sum(self, p, tensor, round);
@@ -186,8 +188,8 @@ static gsq_status prepare(gsq_stream *stream)
 
     schedule *plan = &self->plan;
     *plan = (schedule){0};
-    cut_round(self, stream->item_count, GSQ_LINEAR_BASIS);
-    cut_round(self, stream->item_count, GSQ_LINEAR_FACTORS);
+    cut_round(self, stream, GSQ_LINEAR_BASIS);
+    cut_round(self, stream, GSQ_LINEAR_FACTORS);
     order_stages(plan);
     for (size_t i = 0; i < plan->piece_count; i++) {
         GSQ_TRY(gsq_stream_prepare(stream->sums, plan->pieces[i].sums, plan->pieces[i].sum_count));

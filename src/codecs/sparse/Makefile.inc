@@ -9,6 +9,7 @@ libgsq_la_SOURCES += \
 	src/comm/sparse/owners.c \
 	src/comm/sparse/passes.c \
 	src/comm/sparse/plan.c \
+	src/comm/sparse/courier.c src/comm/sparse/courier.h \
 	src/comm/sparse/sparse.h
 
 scalar_kernels += src/kernels/scalar/sparse.c

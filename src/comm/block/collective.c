@@ -7,6 +7,7 @@
  * decoding overlap, in scratch that does not grow with the model.
  */
 #include "base/clock.h"
+#include "base/numbers.h"
 #include "comm/block/pipeline.h"
 
 enum { SCATTER_TAG = 0, GATHER_TAG = GSQ_MAX_LEVELS, FLAG_TAG = 2 * GSQ_MAX_LEVELS };
@@ -109,12 +110,16 @@ static void run_batch(gsq_batch *batch, size_t end, gsq_task task, gsq_activity 
     }
 }
 
+/* MPI moves long messages only while it is polled, so a large round is worked in turns. */
+enum { PIECES_A_TURN = 128 };
+
 typedef bool (*port_test)(const gsq_port *, const gsq_item *, size_t);
 
 static size_t ready_pieces(const gsq_stream *stream, const gsq_round *round, size_t count,
                            port_test ready)
 {
     size_t end = round->next_piece;
+    count = gsq_min(count, end + PIECES_A_TURN);
     for (const gsq_piece *piece = round->pieces + end; end < count; end++, piece++)
         if (!ready(&stream->port, piece->item, piece->offset + piece->n))
             break;

@@ -51,3 +51,11 @@ gsq_range gsq_grid_range(const gsq_grid *grid, int level, int shift)
     int first = peer - peer % l->stride;
     return (gsq_range){peer, first, first + l->stride};
 }
+
+int gsq_grid_hops(const gsq_grid *grid, int rank)
+{
+    int hops = 0;
+    for (const gsq_level *l = grid->level; l < grid->level + grid->levels; l++)
+        hops += rank / l->stride % l->fanout != l->digit;
+    return hops;
+}

@@ -33,4 +33,7 @@ gsq_grid gsq_grid_make(int rank, int ranks, size_t fanout);
 /* The range of the peer `shift` places after this rank, wrapping round. 0 gives its own. */
 gsq_range gsq_grid_range(const gsq_grid *grid, int level, int shift);
 
+/* The levels on which a rank's digit differs from this one's. */
+int gsq_grid_hops(const gsq_grid *grid, int rank);
+
 #endif

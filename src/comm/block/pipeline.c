@@ -7,13 +7,17 @@
 #include <string.h>
 
 enum {
-    /* A message stops at whichever comes first. Up to 64 KiB, Open MPI sends over TCP without a
+    /* A slice stops at whichever comes first. Up to 64 KiB, Open MPI sends over TCP without a
      * handshake and in one system call. */
     MESSAGE_BYTES = 62 << 10,
     MESSAGE_ELEMENTS = 128 << 10,
-    ROUND_BYTES = 1 << 20,
+    /* Among very many ranks, a round stops first. Each costs a message to every peer. */
+    ROUND_BYTES = 4 << 20,
+    ROUND_ELEMENTS = 8 << 20,
     WINDOW_BYTES = 4 << 20,
-    SMALLEST_WINDOW = 4,
+    SMALLEST_WINDOW = 6,
+    /* A level costs an exact sum no rounding, so it takes more of them and sends fewer messages. */
+    EXACT_FANOUT = 8,
 };
 
 /* The largest of each of a round's arrays. */
@@ -36,8 +40,9 @@ static size_t plan_rounds(gsq_pipeline *p, const gsq_stream *stream)
         .slices = swap ? 1 : (size_t)stream->group.size,
     };
     size_t bytes = gsq_min(p->cutter.slices * message_bytes, gsq_max(ROUND_BYTES, message_bytes));
-    size_t first_messages = swap ? 1 : (size_t)p->grid.level[0].fanout;
-    gsq_cutter_plan(&p->cutter, bytes, first_messages * message_elements);
+    size_t elements =
+        gsq_min(p->cutter.slices * message_elements, gsq_max(ROUND_ELEMENTS, message_elements));
+    gsq_cutter_plan(&p->cutter, bytes, elements);
     return bytes;
 }
 
@@ -103,7 +108,10 @@ gsq_status gsq_pipeline_prepare(gsq_stream *stream)
     p->mode = group->size <= 2 ? GSQ_BLOCK_SWAP : GSQ_BLOCK_OWNERS;
     if (stream->shards)
         p->mode = GSQ_BLOCK_SHARDS;
-    p->grid = gsq_grid_make(group->rank, group->size, stream->engine->fanout);
+    size_t fanout = stream->engine->fanout;
+    if (gsq_item_is_exact(stream->items[0]))
+        fanout = gsq_min(fanout, EXACT_FANOUT);
+    p->grid = gsq_grid_make(group->rank, group->size, fanout);
     p->flags = (gsq_butterfly){0};
     memset(&p->done, 0, sizeof p->done);
 

@@ -1,6 +1,6 @@
 /* The sparse collective. Each rank chooses k entries of each tensor. A few ranks then gather each
  * other's, and send (ranks - 1) k words. More go through owners (owners.c), in two rounds of about
- * k words each, whatever their number.
+ * k words each, whatever their number. Many ranks forward these messages over a grid (courier.c).
  *
  * Tensors travel in batches, and a window of batches moves through three stages, so that the wire
  * is busy while later tensors are read and earlier ones written:
@@ -10,8 +10,6 @@
 #include "comm/sparse/sparse.h"
 
 #include "base/clock.h"
-
-enum { OFFER_TAG, RESULT_TAG };
 
 static gsq_sparse_slot *slot_of(gsq_sparse *s, size_t batch)
 {
@@ -24,9 +22,9 @@ static void move_window(gsq_sparse *s)
         s->closed++;
     for (; s->opened < gsq_min(s->batch_count, s->closed + GSQ_SPARSE_WINDOW); s->opened++) {
         gsq_sparse_slot *slot = slot_of(s, s->opened);
-        gsq_sparse_lay_out(s, &s->batches[s->opened], slot);
-        gsq_mailbox_receive(&slot->offers, s->stream, s->stream->tag + OFFER_TAG);
-        gsq_mailbox_receive(&slot->results, s->stream, s->stream->tag + RESULT_TAG);
+        gsq_sparse_lay_out(s, &s->batches[s->opened], slot, slot->memory.data);
+        gsq_courier_receive(&slot->offering);
+        gsq_courier_receive(&slot->sharing);
     }
 }
 
@@ -42,9 +40,12 @@ static bool ends_batch(const gsq_sparse *s, gsq_sparse_cursor *cursor)
     return true;
 }
 
-static void share_results(gsq_sparse *s, gsq_sparse_slot *slot)
+/* Moves on the courier of the first batch that has been sent and has not arrived. */
+static bool try_forwarding(gsq_courier *courier, size_t *arrived, size_t sent)
 {
-    gsq_mailbox_share(&slot->results, s->stream, s->stream->tag + RESULT_TAG, &slot->sending);
+    gsq_step step = *arrived < sent ? gsq_courier_advance(courier) : GSQ_WAITING;
+    *arrived += step == GSQ_FINISHED;
+    return step != GSQ_WAITING;
 }
 
 static bool try_reading(gsq_sparse *s)
@@ -55,10 +56,11 @@ static bool try_reading(gsq_sparse *s)
     if (!ends_batch(s, &s->reading))
         return true;
     if (s->owners) {
-        gsq_mailbox_scatter(&slot->outgoing, s->stream, s->stream->tag + OFFER_TAG, &slot->sending);
+        gsq_courier_send(&slot->offering);
     } else {
-        share_results(s, slot);
+        gsq_courier_send(&slot->sharing);
         s->reducing = s->reading;
+        s->offered++;
     }
     return true;
 }
@@ -66,7 +68,7 @@ static bool try_reading(gsq_sparse *s)
 static bool try_reducing(gsq_sparse *s)
 {
     gsq_sparse_slot *slot = slot_of(s, s->reducing.batch);
-    if (s->reducing.batch == s->reading.batch || slot->offers.arriving)
+    if (s->reducing.batch == s->offered)
         return false;
     const gsq_sparse_part *part = &s->parts[s->reducing.part];
     double start = gsq_now();
@@ -74,15 +76,14 @@ static bool try_reducing(gsq_sparse *s)
     gsq_item_note(part->item, GSQ_ENCODING, start, gsq_now());
     s->reducing.offset = part->item->view.count;
     if (ends_batch(s, &s->reducing))
-        share_results(s, slot);
+        gsq_courier_send(&slot->sharing);
     return true;
 }
 
 static bool try_writing(gsq_sparse *s)
 {
     gsq_sparse_slot *slot = slot_of(s, s->writing.batch);
-    if (s->writing.batch == s->reducing.batch || slot->results.arriving ||
-        !gsq_sparse_write(s, slot))
+    if (s->writing.batch == s->shared || !gsq_sparse_write(s, slot))
         return false;
     ends_batch(s, &s->writing);
     return true;
@@ -95,7 +96,11 @@ static gsq_step advance(gsq_stream *stream)
     move_window(s);
     if (s->closed == s->batch_count)
         return GSQ_FINISHED;
-    return try_reducing(s) || try_reading(s) || try_writing(s) ? GSQ_WORKED : GSQ_WAITING;
+    bool worked =
+        try_forwarding(&slot_of(s, s->shared)->sharing, &s->shared, s->reducing.batch) ||
+        try_forwarding(&slot_of(s, s->offered)->offering, &s->offered, s->reading.batch) ||
+        try_reducing(s) || try_reading(s) || try_writing(s);
+    return worked ? GSQ_WORKED : GSQ_WAITING;
 }
 
 const gsq_collective gsq_sparse_collective = {

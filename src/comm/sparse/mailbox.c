@@ -2,25 +2,26 @@
 
 enum { SMALLEST_PIECE = 4096 };
 
-size_t gsq_mailbox_size(size_t ranks, size_t capacity)
+gsq_mailbox gsq_mailbox_carve(char *memory, size_t *used, gsq_level peers, size_t capacity)
 {
-    return gsq_round_up(ranks * (sizeof(size_t) + capacity), GSQ_CACHE_LINE);
+    gsq_mailbox box = {.peers = peers, .capacity = capacity};
+    if (memory) {
+        box.used = (void *)(memory + *used);
+        box.data = (uint8_t *)(box.used + peers.fanout);
+        gsq_mailbox_rewind(&box);
+    }
+    *used += gsq_round_up((size_t)peers.fanout * (sizeof(size_t) + capacity), GSQ_CACHE_LINE);
+    return box;
 }
 
-gsq_mailbox gsq_mailbox_in(void *memory, size_t ranks, size_t capacity)
+void gsq_mailbox_rewind(gsq_mailbox *box)
 {
-    size_t *used = memset(memory, 0, ranks * sizeof *used);
-    return (gsq_mailbox){.data = (uint8_t *)(used + ranks), .capacity = capacity, .used = used};
-}
-
-static uint8_t *message(const gsq_mailbox *box, size_t rank)
-{
-    return box->data + rank * box->capacity;
+    memset(box->used, 0, (size_t)box->peers.fanout * sizeof *box->used);
 }
 
 size_t gsq_mailbox_put(gsq_mailbox *box, size_t rank, const gsq_entries *list)
 {
-    size_t size = gsq_entries_encode(list, message(box, rank) + box->used[rank]);
+    size_t size = gsq_entries_encode(list, gsq_mailbox_message(box, rank) + box->used[rank]);
     box->used[rank] += size;
     return size;
 }
@@ -28,8 +29,8 @@ size_t gsq_mailbox_put(gsq_mailbox *box, size_t rank, const gsq_entries *list)
 void gsq_mailbox_take(gsq_mailbox *box, size_t rank, size_t limit, size_t range, gsq_entries *list)
 {
     size_t used = box->used[rank];
-    size_t size =
-        gsq_entries_decode(message(box, rank) + used, box->capacity - used, limit, range, list);
+    size_t size = gsq_entries_decode(gsq_mailbox_message(box, rank) + used, box->capacity - used,
+                                     limit, range, list);
     box->used[rank] += size;
     list->nonfinite |= size == 0;
 }
@@ -42,52 +43,54 @@ static size_t piece_size(const gsq_stream *stream)
     return gsq_max(segment * sizeof(float), SMALLEST_PIECE);
 }
 
-size_t gsq_mailbox_pieces(const gsq_stream *stream, size_t capacity)
+size_t gsq_mailbox_transfers(const gsq_mailbox *box, const gsq_stream *stream)
 {
-    return gsq_div_up(capacity, piece_size(stream));
+    return 2 * (size_t)(box->peers.fanout - 1) * gsq_div_up(box->capacity, piece_size(stream));
 }
 
 /* Each rank starts with its own neighbour, so that they do not all send to the same one at once. */
-static int neighbour(const gsq_group *group, int distance)
+static int neighbour(const gsq_mailbox *box, int distance)
 {
-    return (group->rank + distance) % group->size;
+    return (box->peers.digit + distance) % box->peers.fanout;
+}
+
+static int rank_of(const gsq_mailbox *box, const gsq_stream *stream, int peer)
+{
+    return stream->group.rank + (peer - box->peers.digit) * box->peers.stride;
 }
 
 void gsq_mailbox_receive(gsq_mailbox *box, gsq_stream *stream, int tag)
 {
-    const gsq_group *group = &stream->group;
     size_t piece = piece_size(stream);
-    for (int distance = group->size - 1; distance > 0; distance--) {
-        int peer = neighbour(group, distance);
+    for (int distance = box->peers.fanout - 1; distance > 0; distance--) {
+        int peer = neighbour(box, distance);
         for (size_t at = 0; at < box->capacity; at += piece)
-            gsq_wire_receive(&stream->engine->wire, group, peer, tag,
-                             message(box, (size_t)peer) + at, gsq_min(piece, box->capacity - at),
-                             &box->arriving);
+            gsq_wire_receive(&stream->engine->wire, &stream->group, rank_of(box, stream, peer), tag,
+                             gsq_mailbox_message(box, (size_t)peer) + at,
+                             gsq_min(piece, box->capacity - at), &box->arriving);
     }
 }
 
-static void send_message(const gsq_mailbox *box, size_t which, gsq_stream *stream, int peer,
-                         int tag, size_t *pending)
+static void send_message(const gsq_mailbox *box, int which, gsq_stream *stream, int peer, int tag,
+                         size_t *pending)
 {
     size_t piece = piece_size(stream), used = box->used[which];
     for (size_t at = 0; at < box->capacity; at += piece)
-        gsq_wire_send(&stream->engine->wire, &stream->group, peer, tag, message(box, which) + at,
+        gsq_wire_send(&stream->engine->wire, &stream->group, rank_of(box, stream, peer), tag,
+                      gsq_mailbox_message(box, (size_t)which) + at,
                       at < used ? gsq_min(piece, used - at) : 0, pending);
 }
 
-void gsq_mailbox_scatter(gsq_mailbox *box, gsq_stream *stream, int tag, size_t *pending)
+void gsq_mailbox_scatter(const gsq_mailbox *box, gsq_stream *stream, int tag, size_t *pending)
 {
-    for (int distance = 1; distance < stream->group.size; distance++) {
-        int peer = neighbour(&stream->group, distance);
-        send_message(box, (size_t)peer, stream, peer, tag, pending);
+    for (int distance = 1; distance < box->peers.fanout; distance++) {
+        int peer = neighbour(box, distance);
+        send_message(box, peer, stream, peer, tag, pending);
     }
-    box->used[stream->group.rank] = 0;
 }
 
-void gsq_mailbox_share(gsq_mailbox *box, gsq_stream *stream, int tag, size_t *pending)
+void gsq_mailbox_share(const gsq_mailbox *box, gsq_stream *stream, int tag, size_t *pending)
 {
-    size_t own = (size_t)stream->group.rank;
-    for (int distance = 1; distance < stream->group.size; distance++)
-        send_message(box, own, stream, neighbour(&stream->group, distance), tag, pending);
-    box->used[own] = 0;
+    for (int distance = 1; distance < box->peers.fanout; distance++)
+        send_message(box, box->peers.digit, stream, neighbour(box, distance), tag, pending);
 }

@@ -73,7 +73,8 @@ void gsq_owners_deal(gsq_sparse *s, const gsq_sparse_part *part, gsq_entries cho
     for (size_t owner = 0; owner < s->ranks; owner++) {
         dealt.count = tallies[owner];
         size_t size = gsq_mailbox_put(&slot->outgoing, owner, &dealt);
-        part->item->sent_bytes += owner == s->rank ? 0 : size;
+        /* A rank passes on about as much for others as they do for it. */
+        part->item->sent_bytes += size * (size_t)gsq_grid_hops(&s->grid, (int)owner);
         dealt.indices += dealt.count;
         dealt.values += dealt.count;
     }

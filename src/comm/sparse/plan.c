@@ -6,11 +6,15 @@
 #include <stdlib.h>
 
 enum {
-    /* A batch ends once its messages may be this long, so many ranks make few batches. */
+    /* A batch ends once its messages, or bundles of them, may be this long, so many ranks make few
+     * batches. */
     BATCH_BYTES = 32 << 10,
     /* An owner's due varies by chance, and relatively more when it is small. */
     QUOTA_SLACK = 16
 };
+
+enum { OFFER_TAG = 0, RESULT_TAG = GSQ_MAX_LEVELS };
+_Static_assert(RESULT_TAG + GSQ_MAX_LEVELS <= GSQ_STREAM_TAGS, "a stream has too few tags");
 
 static gsq_sparse_part plan_part(const gsq_item *item, size_t ranks)
 {
@@ -54,13 +58,14 @@ static void plan_parts(gsq_sparse *s)
 static void plan_batches(gsq_sparse *s)
 {
     gsq_sparse_batch batch = {0};
+    size_t bundled = (size_t)s->grid.level[0].stride;
     s->batch_count = 0;
     for (size_t i = 0; i < s->part_count; i++) {
         const gsq_sparse_part *part = &s->parts[i];
         batch.end = i + 1;
         batch.offer_bytes += s->owners ? gsq_entries_bound(part->quota, part->range) : 0;
         batch.result_bytes += gsq_entries_bound(part->share, part->range);
-        if (gsq_max(batch.offer_bytes, batch.result_bytes) >= BATCH_BYTES ||
+        if (gsq_max(batch.offer_bytes, batch.result_bytes) * bundled >= BATCH_BYTES ||
             batch.end == s->part_count) {
             s->batches[s->batch_count++] = batch;
             batch = (gsq_sparse_batch){0};
@@ -68,27 +73,37 @@ static void plan_batches(gsq_sparse *s)
     }
 }
 
-void gsq_sparse_lay_out(const gsq_sparse *s, const gsq_sparse_batch *batch, gsq_sparse_slot *slot)
+size_t gsq_sparse_lay_out(const gsq_sparse *s, const gsq_sparse_batch *batch, gsq_sparse_slot *slot,
+                          char *memory)
 {
-    char *memory = slot->memory.data;
-    size_t size = gsq_mailbox_size(s->ranks, batch->offer_bytes);
-    slot->outgoing = gsq_mailbox_in(memory, s->ranks, batch->offer_bytes);
-    slot->offers = gsq_mailbox_in(memory + size, s->ranks, batch->offer_bytes);
-    slot->results = gsq_mailbox_in(memory + 2 * size, s->ranks, batch->result_bytes);
+    const gsq_level all = {.fanout = (int)s->ranks, .stride = 1, .digit = (int)s->rank};
+    size_t used = 0;
+    slot->outgoing = gsq_mailbox_carve(memory, &used, all, batch->offer_bytes);
+    slot->offers = gsq_mailbox_carve(memory, &used, all, batch->offer_bytes);
+    slot->results = gsq_mailbox_carve(memory, &used, all, batch->result_bytes);
+
+    slot->offering = slot->sharing =
+        (gsq_courier){.stream = s->stream, .grid = &s->grid, .sending = &slot->sending};
+    slot->offering.tag = s->stream->tag + OFFER_TAG;
+    slot->offering.from = &slot->outgoing;
+    slot->offering.to = &slot->offers;
+    slot->sharing.tag = s->stream->tag + RESULT_TAG;
+    slot->sharing.from = slot->sharing.to = &slot->results;
+    used += gsq_courier_lay_out(&slot->offering, memory ? memory + used : NULL);
+    return used + gsq_courier_lay_out(&slot->sharing, memory ? memory + used : NULL);
 }
 
 static gsq_status reserve_slots(gsq_sparse *s)
 {
-    size_t size = 0, pieces = 0;
+    size_t size = 0, transfers = 0;
     for (size_t i = 0; i < s->batch_count; i++) {
-        const gsq_sparse_batch *batch = &s->batches[i];
-        size = gsq_max(size, 2 * gsq_mailbox_size(s->ranks, batch->offer_bytes) +
-                                 gsq_mailbox_size(s->ranks, batch->result_bytes));
-        pieces = gsq_max(pieces, gsq_mailbox_pieces(s->stream, batch->offer_bytes) +
-                                     gsq_mailbox_pieces(s->stream, batch->result_bytes));
+        gsq_sparse_slot trial = {0};
+        size = gsq_max(size, gsq_sparse_lay_out(s, &s->batches[i], &trial, NULL));
+        transfers = gsq_max(transfers, gsq_courier_transfers(&trial.offering) +
+                                           gsq_courier_transfers(&trial.sharing));
     }
     size_t slots = gsq_min(s->batch_count, GSQ_SPARSE_WINDOW);
-    s->stream->transfers = slots * pieces * 2 * (s->ranks - 1);
+    s->stream->transfers = slots * transfers;
     for (size_t i = 0; i < slots; i++)
         GSQ_TRY(gsq_buffer_reserve(&s->slots[i].memory, size, 1));
     return GSQ_OK;
@@ -126,7 +141,8 @@ gsq_status gsq_sparse_prepare(gsq_stream *stream)
     s->rank = (size_t)stream->group.rank;
     s->ranks = (size_t)stream->group.size;
     s->owners = s->ranks > GSQ_GATHER_RANKS;
-    s->opened = s->closed = 0;
+    s->grid = gsq_grid_make(stream->group.rank, stream->group.size, stream->engine->fanout);
+    s->opened = s->closed = s->offered = s->shared = 0;
     s->reading = s->reducing = s->writing = (gsq_sparse_cursor){0};
 
     GSQ_TRY(gsq_buffer_reserve(&s->part_memory, stream->item_count, sizeof *s->parts));

@@ -3,7 +3,7 @@
 #define GSQ_COMM_SPARSE_SPARSE_H
 
 #include "codecs/sparse/selection.h"
-#include "comm/sparse/mailbox.h"
+#include "comm/sparse/courier.h"
 
 #include <stdatomic.h>
 
@@ -32,6 +32,7 @@ typedef struct {
 typedef struct {
     gsq_buffer memory;
     gsq_mailbox outgoing, offers, results;
+    gsq_courier offering, sharing; /* from `outgoing` to `offers`, and within `results` */
     size_t sending;
 } gsq_sparse_slot;
 
@@ -43,6 +44,7 @@ typedef struct {
 typedef struct {
     gsq_stream *stream;
     size_t rank, ranks;
+    gsq_grid grid;
     bool owners;
     gsq_buffer part_memory, batch_memory;
     gsq_sparse_part *parts;
@@ -50,7 +52,8 @@ typedef struct {
     size_t part_count, batch_count;
 
     gsq_sparse_slot slots[GSQ_SPARSE_WINDOW];
-    size_t opened, closed; /* batches that have taken a slot, and that have given it back */
+    size_t opened, closed;  /* batches that have taken a slot, and that have given it back */
+    size_t offered, shared; /* batches whose offers have arrived, and whose results have */
     gsq_sparse_cursor reading, reducing, writing;
 
     gsq_buffer work;             /* the codec's, for the part being read */
@@ -77,8 +80,9 @@ static inline gsq_entries gsq_sparse_list(const gsq_buffer *buffer, size_t index
 bool gsq_sparse_pays(const gsq_item *item, int ranks);
 gsq_status gsq_sparse_prepare(gsq_stream *stream);
 void gsq_sparse_destroy(void *self);
-/* Lays a batch's mailboxes out in a slot. */
-void gsq_sparse_lay_out(const gsq_sparse *s, const gsq_sparse_batch *batch, gsq_sparse_slot *slot);
+/* Lays a batch's mailboxes out in memory, and returns their bytes. With NULL it only counts. */
+size_t gsq_sparse_lay_out(const gsq_sparse *s, const gsq_sparse_batch *batch, gsq_sparse_slot *slot,
+                          char *memory);
 
 /* passes.c: each moves its cursor's offset on, as far as the port allows, and returns false if that
  * is nowhere. After its last chunk, reading encodes the part's entries into the slot. */
