@@ -20,3 +20,5 @@ libgsq_la_SOURCES += \
 test_programs += tests/comm/levels_mpi
 tests_comm_levels_mpi_SOURCES = tests/comm/levels_mpi.c
 tests_comm_levels_mpi_LDADD = tests/core/libjob.la
+
+include simulation/Makefile.inc
