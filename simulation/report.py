@@ -25,7 +25,7 @@ SHAPED_RUNS = [
 SHAPED_LATENCY = 5e-6
 
 # One step's relative error on the input of values.c. Delivering nothing would give 1.
-TOLERANCES = {"none": 1e-6, "int8": 0.03, "onebit": 0.5, "topk": 0.2, "powersgd": 0.2}
+TOLERANCES = {"none": 1e-6} | dict.fromkeys(CODECS, 0.03)
 CHECKED_HOSTS = [37, 64, 96]
 
 
