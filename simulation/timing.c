@@ -143,6 +143,7 @@ static void time_one_step(gsq_context *ctx, int rank)
     if (rank == 0)
         printf("{\"seconds\": %.6g, \"messages\": %.6g}\n", slowest,
                (double)sim_messages() / ranks);
+    MPI_Barrier(MPI_COMM_WORLD); /* or closing the context adds to the count */
 }
 
 __attribute__((visibility("default"))) int main(int argc, char **argv)
