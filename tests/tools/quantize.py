@@ -268,6 +268,14 @@ class Conversion(Case):
         self.assertIn(b"100%\r", os.read(ours, 100))
         os.close(ours)
 
+    def test_closed_streams_do_not_lead_into_the_output(self):
+        self.run_tool("-q", self.plain, self.restored)
+        for closing in "<&- >&-", "<&- 2>&-", ">&- 2>&-":
+            shell = ["sh", "-c", f'exec "$@" {closing}', "sh"]
+            command = [PROGRAM, "-o", "unmatched: int4", self.plain, self.packed]
+            subprocess.run(shell + command, capture_output=True, check=True)
+            self.assertEqual(self.packed.read_bytes(), self.restored.read_bytes())
+
     def test_usage(self):
         self.assertIn("--restore", self.run_tool("--help").stdout)
         self.assertRegex(self.run_tool("--version").stdout, r"^gsq-quantize .* \d+\.")

@@ -3,9 +3,11 @@
 #include "tools/quantize/convert.h"
 #include "tools/quantize/model_write.h"
 
+#include <fcntl.h>
 #include <getopt.h>
 #include <malloc.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static const char usage[] =
     "Usage: gsq-quantize [-o RULES | -f FILE] INPUT OUTPUT\n"
@@ -135,9 +137,19 @@ static gsq_status convert_file(const request *wanted, const gsq_rules *rules)
     return status;
 }
 
+/* Otherwise the output file could take a closed stream's number, and get what is printed. */
+static gsq_status fill_closed_streams(void)
+{
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            return GSQ_FAIL(GSQ_ERR_IO, "cannot open /dev/null in place of a closed stream");
+    return GSQ_OK;
+}
+
 static gsq_status run(const request *wanted)
 {
     gsq_rules rules;
+    GSQ_TRY(fill_closed_streams());
     GSQ_TRY(read_rules(wanted, &rules));
     gsq_status status = model_check_rules(&rules);
     if (status == GSQ_OK)
