@@ -4,9 +4,7 @@
 static void snap_halves(const gsq_source *source, size_t n, const float *in, float *out,
                         uint8_t *mask)
 {
-    uint16_t halves[GSQ_TILE];
-    source->array->narrow(n, in, 1, GSQ_F16, halves);
-    source->array->widen(n, halves, GSQ_F16, out);
+    gsq_source_round(source, GSQ_F16, n, in, out);
     if (mask)
         memset(mask, 1, n);
 }

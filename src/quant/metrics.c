@@ -82,6 +82,16 @@ void gsq_metrics_estimate(const gsq_histogram *histogram, const gsq_grid *grid,
     finish(&sums, metrics);
 }
 
+/* A tile as gsq_dequantize() would give it in the type of `like`. */
+static void restore_tile(const gsq_qtensor *quantized, const gsq_source *like, size_t at, size_t n,
+                         float *out)
+{
+    gsq_qtensor_decode(quantized, like, at, n, out);
+    gsq_dtype dtype = like->tensor->dtype;
+    if (dtype == GSQ_F16 || dtype == GSQ_BF16)
+        gsq_source_round(like, dtype, n, out, out);
+}
+
 /* The approximation is `other`, or else `quantized`. */
 static gsq_status compare(const gsq_tensor *original, const gsq_source *other,
                           const gsq_qtensor *quantized, gsq_metrics *metrics)
@@ -101,7 +111,7 @@ static gsq_status compare(const gsq_tensor *original, const gsq_source *other,
         if (other)
             y = gsq_source_read(other, at, n, second);
         else
-            gsq_qtensor_decode(quantized, &source, at, n, second);
+            restore_tile(quantized, &source, at, n, second);
         for (size_t i = 0; i < n; i++)
             add_pair(&sums, x[i], y[i], 1);
     }

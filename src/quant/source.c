@@ -47,6 +47,14 @@ void gsq_source_write(const gsq_source *source, void *out, size_t at, size_t n, 
         source->array->narrow(n, tile, 1, source->tensor->dtype, element(source, out, at));
 }
 
+void gsq_source_round(const gsq_source *source, gsq_dtype dtype, size_t n, const float *in,
+                      float *out)
+{
+    uint16_t halves[GSQ_TILE];
+    source->array->narrow(n, in, 1, dtype, halves);
+    source->array->widen(n, halves, dtype, out);
+}
+
 void gsq_source_zero(const gsq_source *source, size_t at)
 {
     void *data = source->tensor->data;

@@ -34,6 +34,10 @@ const float *gsq_source_read(const gsq_source *source, size_t at, size_t n, floa
 float *gsq_source_target(const gsq_source *source, void *out, size_t at, float *scratch);
 void gsq_source_write(const gsq_source *source, void *out, size_t at, size_t n, const float *tile);
 
+/* Rounds a tile to one of the 16-bit types, and leaves it as floats. */
+void gsq_source_round(const gsq_source *source, gsq_dtype dtype, size_t n, const float *in,
+                      float *out);
+
 void gsq_source_zero(const gsq_source *source, size_t at);
 
 /* The largest finite value of the source's type. */

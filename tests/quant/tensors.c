@@ -226,6 +226,28 @@ START_TEST(metrics_match_their_definitions)
 }
 END_TEST
 
+START_TEST(metrics_are_those_of_the_restored_tensor)
+{
+    static uint16_t before[N], after[N];
+    for (gsq_dtype dtype = GSQ_F16; dtype <= GSQ_BF16; dtype++) {
+        random_fill(x, N, 4);
+        for (size_t i = 0; i < N; i++)
+            before[i] = dtype == GSQ_F16 ? gsq_to_f16(x[i]) : gsq_to_bf16(x[i]);
+        gsq_tensor original = *VECTOR("w", before, N), restored = *VECTOR("w", after, N);
+        original.dtype = restored.dtype = dtype;
+        gsq_qtensor *quantized;
+        gsq_metrics told = {.size = sizeof told}, real = told;
+        assert_ok(gsq_quantize(&original, NULL, NULL, 0, &quantized));
+        assert_ok(gsq_qtensor_compare(&original, quantized, &told));
+        assert_ok(gsq_dequantize(quantized, &restored));
+        assert_ok(gsq_compare(&original, &restored, &real));
+        ck_assert(told.max_error == real.max_error && told.mse == real.mse);
+        gsq_qtensor_destroy(&quantized);
+    }
+}
+END_TEST
+
 SUITE("tensors", every_scheme_round_trips, packed_bytes_are_fixed,
       awkward_tensors_get_valid_parameters, other_types_match_floats, halves_do_not_overflow,
-      bad_input_is_refused, broken_parts_are_refused, metrics_match_their_definitions)
+      bad_input_is_refused, broken_parts_are_refused, metrics_match_their_definitions,
+      metrics_are_those_of_the_restored_tensor)
