@@ -56,18 +56,24 @@ void gsq_spread_merge(gsq_spread *into, gsq_spread from)
 void gsq_record_extend(gsq_record *record, const float *ranges)
 {
     float *own = record->named.owned[0];
-    size_t channels = record->summary.channels;
+    size_t channels = record->summary.channels.count;
     for (size_t i = 0; i < channels; i++) {
         own[i] = gsq_lane_min(own[i], ranges[i]);
         own[channels + i] = gsq_lane_max(own[channels + i], ranges[channels + i]);
     }
 }
 
-gsq_status gsq_record_check_channels(const char *name, const gsq_summary *had, uint64_t now)
+gsq_status gsq_record_check_channels(const char *name, const gsq_summary *had, gsq_channels now)
 {
-    GSQ_QUANT_NEED(!had->batches || had->channels == now,
+    if (!had->batches)
+        return GSQ_OK;
+    gsq_channels before = had->channels;
+    GSQ_QUANT_NEED(before.count == now.count,
                    "tensor '%.200s' was observed with %zu channels, and now has %zu", name,
-                   (size_t)had->channels, (size_t)now);
+                   (size_t)before.count, (size_t)now.count);
+    GSQ_QUANT_NEED(before.axis == now.axis || before.negative_axis == now.negative_axis,
+                   "tensor '%.200s' was observed along axis %d, not %d", name, before.axis,
+                   now.axis);
     return GSQ_OK;
 }
 
@@ -92,7 +98,7 @@ static void count_batch(gsq_summary *summary, const gsq_source *source, gsq_rang
 
 /* Takes the batch's ranges if the record has none yet. */
 static gsq_status record_batch(gsq_calibrator *calibrator, const gsq_source *source,
-                               const gsq_layout *layout, size_t channels, float **ranges)
+                               const gsq_layout *layout, gsq_channels channels, float **ranges)
 {
     float *low = *ranges, *high = low + layout->params;
     GSQ_TRY(gsq_layout_bounds(layout, source, low, high));
@@ -101,11 +107,11 @@ static gsq_status record_batch(gsq_calibrator *calibrator, const gsq_source *sou
         return record ? GSQ_OK : GSQ_ERR_MEMORY;
     GSQ_TRY(gsq_record_check_channels(source->name, &record->summary, channels));
     gsq_range range = {*low, *high};
-    for (size_t i = 0; i < channels; i++)
+    for (size_t i = 0; i < channels.count; i++)
         range = gsq_range_join(range, (gsq_range){low[i], high[i]});
     if (record->summary.batches) {
         gsq_record_extend(record, *ranges);
-    } else if (channels) {
+    } else if (channels.count) {
         record->summary.channels = channels;
         record->named.owned[0] = *ranges;
         *ranges = NULL;
@@ -124,8 +130,11 @@ static gsq_status observe(gsq_calibrator *calibrator, const gsq_source *source, 
     float *ranges = gsq_calloc(layout.params, 2 * sizeof *ranges);
     if (!ranges)
         return GSQ_ERR_MEMORY;
-    gsq_status status =
-        record_batch(calibrator, source, &layout, axis == GSQ_NO_AXIS ? 0 : layout.params, &ranges);
+    int ndim = source->tensor->ndim, from_first = axis < 0 ? axis + ndim : axis;
+    gsq_channels channels = {0};
+    if (axis != GSQ_NO_AXIS)
+        channels = (gsq_channels){layout.params, from_first, from_first - ndim};
+    gsq_status status = record_batch(calibrator, source, &layout, channels, &ranges);
     free(ranges);
     return status;
 }
@@ -136,6 +145,12 @@ gsq_status gsq_calibrator_observe(gsq_calibrator *calibrator, const gsq_tensor *
     GSQ_QUANT_NEED_POINTER(calibrator);
     GSQ_TRY(gsq_source_open_named(batch, &source));
     GSQ_QUANT_RETURN(observe(calibrator, &source, axis));
+}
+
+bool gsq_calibrator_has_values(const gsq_calibrator *calibrator, const char *name)
+{
+    const gsq_record *record = gsq_name_table_find(&calibrator->records, name);
+    return record && record->summary.batches;
 }
 
 static gsq_status find(const gsq_calibrator *calibrator, const char *name,
@@ -169,9 +184,9 @@ gsq_status gsq_calibrator_get(const gsq_calibrator *calibrator, const char *name
         .mean = summary->spread.mean,
         .variance = summary->spread.spread / fmax(summary->spread.count, 1),
         .entropy = gsq_histogram_entropy(histogram),
-        .channels = summary->channels,
+        .channels = summary->channels.count,
         .channel_min = ranges,
-        .channel_max = ranges ? ranges + summary->channels : NULL,
+        .channel_max = ranges ? ranges + summary->channels.count : NULL,
         .bins = GSQ_HISTOGRAM_BINS,
         .histogram = histogram->counts,
         .histogram_start = histogram->first * gsq_histogram_width(histogram),
@@ -214,9 +229,11 @@ static gsq_status record_params(const gsq_record *record, const gsq_scheme *sche
     }
     GSQ_QUANT_NEED(scheme->per == GSQ_PER_CHANNEL && scheme->method == GSQ_RANGE_MINMAX,
                    "a calibrator gives parameters per tensor, or per channel by minmax");
-    GSQ_QUANT_NEED(summary->channels, "tensor '%.200s' was observed without an axis",
+    gsq_channels wanted = {summary->channels.count, scheme->axis, scheme->axis};
+    GSQ_QUANT_NEED(wanted.count, "tensor '%.200s' was observed without an axis",
                    record->named.name);
-    GSQ_TRY(gsq_params_reserve(params, count, summary->channels));
+    GSQ_TRY(gsq_record_check_channels(record->named.name, summary, wanted));
+    GSQ_TRY(gsq_params_reserve(params, count, wanted.count));
     const float *ranges = record->named.owned[0];
     for (size_t i = 0; params && i < *count; i++)
         params[i] = gsq_scheme_param(scheme, (gsq_range){ranges[i], ranges[*count + i]});

@@ -11,10 +11,16 @@ typedef struct {
     double spread; /* the sum of squared distances from the mean */
 } gsq_spread;
 
+/* The axis is counted from both ends, since batches may differ in their number of dimensions. */
+typedef struct {
+    uint64_t count; /* 0 without an axis */
+    int32_t axis, negative_axis;
+} gsq_channels;
+
 /* Plain data, without padding. */
 typedef struct {
     uint64_t batches; /* that were not empty */
-    uint64_t channels;
+    gsq_channels channels;
     double average_low, average_high;
     gsq_spread spread;
     gsq_histogram histogram;
@@ -37,8 +43,10 @@ void gsq_spread_merge(gsq_spread *into, gsq_spread from);
 /* Extends a record's channel ranges by an array laid out like its own. */
 void gsq_record_extend(gsq_record *record, const float *ranges);
 
-/* An error unless a name that was seen with `had` channels may go on with `now`. */
-gsq_status gsq_record_check_channels(const char *name, const gsq_summary *had, uint64_t now);
+/* An error unless a name that was seen as in `had` may go on with these channels. */
+gsq_status gsq_record_check_channels(const char *name, const gsq_summary *had, gsq_channels now);
+
+bool gsq_calibrator_has_values(const gsq_calibrator *calibrator, const char *name);
 
 /* The state as bytes for a calibrator of the same build, which the caller frees. */
 gsq_status gsq_calibrator_export(const gsq_calibrator *calibrator, void **bytes, size_t *size);

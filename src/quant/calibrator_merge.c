@@ -10,7 +10,7 @@
 
 static size_t range_bytes(const gsq_summary *summary)
 {
-    return 2 * summary->channels * sizeof(float);
+    return 2 * summary->channels.count * sizeof(float);
 }
 
 static size_t exported_size(const gsq_summary *summary, const char *name)
@@ -27,7 +27,7 @@ static gsq_status merge_record(gsq_calibrator *calibrator, const char *name,
     gsq_summary *into = &record->summary;
     GSQ_TRY(gsq_record_check_channels(name, into, from->channels));
     if (!into->batches) {
-        if (from->channels) {
+        if (from->channels.count) {
             if (!(record->named.owned[0] = gsq_calloc(range_bytes(from), 1)))
                 return GSQ_ERR_MEMORY;
             memcpy(record->named.owned[0], ranges, range_bytes(from));
@@ -95,7 +95,7 @@ gsq_status gsq_calibrator_export(const gsq_calibrator *calibrator, void **bytes,
         const gsq_record *record = (const gsq_record *)records->entries[i];
         const gsq_summary *summary = &record->summary;
         char *to = mempcpy(at, summary, sizeof *summary);
-        if (summary->channels)
+        if (summary->channels.count)
             to = mempcpy(to, record->named.owned[0], range_bytes(summary));
         memcpy(to, record->named.name, strlen(record->named.name) + 1);
         at += exported_size(summary, record->named.name);

@@ -59,6 +59,7 @@ void gsq_quantizer_freeze(gsq_quantizer *quantizer, int on)
 /* One tensor's way through a call. Its layer changes only once nothing can fail any more. */
 typedef struct {
     gsq_source source;
+    gsq_role role;
     gsq_layer *layer;
     bool active;
     gsq_mapping mapping;
@@ -72,6 +73,7 @@ static gsq_status begin(gsq_quantizer *quantizer, gsq_role role, const gsq_tenso
     GSQ_QUANT_NEED_POINTER(quantizer);
     GSQ_QUANT_NEED((unsigned)role <= GSQ_ACTIVATION, "the role is unknown");
     GSQ_TRY(gsq_source_open_named(tensor, &at->source));
+    at->role = role;
     at->layer = gsq_name_table_find(&quantizer->layers[role], tensor->name);
     if (!at->layer) {
         gsq_recipe recipe;
@@ -111,7 +113,8 @@ static gsq_status map(const gsq_quantizer *quantizer, bool calibrated, visit *at
     }
     GSQ_TRY(gsq_mapping_make(&at->source, scheme, params, count, &at->mapping));
     count = at->mapping.layout.params;
-    if (!layer->recipe.cache || (params && !at->source.count))
+    /* The placeholder that an empty batch gets must not be what freezing holds. */
+    if (!layer->recipe.cache || (!at->source.count && (params || at->role == GSQ_ACTIVATION)))
         return GSQ_OK;
     at->params = gsq_calloc(count, sizeof *at->params);
     return at->params ? gsq_mapping_export(&at->mapping, at->params, &count) : GSQ_ERR_MEMORY;
@@ -200,6 +203,14 @@ static void pass_through(const gsq_source *source, void *out, uint8_t *mask)
         memset(mask, 1, source->count);
 }
 
+/* Frozen, a name is observed only until it has a range to hold. */
+static bool keeps_observing(const gsq_quantizer *quantizer, const gsq_layer *layer)
+{
+    return !quantizer->frozen ||
+           !(is_held(quantizer, layer) ||
+             gsq_calibrator_has_values(&quantizer->calibrator, layer->named.name));
+}
+
 static gsq_status forward(gsq_quantizer *quantizer, gsq_role role, const gsq_tensor *tensor,
                           void *out, uint8_t *mask)
 {
@@ -209,7 +220,7 @@ static gsq_status forward(gsq_quantizer *quantizer, gsq_role role, const gsq_ten
     const gsq_recipe *recipe = &at.layer->recipe;
     bool calibrated = at.active && role == GSQ_ACTIVATION && recipe->mode != GSQ_MODE_DYNAMIC &&
                       recipe->scheme.type != GSQ_QUANT_FP16;
-    if (calibrated && recipe->mode == GSQ_MODE_QAT && !is_held(quantizer, at.layer))
+    if (calibrated && recipe->mode == GSQ_MODE_QAT && keeps_observing(quantizer, at.layer))
         GSQ_TRY(gsq_calibrator_observe(&quantizer->calibrator, tensor, GSQ_NO_AXIS));
     if (!at.active || quantizer->disabled) {
         pass_through(&at.source, out, mask);

@@ -16,6 +16,7 @@ struct gsq_scaler {
 typedef struct {
     gsq_named named;
     gsq_scaler_state state;
+    bool started; /* it has seen a value other than zero */
 } layer;
 
 static gsq_status check_settings(const gsq_scaler_settings *settings)
@@ -76,6 +77,21 @@ static void adjust(const gsq_scaler *scaler, gsq_qparam *param, gsq_qparam targe
                                               fmax(floor(settings->max_step * codes), 1));
 }
 
+static void follow(const gsq_scaler *scaler, layer *found, gsq_range range)
+{
+    gsq_scaler_state *state = &found->state;
+    double weight = found->started ? scaler->settings.rate : 1;
+    state->average_min += weight * (range.low - state->average_min);
+    state->average_max += weight * (range.high - state->average_max);
+    gsq_qparam target = gsq_scheme_param(
+        &scaler->scheme, (gsq_range){(float)state->average_min, (float)state->average_max});
+    if (!found->started)
+        state->param = target;
+    else if (state->steps > scaler->settings.warmup)
+        adjust(scaler, &state->param, target);
+    found->started = true;
+}
+
 static double outlier_share(const gsq_source *source, const gsq_scaler_state *state, double margin)
 {
     margin *= state->average_max - state->average_min;
@@ -99,20 +115,11 @@ static gsq_status update(gsq_scaler *scaler, const gsq_source *source)
     if (!found)
         return GSQ_ERR_MEMORY;
     gsq_scaler_state *state = &found->state;
-    /* Zeros say nothing of the scale, so a layer starts with its first other batch. */
-    bool fresh = state->average_min == 0 && state->average_max == 0;
-    if (!source->count && !fresh)
-        return GSQ_OK;
-    double weight = fresh ? 1 : scaler->settings.rate;
-    state->average_min += weight * (range.low - state->average_min);
-    state->average_max += weight * (range.high - state->average_max);
     state->steps += source->count > 0;
-    gsq_qparam target = gsq_scheme_param(
-        &scaler->scheme, (gsq_range){(float)state->average_min, (float)state->average_max});
-    if (fresh)
-        state->param = target;
-    else if (state->steps > scaler->settings.warmup)
-        adjust(scaler, &state->param, target);
+    if (range.low != 0 || range.high != 0) /* zeros say nothing of the scale */
+        follow(scaler, found, range);
+    else if (!found->started)
+        state->param = gsq_scheme_param(&scaler->scheme, range);
     state->outliers = outlier_share(source, state, scaler->settings.margin);
     return GSQ_OK;
 }

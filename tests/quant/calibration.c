@@ -111,6 +111,7 @@ START_TEST(statistics_match_direct_ones)
     ck_assert_float_eq(calibrated(calibrator, "a", &scheme).scale, 100504.0F / 127);
     scheme.method = GSQ_RANGE_MINMAX;
     scheme.per = GSQ_PER_CHANNEL;
+    scheme.axis = 1;
     gsq_qparam params[10];
     assert_fails(gsq_calibrator_params(calibrator, "a", &scheme, params, &(size_t){9}),
                  GSQ_ERR_ARGUMENT, "room for only 9");
@@ -180,6 +181,30 @@ START_TEST(bad_batches_change_nothing)
 }
 END_TEST
 
+/* In a square matrix, the number of channels does not tell the axes apart. */
+START_TEST(channels_keep_their_axis)
+{
+    gsq_calibrator *calibrator = new_calibrator(), *other = new_calibrator();
+    gsq_tensor *square = MATRIX("a", x, 4, 4);
+    gsq_tensor cube = {.name = "a", .data = x, .ndim = 3, .shape = {4, 4, 4}};
+    assert_ok(gsq_calibrator_observe(calibrator, square, 1));
+    assert_ok(gsq_calibrator_observe(calibrator, &cube, -1));
+    assert_fails(gsq_calibrator_observe(calibrator, square, 0), GSQ_ERR_ARGUMENT,
+                 "along axis 1, not 0");
+    assert_ok(gsq_calibrator_observe(other, square, -2));
+    assert_fails(gsq_calibrator_merge(calibrator, other), GSQ_ERR_ARGUMENT, "along axis 1, not 0");
+    ck_assert_uint_eq(observed(calibrator, "a").batches, 2);
+
+    gsq_scheme scheme = GSQ_SCHEME_INIT;
+    scheme.per = GSQ_PER_CHANNEL;
+    for (scheme.axis = -2; scheme.axis < 2; scheme.axis++)
+        ck_assert_int_eq(gsq_calibrator_params(calibrator, "a", &scheme, NULL, &(size_t){0}),
+                         scheme.axis % 2 ? GSQ_OK : GSQ_ERR_ARGUMENT);
+    gsq_calibrator_destroy(&calibrator);
+    gsq_calibrator_destroy(&other);
+}
+END_TEST
+
 static gsq_scaler_state step(gsq_scaler *scaler, const char *name, float low, float high)
 {
     gsq_scaler_state state = {.size = sizeof state};
@@ -229,7 +254,24 @@ START_TEST(scaler_follows_a_shift)
 }
 END_TEST
 
+START_TEST(scaler_waits_while_a_layer_is_silent)
+{
+    gsq_scaler *scaler;
+    gsq_scaler_settings settings = GSQ_SCALER_INIT;
+    settings.rate = 1;
+    settings.warmup = 0;
+    assert_ok(gsq_scaler_create(NULL, &settings, &scaler));
+    ck_assert_float_eq(step(scaler, "a", 0, 0).param.scale, 1);
+    ck_assert_float_eq(step(scaler, "a", 0, 254).param.scale, 2);
+    gsq_scaler_state state = step(scaler, "a", 0, 0);
+    ck_assert(state.param.scale == 2 && state.average_max == 254 && state.steps == 3);
+    ck_assert_float_eq(step(scaler, "a", 0, 1000).param.scale, 2.1F);
+    gsq_scaler_destroy(&scaler);
+}
+END_TEST
+
 SUITE("calibration", searches_come_near_the_optimum, percentile_of_a_block_is_exact,
       robust_methods_ignore_an_outlier, statistics_match_direct_ones,
       estimated_metrics_match_measured_ones, growing_and_merging_lose_nothing,
-      bad_batches_change_nothing, scaler_moves_late_and_slowly, scaler_follows_a_shift)
+      bad_batches_change_nothing, channels_keep_their_axis, scaler_moves_late_and_slowly,
+      scaler_follows_a_shift, scaler_waits_while_a_layer_is_silent)

@@ -123,6 +123,35 @@ START_TEST(training_can_be_switched_and_frozen)
 }
 END_TEST
 
+START_TEST(freezing_holds_ranges_that_were_only_observed)
+{
+    for (int cache = 0; cache <= 1; cache++) {
+        start(cache ? "mode=qat" : "mode=qat, cache=off");
+        gsq_quantizer_enable(quantizer, 0);
+        forward(GSQ_ACTIVATION, 255);
+        gsq_quantizer_freeze(quantizer, 1);
+        forward(GSQ_ACTIVATION, 1e6F);
+        gsq_quantizer_enable(quantizer, 1);
+        ck_assert_float_eq(forward(GSQ_ACTIVATION, 1e6F), 1);
+        ck_assert_uint_eq(observed(gsq_quantizer_calibrator(quantizer), "a").batches, 1);
+    }
+}
+END_TEST
+
+START_TEST(empty_batches_leave_no_parameters_to_freeze)
+{
+    for (int qat = 0; qat <= 1; qat++) {
+        start(qat ? "mode=qat" : "mode=dynamic");
+        for (int frozen = 1; frozen >= 0; frozen--) {
+            gsq_quantizer_freeze(quantizer, frozen);
+            assert_ok(gsq_quantizer_forward(quantizer, GSQ_ACTIVATION, VECTOR("a", x, 0), y, NULL));
+            gsq_quantizer_freeze(quantizer, 1);
+            ck_assert_float_eq(forward(GSQ_ACTIVATION, 510), 2);
+        }
+    }
+}
+END_TEST
+
 static gsq_sparsity prune(void)
 {
     gsq_sparsity sparsity = {.size = sizeof sparsity};
@@ -170,4 +199,5 @@ END_TEST
 
 SUITE("models", rules_pick_each_format, mistakes_are_named, inputs_select_reconstruction,
       modes_choose_the_range_of_activations, training_can_be_switched_and_frozen,
+      freezing_holds_ranges_that_were_only_observed, empty_batches_leave_no_parameters_to_freeze,
       pruning_takes_exactly_the_smallest, pruned_weights_stay_zero)
