@@ -108,6 +108,8 @@ typedef struct {
 
 GSQ_API gsq_status gsq_compare(const gsq_tensor *original, const gsq_tensor *approximation,
                                gsq_metrics *metrics);
+
+/* The same, with what gsq_dequantize gives in the original's type. */
 GSQ_API gsq_status gsq_qtensor_compare(const gsq_tensor *original, const gsq_qtensor *quantized,
                                        gsq_metrics *metrics);
 
@@ -132,7 +134,8 @@ typedef struct {
 GSQ_API gsq_status gsq_calibrator_create(double rate, gsq_calibrator **calibrator);
 GSQ_API void gsq_calibrator_destroy(gsq_calibrator **calibrator);
 
-/* Unless `axis` is GSQ_NO_AXIS, also keeps the range of each channel along it. */
+/* Unless `axis` is GSQ_NO_AXIS, also keeps the range of each channel along it. A name keeps
+ * its first axis and number of channels. */
 GSQ_API gsq_status gsq_calibrator_observe(gsq_calibrator *calibrator, const gsq_tensor *batch,
                                           int axis);
 GSQ_API gsq_status gsq_calibrator_get(const gsq_calibrator *calibrator, const char *name,
@@ -140,7 +143,7 @@ GSQ_API gsq_status gsq_calibrator_get(const gsq_calibrator *calibrator, const ch
 GSQ_API gsq_status gsq_calibrator_percentile(const gsq_calibrator *calibrator, const char *name,
                                              double percentile, double *value);
 
-/* Per tensor by any method, or per observed channel by MINMAX. */
+/* Per tensor by any method, or by MINMAX per channel of the axis that was observed. */
 GSQ_API gsq_status gsq_calibrator_params(const gsq_calibrator *calibrator, const char *name,
                                          const gsq_scheme *scheme, gsq_qparam *params,
                                          size_t *count);
@@ -149,7 +152,7 @@ GSQ_API gsq_status gsq_calibrator_params(const gsq_calibrator *calibrator, const
 GSQ_API gsq_status gsq_calibrator_metrics(const gsq_calibrator *calibrator, const char *name,
                                           const gsq_scheme *scheme, gsq_metrics *metrics);
 
-/* The index-th name in order of first use, or NULL past the last. */
+/* The index-th name by first use, or NULL past the last. Valid until a merge or clear. */
 GSQ_API const char *gsq_calibrator_name(const gsq_calibrator *calibrator, size_t index);
 
 /* Forgets one name, or all if it is NULL. */
@@ -255,7 +258,8 @@ GSQ_API gsq_status gsq_quantizer_forward(gsq_quantizer *quantizer, gsq_role role
 /* Switches gsq_quantizer_forward's rounding; on at first. */
 GSQ_API void gsq_quantizer_enable(gsq_quantizer *quantizer, int on);
 
-/* While frozen, every name keeps the parameters that it last used. */
+/* While frozen, every name keeps the parameters that it last used, or else the first that it gets.
+ * With cache=off, only the ranges that mode=qat observes are held. */
 GSQ_API void gsq_quantizer_freeze(gsq_quantizer *quantizer, int on);
 
 /* The parameters that a name last used. */
@@ -270,7 +274,7 @@ typedef struct {
 } gsq_sparsity;
 
 /* One step of pruning towards the rules' sparsity, in place. Call it after each update of the
- * weights: it also returns those pruned earlier to zero. `sparsity` may be NULL. */
+ * weights: unless cache=off, it also zeroes those pruned earlier. `sparsity` may be NULL. */
 GSQ_API gsq_status gsq_quantizer_prune(gsq_quantizer *quantizer, const gsq_tensor *weights,
                                        gsq_sparsity *sparsity);
 
