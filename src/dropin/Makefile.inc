@@ -24,6 +24,7 @@ libgradsqueeze_mpi_la_LDFLAGS = -shared -version-info 0:0:0 -no-undefined \
 # What works out which sums are gradients, and which tensors. It makes no MPI call.
 noinst_LTLIBRARIES += src/dropin/libinference.la
 src_dropin_libinference_la_SOURCES = \
+	src/dropin/checks.c src/dropin/checks.h \
 	src/dropin/cycle.c src/dropin/cycle.h \
 	src/dropin/sample.c src/dropin/sample.h \
 	src/dropin/sum.h

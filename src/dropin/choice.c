@@ -17,7 +17,7 @@ static uint64_t kind_key(const gsq_sum *sum)
 gsq_record *gsq_choice_unchecked_kind(gsq_peers *peers, const gsq_sum *sum)
 {
     gsq_record *kind = gsq_records_find(&peers->records, kind_key(sum));
-    return kind && kind->unchecked ? kind : NULL;
+    return kind && !gsq_checks_due(&kind->checks) ? kind : NULL;
 }
 
 gsq_record *gsq_choice_kind(gsq_peers *peers, const gsq_sum *sum)
@@ -123,18 +123,6 @@ static gsq_choice_made check(gsq_peers *peers, const gsq_sum *sum, gsq_record *k
     return choice;
 }
 
-/* Staying exact is always safe, so a kind that never needs compressing is checked ever more
- * rarely. The intervals are irregular, or a gradient of the same size could keep slipping by. */
-static void plan_next_check(gsq_record *kind, gsq_outcome outcome)
-{
-    enum { PATIENCE = 16, LONGEST_PAUSE = 256 };
-    kind->verdict = outcome;
-    kind->exact_streak = outcome == GSQ_COMPRESSED ? 0 : kind->exact_streak + 1;
-    if (kind->exact_streak > PATIENCE)
-        kind->unchecked = gsq_mix(0, kind->exact_streak) %
-                          gsq_min(4 * (kind->exact_streak - PATIENCE), LONGEST_PAUSE);
-}
-
 gsq_choice_made gsq_choose(gsq_peers *peers, const gsq_sum *sum, gsq_record *kind,
                            const gsq_sample *total)
 {
@@ -142,13 +130,12 @@ gsq_choice_made gsq_choose(gsq_peers *peers, const gsq_sum *sum, gsq_record *kin
     if (total) {
         gsq_records_drop_doomed(&peers->records, peers->ctx);
         choice = check(peers, sum, kind, total);
-        plan_next_check(kind, choice.outcome);
-        if (choice.outcome == GSQ_COMPRESSED && choice.record == kind &&
-            needs_state(&kind->settings))
-            return identify(peers, sum, kind, total);
-    } else {
-        kind->unchecked--;
     }
+    gsq_checks_note(&kind->checks, choice.outcome != GSQ_COMPRESSED);
+    if (choice.outcome != GSQ_COMPRESSED)
+        kind->verdict = choice.outcome;
+    else if (choice.record == kind && needs_state(&kind->settings))
+        return identify(peers, sum, kind, total);
     if (peers->cycles)
         observe(peers, sum, kind, NULL);
     return choice;

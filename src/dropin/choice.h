@@ -16,7 +16,7 @@ gsq_record *gsq_choice_kind(gsq_peers *peers, const gsq_sum *sum);
 /* The same if the sum is to stay exact without a check, or else NULL. Local. */
 gsq_record *gsq_choice_unchecked_kind(gsq_peers *peers, const gsq_sum *sum);
 
-/* Once for each sum. `total` is NULL while the kind has `unchecked` calls; it is then local. */
+/* Once for each sum. `total` is NULL unless a check of its kind is due; it is then local. */
 gsq_choice_made gsq_choose(gsq_peers *peers, const gsq_sum *sum, gsq_record *kind,
                            const gsq_sample *total);
 

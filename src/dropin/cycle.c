@@ -40,6 +40,7 @@ struct gsq_cycles {
     cycle live[GSQ_LIVE_CYCLES], *current;
     uint64_t origin; /* a call at the current cycle's position 0 */
     uint64_t dropped;
+    bool after_landmark; /* the latest call */
     uint64_t run[GSQ_LONGEST_CYCLE + 1];
     uint64_t tokens[HISTORY];
     gsq_portrait portraits[HISTORY];
@@ -153,8 +154,10 @@ static void review(gsq_cycles *c, cycle *own)
     bool keeps_looks = own->usual_gap + marked_difference < by_chance;
     own->is_loop = run >= SURE_TURNS * length || (run >= LOOP_TURNS * length && keeps_looks);
     /* Calls with marked features that do not recur may be the layers of a first step. */
-    own->is_doubtful = !c->period && !keeps_looks && run < MOST_LAYERS * length &&
-                       own->usual_gap > noise_gap + marked_difference;
+    bool too_early = run < MOST_LAYERS * length && own->usual_gap > noise_gap + marked_difference;
+    /* One call over and over, with nothing in between, may be any number of equal layers. */
+    bool unmarked = length == 1 && !c->after_landmark;
+    own->is_doubtful = !c->period && !keeps_looks && (too_early || unmarked);
 }
 
 /* Makes the cycle at this lag the current one, if it is known or has repeated enough. */
@@ -214,6 +217,7 @@ gsq_place gsq_cycles_observe(gsq_cycles *c, uint64_t kind, uint64_t landmarks,
 {
     c->calls++;
     c->dropped = 0;
+    c->after_landmark = landmarks != 0;
     c->tokens[slot(c, 0)] = gsq_mix(kind, c->period ? 0 : landmarks);
     if (portrait)
         c->portraits[slot(c, 0)] = *portrait;

@@ -16,8 +16,8 @@ static bool saw_init;
 
 /* Library momentum would be missing from every call that stays exact, so the optimizer keeps it. */
 static const char first_rules[] = "momentum=0";
-static const char last_rules[] =
-    "env=off; *: momentum=0; " GSQ_STAND_IN_NAME ": codec=int8, block=256, feedback=off, warmup=0";
+static const char last_rules[] = "env=off; *: momentum=0; " GSQ_STAND_IN_NAME
+                                 ": codec=int8, block=256, scale=minmax, feedback=off, warmup=0";
 
 void gsq_job_abort(const char *message)
 {

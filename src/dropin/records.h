@@ -3,6 +3,7 @@
 #define GSQ_DROPIN_RECORDS_H
 
 #include "base/hash.h"
+#include "dropin/checks.h"
 #include "dropin/cycle.h"
 #include "options/options.h"
 
@@ -17,9 +18,8 @@ typedef struct gsq_record {
     gsq_tenancy *tenancy;
 
     /* In the record that stands for all sums of one type and count: */
-    gsq_outcome verdict;   /* of the latest check */
-    uint64_t exact_streak; /* checks in a row that found nothing to compress */
-    uint64_t unchecked;    /* calls that may yet stay exact without one */
+    gsq_checks checks;
+    gsq_outcome verdict; /* of the latest check that kept a sum exact */
     bool seen_parallel;
 
     UT_hash_handle hh;

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/tensor.h"
+#include "codecs/registry.h"
 #include "core/context.h"
 #include "dropin/choice.h"
 #include "dropin/contexts.h"
@@ -103,7 +104,12 @@ static gsq_status compress(gsq_peers *peers, const gsq_sum *sum, gsq_choice_made
     gsq_stats before = ctx->totals;
     GSQ_TRY(call_library(ctx, name, sum, output));
     choice.record->in_library |= choice.outcome == GSQ_COMPRESSED;
-    entry->codec = gsq_table_find(&ctx->store.table, name)->last_codec->name;
+    const gsq_codec *codec = gsq_table_find(&ctx->store.table, name)->last_codec;
+    if (codec == &gsq_codec_none) {
+        entry->outcome = GSQ_DECLINED;
+        return GSQ_OK;
+    }
+    entry->codec = codec->name;
     entry->sent_bytes = ctx->totals.sent_bytes - before.sent_bytes;
     entry->compressed_seconds = ctx->totals.seconds - before.seconds;
     return GSQ_OK;
@@ -173,7 +179,7 @@ int gsq_reduce(gsq_peers *peers, const gsq_sum *sum)
 
     gsq_sample total;
     gsq_record *kind = gsq_choice_kind(peers, sum);
-    bool checking = !kind->unchecked;
+    bool checking = gsq_checks_due(&kind->checks);
     if (checking && (code = share_sample(peers, sum, &total)) != MPI_SUCCESS)
         return code;
     gsq_choice_made choice = gsq_choose(peers, sum, kind, checking ? &total : NULL);

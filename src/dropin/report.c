@@ -22,6 +22,7 @@ static const char *const explanations[GSQ_OUTCOMES] = {
     [GSQ_HINTS_DIFFER] = "the ranks gave different hints",
     [GSQ_EXCLUDED] = "excluded by the options",
     [GSQ_UNIDENTIFIED] = "not clear which tensor it is",
+    [GSQ_DECLINED] = "its codec is warming up, or sees no gain",
     [GSQ_REFUSED] = "refused by the library; see the warning",
     [GSQ_NO_THREAD] = "non-blocking without MPI_THREAD_MULTIPLE; try progress=thread",
     [GSQ_ALONE] = "the communicator has one rank",

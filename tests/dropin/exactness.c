@@ -7,21 +7,26 @@
 
 static float input[COUNT], result[COUNT], expected[COUNT];
 
-static void assert_exact(int count, MPI_Datatype type, MPI_Op op)
+static void assert_exact_on(MPI_Comm comm, int count, MPI_Datatype type, MPI_Op op)
 {
     MPI_Request request;
     memset(result, 0, sizeof result);
     memset(expected, 0, sizeof expected);
-    PMPI_Allreduce(input, expected, count, type, op, MPI_COMM_WORLD);
-    MPI_Allreduce(input, result, count, type, op, MPI_COMM_WORLD);
+    PMPI_Allreduce(input, expected, count, type, op, comm);
+    MPI_Allreduce(input, result, count, type, op, comm);
     ck_assert_mem_eq(result, expected, sizeof result);
 
-    PMPI_Iallreduce(input, expected, count, type, op, MPI_COMM_WORLD, &request);
+    PMPI_Iallreduce(input, expected, count, type, op, comm, &request);
     PMPI_Wait(&request, MPI_STATUS_IGNORE);
     memset(result, 0, sizeof result);
-    MPI_Iallreduce(input, result, count, type, op, MPI_COMM_WORLD, &request);
+    MPI_Iallreduce(input, result, count, type, op, comm, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     ck_assert_mem_eq(result, expected, sizeof result);
+}
+
+static void assert_exact(int count, MPI_Datatype type, MPI_Op op)
+{
+    assert_exact_on(MPI_COMM_WORLD, count, type, op);
 }
 
 enum { WEIGHTS, VARIANCES, HISTOGRAM, SHARDS, NON_GRADIENTS };
@@ -39,13 +44,17 @@ static void fill_non_gradient(int which, uint64_t step)
     }
 }
 
+/* For long enough that they begin to go unchecked. */
 START_TEST(sums_that_are_no_gradients_stay_exact_among_gradients)
 {
-    for (uint64_t step = 0; step < 12; step++) {
-        ck_assert(compresses(COUNT, step, MPI_COMM_WORLD));
+    MPI_Comm comm;
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    for (uint64_t step = 0; step < 24; step++) {
+        ck_assert(compresses(COUNT, step, comm));
         fill_non_gradient(_i, step);
-        assert_exact(COUNT, MPI_FLOAT, MPI_SUM);
+        assert_exact_on(comm, COUNT, MPI_FLOAT, MPI_SUM);
     }
+    MPI_Comm_free(&comm);
 }
 END_TEST
 

@@ -62,6 +62,28 @@ START_TEST(tags_stay_in_their_layers)
 }
 END_TEST
 
+START_TEST(nothing_is_held_back_from_layers_that_cannot_be_told_apart)
+{
+    double delivered = 0;
+    MPI_Comm comm;
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    for (int step = 0; step < STEPS; step++)
+        for (int layer = 0; layer < LAYERS; layer++)
+            ck_assert(!sum_tagged(layer, step, comm, false, &delivered));
+    MPI_Comm_free(&comm);
+}
+END_TEST
+
+/* Options: "scale=percentile, percentile=50". What it clipped would never be fed back. */
+START_TEST(the_stand_in_does_not_clip)
+{
+    float input[COUNT - 1];
+    fill_gradient(input, COUNT - 1, 0);
+    MPI_Allreduce(input, values, COUNT - 1, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+    assert_compressed(input, values, COUNT - 1, MPI_COMM_WORLD);
+}
+END_TEST
+
 /* Options: "hinted.*: powersgd, rank=1; exact: none". */
 START_TEST(a_hint_selects_rules_and_gives_the_shape)
 {
@@ -133,6 +155,8 @@ void add_identity_cases(Suite *suite)
     TCase *tests = tcase_create("identity");
     tcase_set_tags(tests, "topk");
     tcase_add_loop_test(tests, tags_stay_in_their_layers, 0, WAYS);
+    tcase_add_test(tests, nothing_is_held_back_from_layers_that_cannot_be_told_apart);
+    tcase_add_test(tests, the_stand_in_does_not_clip);
     tcase_add_test(tests, a_hint_selects_rules_and_gives_the_shape);
     tcase_add_test(tests, memory_is_bounded_when_counts_never_repeat);
     suite_add_tcase(suite, tests);

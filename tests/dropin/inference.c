@@ -1,4 +1,5 @@
 /* Is it a gradient, and which tensor is it? The ranks are simulated. */
+#include "dropin/checks.h"
 #include "dropin/cycle.h"
 #include "support/random.h"
 #include "support/suite.h"
@@ -77,6 +78,40 @@ START_TEST(tells_gradients_from_other_sums)
         if (outcome == GSQ_COMPRESSED)
             outcome = gsq_sample_judge(&total, ranks, false);
         ck_assert_int_eq(outcome, verdicts[_i].outcome);
+    }
+}
+END_TEST
+
+/* ---- When to check. Of every `turn` sums, the first `gradients` are gradients. ---- */
+
+typedef struct {
+    int needless_checks, missed_gradients;
+} waste;
+
+static waste take_turns(gsq_checks *checks, int sums, int turn, int gradients)
+{
+    waste wasted = {0};
+    for (int i = 0; i < sums; i++) {
+        bool is_gradient = i % turn < gradients, checked = gsq_checks_due(checks);
+        wasted.needless_checks += checked && !is_gradient;
+        wasted.missed_gradients += !checked && is_gradient;
+        gsq_checks_note(checks, !checked || !is_gradient);
+    }
+    return wasted;
+}
+
+START_TEST(weights_are_seldom_checked_among_gradients)
+{
+    for (int gradients = 0; gradients < _i; gradients++) {
+        gsq_checks checks = {0};
+        int sums = 10000 / (_i - gradients) * _i;
+        ck_assert_int_eq(take_turns(&checks, sums, _i, gradients).missed_gradients, 0);
+        waste settled = take_turns(&checks, sums, _i, gradients);
+        ck_assert_int_eq(settled.missed_gradients, 0);
+        ck_assert_int_lt(settled.needless_checks, 30);
+
+        take_turns(&checks, GSQ_LONGEST_PAUSE * _i, 1, 1);
+        ck_assert_int_eq(take_turns(&checks, 100, 1, 1).missed_gradients, 0);
     }
 }
 END_TEST
@@ -180,6 +215,24 @@ START_TEST(a_small_sum_separates_equal_layers)
 }
 END_TEST
 
+START_TEST(equal_layers_that_nothing_separates_get_no_name)
+{
+    start_run(FEATURELESS, 0);
+    for (int i = 0; i < 600; i++)
+        call(i % 3, 1);
+    ck_assert_uint_eq(run.placed, 0);
+}
+END_TEST
+
+START_TEST(a_lone_tensor_is_known_by_its_looks_or_a_given_period)
+{
+    start_run(_i ? FEATURELESS : OWN_PROFILE, (size_t)_i);
+    for (int step = 0; step < 200; step++)
+        call(0, 1);
+    assert_mostly_placed(0.9, 0);
+}
+END_TEST
+
 START_TEST(looks_separate_equal_layers)
 {
     for (int layers = 2; layers <= 7; layers++) {
@@ -256,7 +309,11 @@ Suite *test_suite(void)
     TCase *tests = tcase_create("inference");
     tcase_add_checked_fixture(tests, NULL, end_run);
     tcase_add_loop_test(tests, tells_gradients_from_other_sums, 0, GSQ_COUNT_OF(verdicts));
-    tcase_add_loop_test(tests, a_small_sum_separates_equal_layers, 1, 17);
+    tcase_add_loop_test(tests, weights_are_seldom_checked_among_gradients, 1,
+                        GSQ_LONGEST_PATTERN + 1);
+    tcase_add_loop_test(tests, a_small_sum_separates_equal_layers, 1, 25);
+    tcase_add_test(tests, equal_layers_that_nothing_separates_get_no_name);
+    tcase_add_loop_test(tests, a_lone_tensor_is_known_by_its_looks_or_a_given_period, 0, 2);
     tcase_add_loop_test(tests, looks_separate_equal_layers, OWN_SCALE, OWN_PATTERN + 1);
     tcase_add_test(tests, a_given_period_separates_any_layers);
     tcase_add_test(tests, many_equal_blocks_are_no_loop);

@@ -36,6 +36,10 @@ printed 'Compressed 1 calls'
 job 0 -np 2 "$run" -o progress=thread -o fp16 "$tiny"
 printed ' 2 .*world/5000/any: fp16$'
 
+job 0 -np 2 "$run" -o 'int8, warmup=5' "$tiny"
+printed 'any: exact, its codec is warming up'
+printed 'Nothing was compressed'
+
 # Preloaded by hand, with options that only rank 0 has.
 preload=(env "LD_PRELOAD=${LD_PRELOAD:+$LD_PRELOAD:}$library")
 printf '\xef\xbb\xbfbf16 # for all\r\n' >"$work/options"

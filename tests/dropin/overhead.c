@@ -3,6 +3,7 @@
  *
  *   overhead passing          calls that are no candidates; one rank shows the cost best
  *   overhead weights COUNT    a sum that is judged not to be a gradient
+ *   overhead mixed COUNT      the same, taking turns with a gradient of that count
  *   overhead gradient COUNT   a sum that is compressed */
 #include "base/clock.h"
 #include "support/random.h"
@@ -16,6 +17,7 @@ enum { MOST_ROUNDS = 201, MOST_WAYS = 4 };
 
 static int rank, count;
 static float *input, *output;
+static float *interloper; /* a gradient that is summed before each call, off the clock */
 static MPI_Op op;
 static gsq_context *ctx;
 
@@ -29,10 +31,15 @@ static void dropin(void)
     MPI_Allreduce(input, output, count, MPI_FLOAT, op, MPI_COMM_WORLD);
 }
 
+static void sum_in_library(const float *values)
+{
+    if (gsq_allreduce(ctx, "gradient", values, output, (size_t)count, GSQ_F32, GSQ_SUM) != GSQ_OK)
+        MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+}
+
 static void library(void)
 {
-    if (gsq_allreduce(ctx, "gradient", input, output, (size_t)count, GSQ_F32, GSQ_SUM) != GSQ_OK)
-        MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+    sum_in_library(input);
 }
 
 static void plain_nonblocking(void)
@@ -56,6 +63,24 @@ static int compare(const void *a, const void *b)
 
 typedef void (*way)(void);
 
+static double time_batch(way call, int batch)
+{
+    int in_a_row = interloper ? 1 : batch;
+    double seconds = 0;
+    for (int done = 0; done < batch; done += in_a_row) {
+        if (interloper && (call == dropin || call == dropin_nonblocking))
+            MPI_Allreduce(interloper, output, count, MPI_FLOAT, op, MPI_COMM_WORLD);
+        else if (interloper)
+            sum_in_library(interloper);
+        PMPI_Barrier(MPI_COMM_WORLD);
+        double start = gsq_now();
+        for (int i = 0; i < in_a_row; i++)
+            call();
+        seconds += gsq_now() - start;
+    }
+    return seconds / batch;
+}
+
 /* The ways take turns, each with a batch of calls. */
 static void race(const way *ways, int n, int rounds, int batch, double *seconds)
 {
@@ -63,11 +88,7 @@ static void race(const way *ways, int n, int rounds, int batch, double *seconds)
     for (int round = 0; round < rounds; round++) {
         for (int turn = 0; turn < n; turn++) {
             int w = (turn + round) % n;
-            PMPI_Barrier(MPI_COMM_WORLD);
-            double start = gsq_now();
-            for (int call = 0; call < batch; call++)
-                ways[w]();
-            times[w][round] = (gsq_now() - start) / batch;
+            times[w][round] = time_batch(ways[w], batch);
         }
     }
     for (int w = 0; w < n; w++) {
@@ -97,8 +118,6 @@ static void time_weights(const char *form, way exact, way checked)
 static void time_gradient(void)
 {
     double t[MOST_WAYS];
-    if (gsq_create(MPI_COMM_WORLD, getenv("GSQ_DROPIN_OPTIONS"), &ctx) != GSQ_OK)
-        MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
     for (int call = 0; call < 20; call++) /* until the tensor is known */
         dropin();
     race((way[]){plain, library, dropin, dropin_nonblocking}, MOST_WAYS, 15, 1, t);
@@ -107,18 +126,18 @@ static void time_gradient(void)
                "(%.0f%%), %.2f non-blocking (%.0f%%)\n",
                count, 1e3 * t[0], t[0] / t[1], t[0] / t[2], 100 * t[1] / t[2], t[0] / t[3],
                100 * t[1] / t[3]);
-    gsq_destroy(&ctx);
 }
 
 int main(int argc, char **argv)
 {
     const char *mode = argc > 1 ? argv[1] : "";
-    int weights = strcmp(mode, "weights") == 0, gradient = strcmp(mode, "gradient") == 0, provided;
+    int mixed = strcmp(mode, "mixed") == 0, weights = mixed || strcmp(mode, "weights") == 0;
+    int gradient = strcmp(mode, "gradient") == 0, provided;
     long wanted = strcmp(mode, "passing") == 0 ? 1 : 0;
     if ((weights || gradient) && argc == 3)
         wanted = strtol(argv[2], NULL, 10);
-    if (wanted < 1 || wanted > 1 << 28 || !(input = calloc(2 * (size_t)wanted, sizeof(float)))) {
-        fputs("Usage: gsq-run overhead passing | weights COUNT | gradient COUNT\n", stderr);
+    if (wanted < 1 || wanted > 1 << 28 || !(input = calloc(3 * (size_t)wanted, sizeof(float)))) {
+        fputs("Usage: gsq-run overhead passing | weights|mixed|gradient COUNT\n", stderr);
         return 2;
     }
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
@@ -127,6 +146,12 @@ int main(int argc, char **argv)
     op = MPI_SUM;
     output = input + count;
     random_fill(input, (size_t)count, gradient ? (uint64_t)rank : 0);
+    if (mixed) {
+        interloper = output + count;
+        random_fill(interloper, (size_t)count, 1 + (uint64_t)rank);
+    }
+    if (gsq_create(MPI_COMM_WORLD, getenv("GSQ_DROPIN_OPTIONS"), &ctx) != GSQ_OK)
+        MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
     if (gradient) {
         time_gradient();
     } else if (weights) {
@@ -136,6 +161,7 @@ int main(int argc, char **argv)
         time_passing("a maximum", MPI_MAX);
         time_passing("a small sum", MPI_SUM);
     }
+    gsq_destroy(&ctx);
     free(input);
     return MPI_Finalize();
 }

@@ -13,7 +13,7 @@ cases() { # cases TAG RANKS OPTIONS
 
 cases int8 3 int8
 printed 'world/6000/any: int8$'
-printed 'world/6000/any: exact, nearly parallel'
+printed 'comm0\.1/6000/any: exact, nearly parallel'
 printed 'world/6000/any: exact, in device memory'
 printed 'comm0\.[0-9]+/6000/any: int8$'
 printed '^gradsqueeze' 0
@@ -21,7 +21,8 @@ printed '^gradsqueeze' 0
 cases assumed 2 'assume=gradients, report=off'
 printed 'gradsqueeze' 0
 
-cases topk 2 'topk, ratio=10%, min_size=100; hinted.*: powersgd, rank=1; exact: none'
+cases topk 2 'topk, ratio=10%, min_size=100, scale=percentile, percentile=50
+    hinted.*: powersgd, rank=1; exact: none'
 printed '/6000/1\.3: topk$'
 printed '\(all others\): int8, standing in'
 
