@@ -3,6 +3,8 @@
 #include "checkpoint.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
 #include <limits.h>
 #include <string.h>
 #include <unistd.h>
@@ -88,6 +90,18 @@ static bool read_own_part(FILE *file, training *t, const char *path, problem *p)
     return true;
 }
 
+/* Until its folder is on disk, a power cut can undo a rename. */
+static bool replace_durably(const char *draft, const char *path)
+{
+    char copy[PATH_MAX];
+    snprintf(copy, sizeof copy, "%s", path);
+    int folder = open(dirname(copy), O_RDONLY);
+    bool done = folder >= 0 && rename(draft, path) == 0 && fsync(folder) == 0;
+    if (folder >= 0)
+        close(folder);
+    return done;
+}
+
 void checkpoint_save(training *t, gsq_context *context, const char *path)
 {
     problem p = {0};
@@ -104,7 +118,7 @@ void checkpoint_save(training *t, gsq_context *context, const char *path)
         complain(&p, "cannot write %s: %s", draft, gsq_last_error());
     if (file) {
         bool stored = fflush(file) == 0 && fsync(fileno(file)) == 0;
-        if (fclose(file) != 0 || !stored || p.text[0] || rename(draft, path) != 0) {
+        if (fclose(file) != 0 || !stored || p.text[0] || !replace_durably(draft, path)) {
             complain(&p, "cannot write %s: %s", path, strerror(errno));
             remove(draft);
         }

@@ -36,7 +36,8 @@ typedef struct {
     const char *help;
 } gsq_codec_option;
 
-/* The tensor that a callback works on, in one step. */
+/* The tensor that a callback works on, in one step. Callbacks that give a size, a count or a ratio
+ * run before `state` and `work` exist. */
 typedef struct {
     size_t size;
     const double *options; /* in the order of the codec's option table */

@@ -70,8 +70,8 @@ struct gsq_linear_ops {
     const gsq_linear_round *factors;
 
     /* Adds to `values`, or stores there, a tile of what the factors stand for. This must be
-     * linear in the factors. It may depend on the basis, options, shape and shared_seed, but not on
-     * state, work, step or local_seed, and any floats must be safe. Threads may expand different
+     * linear in the factors. It may depend on the basis, options, shape, step and shared_seed, but
+     * not on state, work or local_seed, and any floats must be safe. Threads may expand different
      * tiles at once. */
     void (*expand)(const gsq_codec_view *view, const gsq_linear_tile *tile, const float *basis,
                    const float *factors, gsq_linear_mode mode, float *values);

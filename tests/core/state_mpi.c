@@ -173,6 +173,19 @@ START_TEST(a_new_shape_or_forgetting_starts_afresh)
 }
 END_TEST
 
+START_TEST(state_is_four_bytes_an_element_and_eight_with_momentum)
+{
+    gsq_context *ctx = job_open(FLAT, "topk; dgc: dgc; int8: int8");
+    static const char *const names[] = {"int8", "topk", "dgc"};
+    for (size_t arrays = 0; arrays < GSQ_COUNT_OF(names); arrays++) {
+        free(result_of(ctx, names[arrays], 0, N));
+        ck_assert_uint_eq(job_tensor_stats(ctx, names[arrays]).state_bytes,
+                          arrays * sizeof(float) * N);
+    }
+    job_close(ctx);
+}
+END_TEST
+
 START_TEST(small_tensors_and_warm_up_steps_are_exact)
 {
     gsq_context *ctx = job_open(FLAT, "onebit, warmup=2");
@@ -202,6 +215,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(state, clipping_limits_each_ranks_whole_input, 0, 5);
     tcase_add_loop_test(state, other_calls_do_not_matter, GRID, PAIRS);
     tcase_add_test(state, a_new_shape_or_forgetting_starts_afresh);
+    tcase_add_test(state, state_is_four_bytes_an_element_and_eight_with_momentum);
     tcase_add_test(state, small_tensors_and_warm_up_steps_are_exact);
     suite_add_tcase(suite, state);
     return suite;
