@@ -35,13 +35,13 @@ typedef struct {
 } gsq_batch;
 
 /* Reads a piece, and encodes it for its owner or keeps it. */
-void gsq_piece_encode(void *batch, size_t index, size_t worker);
+void gsq_piece_encode(void *argument, size_t index, size_t worker);
 
 /* Adds the copies from a level's peers, then encodes the sum, keeps it, or outputs a shard. */
-void gsq_piece_reduce(void *batch, size_t index, size_t worker);
+void gsq_piece_reduce(void *argument, size_t index, size_t worker);
 
 /* Writes a piece's result. */
-void gsq_piece_decode(void *batch, size_t index, size_t worker);
+void gsq_piece_decode(void *argument, size_t index, size_t worker);
 
 /* Whether any rank flagged a piece, once its result has arrived. */
 bool gsq_piece_flagged(const gsq_batch *batch, const gsq_piece *piece);
