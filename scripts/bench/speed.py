@@ -11,9 +11,9 @@ DGC = ["--warmup", "200", "dgc"]
 
 def bench(request: Request, link: Link, *flags: str) -> list[Json]:
     """The workloads that gsq-bench reports on 2 ranks."""
-    rounds = (
-        ["--repeats", "1", "--warmup", "1"] if request.quick else ["--repeats", "9"]
-    )
+    # Where memory sets the time, rounds are short and vary most.
+    repeats = "9" if link == GIGABIT else "31"
+    rounds = ["--repeats", "1", "--warmup", "1"] if request.quick else ["--repeats", repeats]
     workloads: list[Json] = run(link, 2, "gsq-bench", *flags, *rounds)["workloads"]
     return workloads
 

@@ -56,7 +56,7 @@ static void receive(gsq_stream *stream, int peer, int tag, char *into, size_t si
                          pending);
 }
 
-static void post_receives(gsq_stream *stream, gsq_round *round, int level)
+static void expect_copies(gsq_stream *stream, gsq_round *round, int level)
 {
     gsq_pipeline *p = stream->self;
     size_t own_bytes = bytes_of(round, range_of(p, level, 0));
@@ -67,10 +67,19 @@ static void post_receives(gsq_stream *stream, gsq_round *round, int level)
                          : round->incoming[level] + (size_t)(shift - 1) * own_bytes;
         receive(stream, theirs.peer, SCATTER_TAG + level, copy, own_bytes,
                 &round->scattering[level]);
-        if (p->mode == GSQ_BLOCK_OWNERS)
+    }
+}
+
+static void expect_sums(gsq_stream *stream, gsq_round *round)
+{
+    gsq_pipeline *p = stream->self;
+    for (int level = 0; p->mode == GSQ_BLOCK_OWNERS && level < p->grid.levels; level++) {
+        for (int shift = p->grid.level[level].fanout - 1; shift > 0; shift--) {
+            gsq_range theirs = range_of(p, level, shift);
             receive(stream, theirs.peer, GATHER_TAG + level,
                     round->result + round->slices[theirs.first].at, bytes_of(round, theirs),
                     &round->gathering[level]);
+        }
     }
 }
 
@@ -141,7 +150,9 @@ static bool open_rounds(gsq_stream *stream)
         gsq_cutter_next(&p->cutter, round->slices, round->pieces);
         round->next_piece = 0;
         for (int level = 0; level < p->grid.levels; level++)
-            post_receives(stream, round, level);
+            expect_copies(stream, round, level);
+        if (!gsq_pipeline_reuses_incoming(p))
+            expect_sums(stream, round);
     }
     return p->cutter.round != before;
 }
@@ -190,6 +201,8 @@ static bool reduce(gsq_stream *stream, int level)
     gsq_range own = range_of(p, level, 0);
     gsq_batch batch = batch_of(stream, round, level, round->slices[own.first].piece);
     run_batch(&batch, round->slices[own.end].piece, gsq_piece_reduce, GSQ_ENCODING);
+    if (level == 0 && gsq_pipeline_reuses_incoming(p))
+        expect_sums(stream, round);
     if (level + 1 < p->grid.levels)
         scatter(stream, round, level + 1);
     else if (p->mode == GSQ_BLOCK_OWNERS)

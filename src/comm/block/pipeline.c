@@ -16,6 +16,7 @@ enum {
     ROUND_ELEMENTS = 8 << 20,
     WINDOW_BYTES = 4 << 20,
     SMALLEST_WINDOW = 6,
+    MOST_SCRATCH = 60 << 20, /* wins over that window */
     /* A level costs an exact sum no rounding, so it takes more of them and sends fewer messages. */
     EXACT_FANOUT = 8,
 };
@@ -82,10 +83,13 @@ static size_t lay_out_window(gsq_pipeline *p, const round_sizes *sizes, char *me
         round->slices = carve(memory, &used, (p->cutter.slices + 1) * sizeof(gsq_slice));
         round->pieces = carve(memory, &used, sizes->pieces * sizeof(gsq_piece));
         round->encoded = carve(memory, &used, sizes->encoded);
-        round->result = carve(memory, &used, sizes->encoded);
         round->kept = carve(memory, &used, sizes->kept);
+        bool reuse = gsq_pipeline_reuses_incoming(p);
+        round->result =
+            carve(memory, &used, gsq_max(sizes->encoded, reuse ? sizes->incoming[0] : 0));
         for (int l = 0; l < p->grid.levels; l++)
-            round->incoming[l] = carve(memory, &used, sizes->incoming[l]);
+            round->incoming[l] =
+                reuse && l == 0 ? round->result : carve(memory, &used, sizes->incoming[l]);
     }
     return used;
 }
@@ -123,6 +127,8 @@ gsq_status gsq_pipeline_prepare(gsq_stream *stream)
 
     GSQ_TRY(gsq_buffer_reserve(&p->memory, p->cutter.slices + 1, sizeof(gsq_slice)));
     round_sizes sizes = measure_rounds(p, p->memory.data);
+    while (p->window > 1 && lay_out_window(p, &sizes, NULL) > MOST_SCRATCH)
+        p->window--;
     GSQ_TRY(gsq_buffer_reserve(&p->memory, lay_out_window(p, &sizes, NULL), 1));
     lay_out_window(p, &sizes, p->memory.data);
     return GSQ_OK;

@@ -26,6 +26,13 @@ typedef struct {
     bool nonfinite[2];
 } gsq_pipeline;
 
+/* On a grid, rounds are large, and no sum is made until level 0's copies have been added up. So the
+ * sums take their place. */
+static inline bool gsq_pipeline_reuses_incoming(const gsq_pipeline *p)
+{
+    return p->mode != GSQ_BLOCK_SWAP && p->grid.levels > 1;
+}
+
 /* Plans the rounds of stream->items and allocates the window. */
 gsq_status gsq_pipeline_prepare(gsq_stream *stream);
 void gsq_pipeline_destroy(void *self);

@@ -44,8 +44,9 @@ static bool encode_tile(const gsq_batch *batch, const tile *t, const void *value
     return !gsq_values_finite(batch->stream->port.kernels, item, t->n, values);
 }
 
-static void decode_tile(const gsq_batch *batch, const tile *t, const char *header,
-                        const void *addend, void *sum)
+__attribute__((nonnull(5))) static void decode_tile(const gsq_batch *batch, const tile *t,
+                                                    const char *header, const void *addend,
+                                                    void *sum)
 {
     const gsq_item *item = t->piece->item;
     if (!gsq_item_is_wide(item))
@@ -111,14 +112,13 @@ static const void *add_copies(const gsq_batch *batch, const tile *t, void *scrat
     const gsq_item *item = t->piece->item;
     const gsq_level *level = &batch->grid->level[batch->level];
     const void *own = (const char *)t->piece->kept + t->skip * gsq_item_width(item);
-    const void *sum = NULL;
-    for (int digit = 0; digit < level->fanout; digit++) {
+    const void *sum = own;
+    for (int digit = level->digit == 0; digit < level->fanout; digit++, sum = scratch) {
         int shift = (digit - level->digit + level->fanout) % level->fanout;
         if (shift)
-            decode_tile(batch, t, copy_from(batch, t->piece, shift), sum, scratch);
-        else if (sum)
+            decode_tile(batch, t, copy_from(batch, t->piece, shift), digit ? sum : NULL, scratch);
+        else
             gsq_values_add(batch->stream->port.kernels, item, t->n, sum, own, scratch);
-        sum = shift || sum ? scratch : own;
     }
     return sum;
 }

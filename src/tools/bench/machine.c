@@ -12,9 +12,9 @@
 
 #define MIB ((size_t)1 << 20)
 #define LINK_SECONDS 0.1 /* long enough for bursts and latency not to count */
-enum { LINK_TRIES = 2, MEMCPY_TRIES = 5, LINK_MESSAGES = 8 };
+enum { LINK_TRIES = 2, MEMCPY_TRIES = 5, LINK_MESSAGES = 64 };
 
-/* Several messages at once, so that no handshake leaves the link idle. */
+/* Many messages at once, each too small for a handshake, so that the link is never idle. */
 static double time_shift(char *buffer, size_t message, size_t rounds)
 {
     int host;
@@ -38,7 +38,7 @@ static double time_shift(char *buffer, size_t message, size_t rounds)
 
 static double measure_link(void)
 {
-    const size_t message = MIB / 4;
+    const size_t message = 62 << 10;
     char *buffer = job_allocate((size_t)2 * LINK_MESSAGES, message);
     memset(buffer, 1, (size_t)2 * LINK_MESSAGES * message);
     size_t rounds = 1;

@@ -51,12 +51,15 @@ static void time_rounds(contender *field, size_t n, size_t rounds)
     free(times);
 }
 
+/* Each sleep is as long as the blocking call just before it, since the machine's speed drifts. */
 static void time_overlap(contender *c, size_t rounds)
 {
     double *exposed = job_allocate(rounds, sizeof *exposed);
-    for (size_t round = 0; round < rounds; round++)
-        exposed[round] = contender_time_overlap(c, c->result.seconds);
-    c->result.hidden = 1 - sort_for_median(exposed, rounds) / c->result.seconds;
+    for (size_t round = 0; round < rounds; round++) {
+        double blocking = contender_time(c);
+        exposed[round] = contender_time_overlap(c, blocking) / blocking;
+    }
+    c->result.hidden = 1 - sort_for_median(exposed, rounds);
     free(exposed);
 }
 
