@@ -153,24 +153,31 @@ def auto(request: Request) -> str:
 
 def threads(request: Request) -> str:
     """One rank alone, encoding and decoding with one thread and with two."""
-    codecs = ["fp16", "int8", "int4", "onebit", "topk", "powersgd"]
+    codecs = ["int8", "int4", "onebit", "topk", "powersgd"]
     options = [f"{codec}, threads={count}" for codec in codecs for count in (1, 2)]
-    flags = ["--model", "resnet18", "--baseline", "none"]
-    flags += ["--repeats", "1" if request.quick else "15"]
-    results = run(SHARED_MEMORY, 1, "gsq-bench", *flags, *options)["workloads"][0]["results"]
-    return table(
-        ["", "1 thread", "2 threads", "Speed-up", "Limit, 2 threads"],
-        (
-            [
-                f"`{codec}`",
-                f"{one['seconds'] * 1e3:.1f} ms",
-                f"{two['seconds'] * 1e3:.1f} ms",
-                f"**{one['seconds'] / two['seconds']:.2f}x**",
-                f"{two['share_of_limit']:.0%}",
-            ]
-            for codec, one, two in zip(codecs, results[::2], results[1::2], strict=True)
-        ),
+    flags = ["--baseline", "none", "--repeats", "1" if request.quick else "21"]
+    flags += ["--model", "resnet18"]
+    vector, scalar = (
+        run(SHARED_MEMORY, 1, "gsq-bench", *flags, *chosen)["workloads"][0]
+        for chosen in (options, [f"{option}, simd=scalar" for option in options[:2]])
     )
+    pair = run(SHARED_MEMORY, 2, "gsq-bench", *flags, "none")["workloads"][0]
+    results = vector["results"] + scalar["results"]
+    rows = (
+        [
+            f"`{title}`",
+            f"{one['seconds'] * 1e3:.1f} ms",
+            f"{two['seconds'] * 1e3:.1f} ms",
+            f"**{one['seconds'] / two['seconds']:.2f}x**",
+            f"{2e-9 * (vector['bytes'] + two['state_bytes']) / two['seconds']:.1f} GB/s",
+        ]
+        for title, one, two in zip(
+            [*codecs, "int8, simd=scalar"], results[::2], results[1::2], strict=True
+        )
+    )
+    header = ["", "1 thread", "2 threads", "Speed-up", "Memory traffic, 2 threads"]
+    both_cores = 2e-9 * pair["memcpy_bytes_per_second"]
+    return f"{table(header, rows)}\n\nWith both cores, memcpy moves {both_cores:.1f} GB/s."
 
 
 def growth(request: Request) -> str:

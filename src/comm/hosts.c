@@ -67,6 +67,8 @@ static gsq_status allocate_window(gsq_hosts *hosts)
     int code = MPI_Win_allocate_shared((MPI_Aint)bytes_per_rank(hosts->lanes), 1, info,
                                        hosts->local.comm, &mine, &hosts->window);
     MPI_Info_free(&info);
+    if (code != MPI_SUCCESS)
+        hosts->window = MPI_WIN_NULL;
     TRY_MPI(code);
     TRY_MPI(MPI_Win_set_errhandler(hosts->window, MPI_ERRORS_RETURN));
     /* One epoch for the context's life; the rings order their own loads and stores. */
@@ -93,7 +95,6 @@ static gsq_status find_rings(gsq_hosts *hosts)
 
 static gsq_status open_channels(gsq_hosts *hosts, const gsq_machine *machine)
 {
-    GSQ_TRY(allocate_window(hosts));
     GSQ_TRY(find_rings(hosts));
     for (size_t c = 0; c < GSQ_CHANNELS; c++) {
         gsq_channel *channel = &hosts->channels[c];
@@ -112,17 +113,38 @@ static gsq_status open_channels(gsq_hosts *hosts, const gsq_machine *machine)
     return GSQ_OK;
 }
 
-/* The lowest rank whose machine lacks the room warns for all. */
-static gsq_status check_room(const gsq_hosts *hosts, const gsq_group *world, int lanes, bool *fits)
+/* Sets *usable if no rank has a problem, as gsq_last_error() words it. The lowest that has warns.
+ */
+static gsq_status vote_on_sharing(const gsq_group *world, gsq_status problem, bool *usable)
 {
-    size_t bytes = bytes_per_rank(lanes) * (size_t)hosts->machine_ranks;
-    int mine = shared_memory_fits(bytes) ? world->size : world->rank, lacking;
-    TRY_MPI(MPI_Allreduce(&mine, &lacking, 1, MPI_INT, MPI_MIN, world->comm));
-    if (lacking == world->rank)
-        gsq_warn("/dev/shm on the host of rank %d has no room for %zu MiB, so every rank sends its "
-                 "own messages; enlarge it (docker: --shm-size), or set topology=flat",
-                 lacking, gsq_div_up(bytes, MIB));
-    *fits = lacking == world->size;
+    int mine = problem == GSQ_OK ? world->size : world->rank, lowest;
+    TRY_MPI(MPI_Allreduce(&mine, &lowest, 1, MPI_INT, MPI_MIN, world->comm));
+    if (lowest == world->rank)
+        gsq_warn("rank %d cannot share memory, so every rank sends its own messages "
+                 "(topology=flat does so without this warning): %s",
+                 lowest, gsq_last_error());
+    *usable = lowest == world->size;
+    return GSQ_OK;
+}
+
+static gsq_status check_room(const gsq_hosts *hosts)
+{
+    size_t bytes = bytes_per_rank(hosts->lanes) * (size_t)hosts->machine_ranks;
+    if (shared_memory_fits(bytes))
+        return GSQ_OK;
+    return GSQ_FAIL(GSQ_ERR_MEMORY, "/dev/shm has no room for %zu MiB (docker: --shm-size)",
+                    gsq_div_up(bytes, MIB));
+}
+
+/* An MPI may have been configured without shared windows. */
+static gsq_status try_to_share(gsq_hosts *hosts, const gsq_group *world, int lanes)
+{
+    hosts->lanes = lanes;
+    GSQ_TRY(vote_on_sharing(world, check_room(hosts), &hosts->shared));
+    if (hosts->shared)
+        GSQ_TRY(vote_on_sharing(world, allocate_window(hosts), &hosts->shared));
+    if (!hosts->shared)
+        hosts->lanes = 1;
     return GSQ_OK;
 }
 
@@ -136,8 +158,7 @@ gsq_status gsq_hosts_connect(gsq_hosts *hosts, const gsq_group *world, const gsq
     if (flat || largest == 1)
         return GSQ_OK;
 
-    int lanes = smallest < GSQ_MAX_LANES ? smallest : GSQ_MAX_LANES;
-    GSQ_TRY(check_room(hosts, world, lanes, &hosts->shared));
+    GSQ_TRY(try_to_share(hosts, world, smallest < GSQ_MAX_LANES ? smallest : GSQ_MAX_LANES));
     if (!hosts->shared)
         return GSQ_OK;
 
@@ -146,7 +167,6 @@ gsq_status gsq_hosts_connect(gsq_hosts *hosts, const gsq_group *world, const gsq
     TRY_MPI(MPI_Bcast(&leader, 1, MPI_INT, 0, hosts->local.comm));
     TRY_MPI(MPI_Allreduce(&leads, &hosts->count, 1, MPI_INT, MPI_SUM, world->comm));
     GSQ_TRY(split(world->comm, hosts->local.rank, leader, &hosts->lane));
-    hosts->lanes = lanes;
     return open_channels(hosts, machine);
 }
 

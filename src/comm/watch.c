@@ -50,6 +50,7 @@ static void read_mail(gsq_watch *watch, double now)
     watch->listened = now;
     for (int rank; (rank = take_signal(watch, GSQ_TAG_PING)) >= 0;) {
         watch->answered[rank] = true;
+        watch->outranked |= rank < watch->group->rank;
         signal_rank(watch, rank, GSQ_TAG_PONG);
     }
     for (int rank; (rank = take_signal(watch, GSQ_TAG_PONG)) >= 0;)
@@ -77,6 +78,7 @@ gsq_watch_event gsq_watch_idle(gsq_watch *watch, double now)
         watch->since = watch->listened = now;
         watch->pinged = 0;
         watch->warnings = 0;
+        watch->outranked = false;
     }
     if (now - watch->listened < listening_interval)
         return GSQ_WATCH_QUIET;
@@ -85,8 +87,15 @@ gsq_watch_event gsq_watch_idle(gsq_watch *watch, double now)
     double warning = watch->stall ? watch->stall * (watch->warnings + 1) : INFINITY;
     double deadline = fmin(warning, watch->timeout ? watch->timeout : INFINITY);
     double roll_call = fmin(deadline / (watch->warnings + 1) / 2, longest_roll_call);
-    if (watch->pinged == 0 && now - watch->since >= deadline - roll_call)
-        call_roll(watch, now);
+    bool is_warning = deadline != watch->timeout;
+    double head_start = is_warning ? log2(1 + watch->group->rank) * roll_call / 16 : 0;
+    if (watch->pinged == 0 && now - watch->since >= deadline - roll_call + head_start) {
+        if (is_warning && watch->outranked)
+            watch->warnings++;
+        else
+            call_roll(watch, now);
+        watch->outranked = false;
+    }
     if (watch->pinged == 0 || now - watch->pinged < roll_call)
         return GSQ_WATCH_QUIET;
 

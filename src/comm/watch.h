@@ -2,7 +2,8 @@
  *
  * Shortly before a deadline the waiting rank pings all others. Every rank that is itself waiting
  * in the library answers, so the silent ones are those that have not arrived. Until then it sends
- * nothing. */
+ * nothing. Higher ranks start a little later, and leave a warning to a lower one that has pinged
+ * them, so a long pause on one rank does not connect every pair. */
 #ifndef GSQ_COMM_WATCH_H
 #define GSQ_COMM_WATCH_H
 
@@ -16,6 +17,7 @@ typedef struct {
      */
     double since, pinged, listened;
     unsigned warnings; /* during this wait */
+    bool outranked;    /* a lower rank has called the roll since the last one */
 } gsq_watch;
 
 typedef enum { GSQ_WATCH_QUIET, GSQ_WATCH_STALLED, GSQ_WATCH_TIMED_OUT } gsq_watch_event;

@@ -39,9 +39,10 @@ static double block_error(const gsq_codec *codec, const gsq_codec_view *view, co
     return kernels->sum_squares(n, decoded);
 }
 
-/* What is left after sending whole binades from the top: an upper bound that needs no selection. */
+/* What is left after sending whole binades from the top: an upper bound that needs no selection.
+ * Inputs that are merged may all be large in different places, so each can count on its share. */
 static double sparse_error(const gsq_codec *codec, const gsq_codec_view *view, const float *sample,
-                           size_t n)
+                           size_t n, int merged)
 {
     enum { BINADES = 256, MANTISSA_BITS = 23 };
     size_t counts[BINADES] = {0};
@@ -52,7 +53,7 @@ static double sparse_error(const gsq_codec *codec, const gsq_codec_view *view, c
         counts[bits >> MANTISSA_BITS & 0xff]++;
         squares[bits >> MANTISSA_BITS & 0xff] += (double)sample[i] * sample[i];
     }
-    double k = codec->sparse->ratio(view) * (double)n, above = 0, error = 0;
+    double k = codec->sparse->ratio(view) * (double)n / merged, above = 0, error = 0;
     for (int binade = BINADES - 1; binade >= 0; binade--) {
         above += (double)counts[binade];
         error += squares[binade] * (above > k ? 1 : 0x1p-16); /* or a 16-bit rounding */
@@ -60,7 +61,7 @@ static double sparse_error(const gsq_codec *codec, const gsq_codec_view *view, c
     return error;
 }
 
-gsq_squares gsq_budget_measure(gsq_claim *claim, const gsq_store *store, void *scratch,
+gsq_squares gsq_budget_measure(gsq_claim *claim, const gsq_store *store, int merged, void *scratch,
                                void *more_scratch)
 {
     const gsq_array_kernels *kernels = gsq_array_kernels_for(claim->item.view.simd);
@@ -72,7 +73,7 @@ gsq_squares gsq_budget_measure(gsq_claim *claim, const gsq_store *store, void *s
         gsq_codec_view view = gsq_store_view(store, claim->entry, &claim->shape, codec);
         squares.error[rung] = codec->block
                                   ? block_error(codec, &view, sample, n, more_scratch, decoded)
-                                  : sparse_error(codec, &view, sample, n);
+                                  : sparse_error(codec, &view, sample, n, merged);
     }
     return squares;
 }

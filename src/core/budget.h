@@ -11,8 +11,9 @@ typedef struct {
 
 bool gsq_budget_is_due(const gsq_claim *claim);
 
-/* Each scratch holds GSQ_CHUNK doubles. */
-gsq_squares gsq_budget_measure(gsq_claim *claim, const gsq_store *store, void *scratch,
+/* A sparse codec selects from the sum of `merged` ranks' inputs. Each scratch holds GSQ_CHUNK
+ * doubles. */
+gsq_squares gsq_budget_measure(gsq_claim *claim, const gsq_store *store, int merged, void *scratch,
                                void *more_scratch);
 
 /* Sets claim->within_budget, for a collective that rounds each value `roundings` times. */

@@ -109,6 +109,7 @@ gsq_status gsq_plan_open(gsq_context *ctx)
     r->survey.claims = r->claims;
     r->survey.claim_count = r->claim_count;
     r->survey.choosing = ctx->routes.has_network;
+    r->survey.merged = ctx->routes.merged;
     r->survey.probing = gsq_options_context(ctx->store.options)->summary;
     return gsq_survey_prepare(&r->survey);
 }

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "comm/block/grid.h"
 #include "comm/butterfly.h"
+#include "comm/sparse/sparse.h"
 
 enum { FACTORS_CHANNEL = GSQ_LINEAR };
 _Static_assert((int)GSQ_CHANNELS == (int)GSQ_KINDS, "each kind needs a channel");
@@ -48,6 +49,9 @@ void gsq_routes_init(gsq_routes *routes, gsq_engine *engine, const gsq_group *wo
         .has_network = hosts->count > 1,
     };
     routes->streams[GSQ_LINEAR].sums = &routes->factors;
+    routes->merged = two_levels ? hosts->local.size : 1;
+    if (routes->hosts > GSQ_GATHER_RANKS)
+        routes->merged = world->size;
     routes->roundings =
         routes->hosts <= 2 ? 1 : 1 + gsq_grid_make(0, routes->hosts, engine->fanout).levels;
 }

@@ -16,6 +16,7 @@ typedef struct {
     gsq_buffer lists, state_items, shards;
     int ranks, hosts, lanes; /* `hosts` exchange compressed messages */
     int roundings;           /* of a value on its way through a block codec */
+    int merged;              /* inputs that are added before a sparse codec last selects */
     bool has_network;        /* an exact sum would send messages */
 } gsq_routes;
 

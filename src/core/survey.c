@@ -102,8 +102,8 @@ static void give_answer(const gsq_survey *survey, const gsq_engine *engine, gsq_
         mine->sums = gsq_adaptive_measure(&claim->item, &claim->entry->settings,
                                           survey->store->loss_scale, scratch);
     else
-        mine->squares =
-            gsq_budget_measure(claim, survey->store, scratch, gsq_engine_scratch(engine, 0, 1));
+        mine->squares = gsq_budget_measure(claim, survey->store, survey->merged, scratch,
+                                           gsq_engine_scratch(engine, 0, 1));
 }
 
 void gsq_survey_start(gsq_survey *survey, gsq_engine *engine, const gsq_group *group)

@@ -11,6 +11,7 @@ typedef struct {
     gsq_claim *claims;
     size_t claim_count;
     bool choosing; /* auto has something to choose */
+    int merged;    /* as in gsq_routes */
     bool probing;
     gsq_buffer answers; /* this rank's, then as many for a peer's */
     size_t answer_count, probe_count;

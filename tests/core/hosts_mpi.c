@@ -20,6 +20,17 @@ int __wrap_statvfs(const char *path, struct statvfs *space)
     return result;
 }
 
+static bool windows_are_missing;
+
+__attribute__((visibility("default"))) int MPI_Win_allocate_shared(MPI_Aint size, int disp_unit,
+                                                                   MPI_Info info, MPI_Comm comm,
+                                                                   void *baseptr, MPI_Win *win)
+{
+    if (windows_are_missing)
+        return MPI_ERR_INTERN;
+    return PMPI_Win_allocate_shared(size, disp_unit, info, comm, baseptr, win);
+}
+
 /* What this rank sends for one matrix. */
 static double bytes_sent(MPI_Comm comm, const char *codec, int host)
 {
@@ -79,12 +90,15 @@ END_TEST
 
 START_TEST(too_little_shared_memory_falls_back_with_one_warning)
 {
-    shared_memory_is_full = world_rank >= 5;
+    shared_memory_is_full = _i == 0 && world_rank >= 5;
+    windows_are_missing = _i == 1 && world_rank % 2;
     job_capture_stderr();
     gsq_context *ctx = job_open(INTERLEAVED, "none");
     char *said = job_captured_stderr();
-    shared_memory_is_full = false;
-    ck_assert_msg((strstr(said, "/dev/shm") != NULL) == (world_rank == 5), "%s", said);
+    shared_memory_is_full = windows_are_missing = false;
+    ck_assert_msg((strstr(said, _i ? "cannot share" : "/dev/shm") != NULL) ==
+                      (world_rank == (_i ? 1 : 5)),
+                  "%s", said);
     float *values = job_inputs(0, N);
     job_sum(ctx, "w", values, N);
     ck_assert_double_lt(job_error(values, 0, 0, N, 1), 2e-7);
@@ -101,7 +115,7 @@ Suite *test_suite(void)
     TCase *cases = tcase_create("hosts");
     tcase_add_loop_test(cases, one_copy_crosses_the_network_and_all_lanes_send_it, 0, 5);
     tcase_add_test(cases, unequal_hosts_sum_many_sizes_through_wrapping_rings);
-    tcase_add_test(cases, too_little_shared_memory_falls_back_with_one_warning);
+    tcase_add_loop_test(cases, too_little_shared_memory_falls_back_with_one_warning, 0, 2);
     suite_add_tcase(suite, cases);
     return suite;
 }

@@ -1,7 +1,7 @@
 /* codec=adaptive and codec=auto on real ranks. The tuner's search has its own test, on a model. */
 #include "core/job.h"
 
-const char test_rank_counts[] = "2 3";
+const char test_rank_counts[] = "2 3 6";
 
 enum { N = 40000 };
 
@@ -132,7 +132,25 @@ START_TEST(auto_starts_with_the_most_that_the_budget_allows)
     ck_assert_str_eq(reduce(ctx, "tight", 0, 1, 1), "fp16");
     ck_assert_str_eq(reduce(ctx, "zero", 0, 1, 1), "none");
     ck_assert_str_eq(reduce(ctx, "loose", 0, 1, 1), "int4");
-    ck_assert_str_eq(reduce(ctx, "sparse", 0, 1, 211), "topk");
+    ck_assert_str_eq(reduce(ctx, "sparse", 0, 1, 1009), "topk");
+    job_close(ctx);
+}
+END_TEST
+
+/* Each rank's entries would fit in topk's 1%, but their sum's do not. */
+START_TEST(auto_keeps_its_budget_where_topk_selects_from_a_sum)
+{
+    enum { SPACING = 131 };
+    gsq_context *ctx = job_open(_i, "auto");
+    float *values = job_alloc(N, sizeof *values);
+    for (size_t i = (size_t)world_rank; i < N; i += SPACING)
+        values[i] = 1;
+    job_sum(ctx, "w", values, N);
+    size_t wrong = 0;
+    for (size_t i = 0; i < N; i++)
+        wrong += fabsf(values[i] - (float)(i % SPACING < (size_t)world_size)) > 0.01F;
+    ck_assert_uint_eq(wrong, 0);
+    free(values);
     job_close(ctx);
 }
 END_TEST
@@ -180,7 +198,7 @@ START_TEST(printed_choices_reproduce_the_results)
     }
     /* Left to auto, this input would get topk. */
     assert_ok(gsq_forget(replay, names[0]));
-    ck_assert_str_eq(reduce(replay, names[0], 1, 1, 211), "int8");
+    ck_assert_str_eq(reduce(replay, names[0], 1, 1, 1009), "int8");
     ck_assert(isnan(job_tensor_stats(replay, "sparse").variance));
     free(options);
     job_close(ctx);
@@ -199,6 +217,7 @@ Suite *test_suite(void)
     tcase_add_test(cases, a_local_look_after_a_load_leaves_the_ranks_in_step);
     tcase_add_test(cases, auto_starts_with_the_most_that_the_budget_allows);
     tcase_add_loop_test(cases, auto_agrees_and_keeps_its_budget_while_it_searches, 0, PAIRS);
+    tcase_add_loop_test(cases, auto_keeps_its_budget_where_topk_selects_from_a_sum, FLAT, LAYOUTS);
     tcase_add_test(cases, printed_choices_reproduce_the_results);
     suite_add_tcase(suite, cases);
     return suite;

@@ -117,10 +117,12 @@ gsq_entries gsq_entries_within(const gsq_entries *list, size_t offset, size_t n)
 bool gsq_entries_scatter(const gsq_entries *list, size_t offset, size_t n, float *out)
 {
     const gsq_entries stretch = gsq_entries_within(list, offset, n);
-    for (size_t i = 0; i < stretch.count; i++)
-        __builtin_prefetch(out + (stretch.indices[i] - offset), 1);
+    const size_t left = list->count - (size_t)(stretch.indices - list->indices);
     bool finite = true;
     for (size_t i = 0; i < stretch.count; i++) {
+        /* Past the end of the stretch too: the next call usually goes on from there. */
+        size_t ahead = stretch.indices[gsq_min(i + 2 * GSQ_ENTRIES_AHEAD, left - 1)] - offset;
+        __builtin_prefetch((const void *)((uintptr_t)out + ahead * sizeof *out), 1);
         float sum = out[stretch.indices[i] - offset] += stretch.values[i];
         finite &= gsq_magnitude_bits(sum) < GSQ_INF_BITS;
     }

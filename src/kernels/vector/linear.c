@@ -24,7 +24,7 @@
 
 enum {
     GROUP = 4,
-    AHEAD = 256 /* floats that a walk along a row prefetches; a walk down a tile takes the next */
+    AHEAD = 1024 /* floats that a walk along a row prefetches; a walk down a tile takes the next */
 };
 
 /* Calls function(ranks, ...) with a constant for the size of the next group, of `left` columns. */
@@ -49,7 +49,7 @@ enum {
 VEC_INLINE void prefetch(const float *element, size_t ahead)
 {
     uintptr_t address = (uintptr_t)element + ahead * sizeof *element;
-    __builtin_prefetch((const void *)address, 0, 2);
+    __builtin_prefetch((const void *)address, 0, 3);
 }
 
 /* With `adding`, it multiplies m + input instead, and stores that in `total`. */
