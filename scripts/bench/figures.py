@@ -20,6 +20,7 @@ PARTS: dict[str, Callable[[Request], str]] = {
     "overlap": speed.overlap,
     "threads": speed.threads,
     "growth": speed.growth,
+    "adaptive": speed.adaptive,
     "auto": speed.auto,
     "accuracy": training.accuracy,
     "wall-time": training.wall_time,

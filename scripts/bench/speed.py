@@ -13,7 +13,9 @@ def bench(request: Request, link: Link, *flags: str) -> list[Json]:
     """The workloads that gsq-bench reports on 2 ranks."""
     # Where memory sets the time, rounds are short and vary most.
     repeats = "9" if link == GIGABIT else "31"
-    rounds = ["--repeats", "1", "--warmup", "1"] if request.quick else ["--repeats", repeats]
+    rounds = (
+        ["--repeats", "1", "--warmup", "1"] if request.quick else ["--repeats", repeats]
+    )
     workloads: list[Json] = run(link, 2, "gsq-bench", *flags, *rounds)["workloads"]
     return workloads
 
@@ -177,7 +179,9 @@ def threads(request: Request) -> str:
     )
     header = ["", "1 thread", "2 threads", "Speed-up", "Memory traffic, 2 threads"]
     both_cores = 2e-9 * pair["memcpy_bytes_per_second"]
-    return f"{table(header, rows)}\n\nWith both cores, memcpy moves {both_cores:.1f} GB/s."
+    return (
+        f"{table(header, rows)}\n\nWith both cores, memcpy moves {both_cores:.1f} GB/s."
+    )
 
 
 def growth(request: Request) -> str:
@@ -197,3 +201,27 @@ def growth(request: Request) -> str:
             ]
         )
     return table(["", "Time", "Time, x 10", "Memory", "Memory, x 10"], rows)
+
+
+def adaptive(request: Request) -> str:
+    """What adaptive's statistics cost, against the same choice as a fixed rule."""
+    forcing = {
+        "onebit": "onebit_variance=1e6, onebit_largest=1e6",
+        "int8": "onebit_variance=0, int8_variance=1e6",
+    }
+    interval = 8  # the default
+    rows = []
+    for codec, thresholds in forcing.items():
+        options = [f"adaptive, {thresholds}, interval={steps}" for steps in (1000, 1)]
+        fixed, between, looking = (
+            result["seconds"]
+            for result in resnet18(
+                request, TEN_GIGABIT, "--baseline", "none", codec, *options
+            )
+        )
+        average = ((interval - 1) * between + looking) / interval
+        times = (f"{seconds * 1e3:.1f} ms" for seconds in (fixed, between, looking))
+        rows.append([f"`{codec}`", *times, f"**{average / fixed - 1:+.0%}**"])
+    return table(
+        ["Choice", "Fixed", "Between looks", "With a look", "On average"], rows
+    )
