@@ -157,27 +157,26 @@ def threads(request: Request) -> str:
     """One rank alone, encoding and decoding with one thread and with two."""
     codecs = ["int8", "int4", "onebit", "topk", "powersgd"]
     options = [f"{codec}, threads={count}" for codec in codecs for count in (1, 2)]
-    flags = ["--baseline", "none", "--repeats", "1" if request.quick else "21"]
+    flags = ["--baseline", "none", "--repeats", "1" if request.quick else "31"]
     flags += ["--model", "resnet18"]
-    vector, scalar = (
-        run(SHARED_MEMORY, 1, "gsq-bench", *flags, *chosen)["workloads"][0]
-        for chosen in (options, [f"{option}, simd=scalar" for option in options[:2]])
-    )
+    large, small = run(
+        SHARED_MEMORY, 1, "gsq-bench", *flags, "--count", "1M", *options
+    )["workloads"]
     pair = run(SHARED_MEMORY, 2, "gsq-bench", *flags, "none")["workloads"][0]
-    results = vector["results"] + scalar["results"]
-    rows = (
-        [
-            f"`{title}`",
-            f"{one['seconds'] * 1e3:.1f} ms",
-            f"{two['seconds'] * 1e3:.1f} ms",
-            f"**{one['seconds'] / two['seconds']:.2f}x**",
-            f"{2e-9 * (vector['bytes'] + two['state_bytes']) / two['seconds']:.1f} GB/s",
-        ]
-        for title, one, two in zip(
-            [*codecs, "int8, simd=scalar"], results[::2], results[1::2], strict=True
+    rows = []
+    for index, codec in enumerate(codecs):
+        one, two = large["results"][2 * index : 2 * index + 2]
+        small_one, small_two = small["results"][2 * index : 2 * index + 2]
+        rows.append(
+            [
+                f"`{codec}`",
+                f"{one['seconds'] * 1e3:.1f} ms",
+                f"{two['seconds'] * 1e3:.1f} ms, **{one['seconds'] / two['seconds']:.2f}x**",
+                f"{2e-9 * (large['bytes'] + two['state_bytes']) / two['seconds']:.1f} GB/s",
+                f"**{small_one['seconds'] / small_two['seconds']:.2f}x**",
+            ]
         )
-    )
-    header = ["", "1 thread", "2 threads", "Speed-up", "Memory traffic, 2 threads"]
+    header = ["", "1 thread", "2 threads", "Their memory traffic", "On 1 Mi elements"]
     both_cores = 2e-9 * pair["memcpy_bytes_per_second"]
     return (
         f"{table(header, rows)}\n\nWith both cores, memcpy moves {both_cores:.1f} GB/s."

@@ -13,8 +13,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* About what sleeping and being woken would cost. */
-static const double spin_seconds = 20e-6;
+/* Longer than the gap between two loops of a call, in which the caller sends and receives. Waking
+ * an idle core can take longer than a whole loop. */
+static const double spin_seconds = 300e-6;
 
 typedef struct {
     gsq_task task; /* NULL while no loop is open */
@@ -56,6 +57,17 @@ static void spin_until(const atomic_size_t *counter, size_t value)
         relax();
 }
 
+/* The lock is held only for a few stores, so sleeping on it would cost far more than trying again.
+ */
+static void lock(gsq_workers *pool)
+{
+    enum { TRIES = 1000 };
+    for (int i = 0; i < TRIES; i++, relax())
+        if (pthread_mutex_trylock(&pool->lock) == 0)
+            return;
+    pthread_mutex_lock(&pool->lock);
+}
+
 static void share(gsq_workers *pool, loop work, size_t worker)
 {
     for (size_t index; (index = atomic_fetch_add(&pool->next_index, 1)) < work.n;)
@@ -69,7 +81,7 @@ static void join_loop(gsq_workers *pool, size_t worker)
     pool->joined++;
     pthread_mutex_unlock(&pool->lock);
     share(pool, work, worker);
-    pthread_mutex_lock(&pool->lock);
+    lock(pool);
     if (--pool->joined == 0)
         pthread_cond_signal(&pool->deserted);
 }
@@ -82,7 +94,7 @@ static void *serve(void *argument)
     size_t seen = 0;
     for (bool stopping = false; !stopping;) {
         spin_until(&pool->round, seen + 1);
-        pthread_mutex_lock(&pool->lock);
+        lock(pool);
         while (pool->round == seen)
             pthread_cond_wait(&pool->opened, &pool->lock);
         seen = pool->round;
@@ -96,7 +108,7 @@ static void *serve(void *argument)
 
 static void announce(gsq_workers *pool, loop work, bool stopping)
 {
-    pthread_mutex_lock(&pool->lock);
+    lock(pool);
     pool->current = work;
     pool->stopping = stopping;
     pool->next_index = 0;
@@ -108,7 +120,7 @@ static void announce(gsq_workers *pool, loop work, bool stopping)
 static void close_loop(gsq_workers *pool)
 {
     spin_until(&pool->joined, 0);
-    pthread_mutex_lock(&pool->lock);
+    lock(pool);
     pool->current.task = NULL;
     while (pool->joined)
         pthread_cond_wait(&pool->deserted, &pool->lock);
