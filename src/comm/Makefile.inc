@@ -6,6 +6,7 @@ libgsq_la_SOURCES += \
 	src/comm/block/pipeline.c src/comm/block/pipeline.h \
 	src/comm/block/round.c src/comm/block/round.h \
 	src/comm/butterfly.c src/comm/butterfly.h \
+	src/comm/bypass.c src/comm/bypass.h \
 	src/comm/channel.c src/comm/channel.h \
 	src/comm/hosts.c src/comm/hosts.h \
 	src/comm/item.h \

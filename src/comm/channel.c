@@ -2,12 +2,13 @@
  * one more, which carries its non-finite flag back. Input and results have the same layout. */
 #include "comm/channel.h"
 
+#include "base/clock.h"
 #include "base/numbers.h"
 #include "comm/values.h"
 
 #include <string.h>
 
-enum { SMALLEST_PART = 8192, PART_ALIGNMENT = 1024 };
+enum { SMALLEST_PART = 8192, PART_ALIGNMENT = 1024, BULK_ELEMENTS = 1 << 20 };
 
 gsq_part gsq_lane_part(size_t count, uint64_t key, int lane, int lanes)
 {
@@ -41,6 +42,7 @@ void gsq_channel_open(gsq_channel *channel, gsq_item **items, size_t item_count)
             lane == channel->rank ? item_count : 0;
 
     uint64_t position = gsq_counter_get(&channel->rings[channel->rank]->produced);
+    size_t elements = 0;
     for (size_t i = 0; i < item_count; i++) {
         gsq_item *item = items[i];
         gsq_part part = gsq_lane_part(item->count, item->key, channel->rank, channel->lanes);
@@ -51,7 +53,19 @@ void gsq_channel_open(gsq_channel *channel, gsq_item **items, size_t item_count)
             item->view.ndim = 0;
         if (part.count)
             position += padded_bytes(item, part.count);
+        elements += item->count;
     }
+    channel->timed_elements = elements >= BULK_ELEMENTS ? elements : 0;
+    channel->bypassing = channel->timed_elements && gsq_bypass_choose(&channel->bypass);
+    channel->started = 0;
+}
+
+static void copy_to_ring(const gsq_channel *channel, void *slot, const void *values, size_t size)
+{
+    if (channel->bypassing)
+        gsq_copy_past_caches(slot, values, size);
+    else
+        memcpy(slot, values, size);
 }
 
 /* Elements from `position` that lie in a row before the ring wraps. */
@@ -103,8 +117,10 @@ static bool push(gsq_channel *channel, const gsq_array_kernels *kernels, int lan
     uint64_t limit = gsq_counter_get(&channel->rings[lane]->consumed) + GSQ_RING_BYTES;
     bool moved = false;
     for (run r; take_run(channel, lane, cursor, limit, GSQ_RING_BYTES, &r); moved = true) {
-        gsq_values_copy(kernels, r.item, r.first, r.n,
-                        mine->inputs[lane] + r.position % GSQ_RING_BYTES);
+        char *slot = mine->inputs[lane] + r.position % GSQ_RING_BYTES;
+        const void *values = gsq_values_load(kernels, r.item, r.first, r.n, slot);
+        if (values != slot)
+            copy_to_ring(channel, slot, values, r.n * gsq_item_width(r.item));
         gsq_counter_set(&mine->pushed[lane], cursor->position);
     }
     return moved;
@@ -143,6 +159,8 @@ static void update_limits(gsq_channel *channel)
 bool gsq_channel_pump(gsq_channel *channel, const gsq_array_kernels *kernels)
 {
     bool moved = false;
+    if (channel->timed_elements && channel->started == 0)
+        channel->started = gsq_now();
     for (int i = 0; i < channel->lanes; i++) {
         int lane = (channel->rank + i) % channel->lanes;
         moved |= push(channel, kernels, lane);
@@ -153,11 +171,15 @@ bool gsq_channel_pump(gsq_channel *channel, const gsq_array_kernels *kernels)
     return moved;
 }
 
-bool gsq_channel_is_idle(const gsq_channel *channel)
+bool gsq_channel_finish(gsq_channel *channel)
 {
     for (int lane = 0; lane < channel->lanes; lane++)
         if (channel->pull[lane].item < channel->item_count)
             return false;
+    if (channel->timed_elements)
+        gsq_bypass_learn(&channel->bypass, channel->bypassing,
+                         (gsq_now() - channel->started) / (double)channel->timed_elements);
+    channel->timed_elements = 0;
     return true;
 }
 
@@ -187,8 +209,8 @@ void gsq_channel_put(const gsq_channel *channel, const gsq_item *item, size_t of
     uint64_t position = item->position + offset * width;
     size_t head = unwrapped(position, GSQ_RESULT_BYTES, width, n) * width;
     char *results = channel->rings[channel->rank]->results;
-    memcpy(results + position % GSQ_RESULT_BYTES, sums, head);
-    memcpy(results, (const char *)sums + head, n * width - head);
+    copy_to_ring(channel, results + position % GSQ_RESULT_BYTES, sums, head);
+    copy_to_ring(channel, results, (const char *)sums + head, n * width - head);
 }
 
 void gsq_channel_consumed(gsq_channel *channel, const gsq_item *item, size_t end)

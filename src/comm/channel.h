@@ -3,6 +3,7 @@
 #ifndef GSQ_COMM_CHANNEL_H
 #define GSQ_COMM_CHANNEL_H
 
+#include "comm/bypass.h"
 #include "comm/rings.h"
 
 /* How far this rank has come in a lane's sequence of parts. */
@@ -16,6 +17,10 @@ struct gsq_channel {
     gsq_rings **rings;      /* of each rank */
     gsq_item **items;
     size_t item_count;
+    gsq_bypass bypass;
+    bool bypassing;
+    size_t timed_elements; /* of a call that is large enough to try both ways; else 0 */
+    double started;        /* gsq_now() at its first pump */
     gsq_cursor push[GSQ_MAX_LANES], pull[GSQ_MAX_LANES];
     uint64_t readable, writable; /* how far this rank's own lane may go for now */
 };
@@ -34,8 +39,8 @@ void gsq_channel_open(gsq_channel *channel, gsq_item **items, size_t item_count)
 /* Moves what the rings allow. Returns whether anything moved. */
 bool gsq_channel_pump(gsq_channel *channel, const gsq_array_kernels *kernels);
 
-/* Whether the results of all other lanes have arrived. */
-bool gsq_channel_is_idle(const gsq_channel *channel);
+/* Once this rank's own lane is done: whether the results of all others have arrived. */
+bool gsq_channel_finish(gsq_channel *channel);
 
 /* ---- The lane's side, for the port ---- */
 

@@ -28,7 +28,7 @@ gsq_step gsq_stream_advance(gsq_stream *stream)
         stream->finished = step == GSQ_FINISHED;
         worked |= step != GSQ_WAITING;
     }
-    if (stream->finished && (!channel || gsq_channel_is_idle(channel)))
+    if (stream->finished && (!channel || gsq_channel_finish(channel)))
         return GSQ_FINISHED;
     return worked ? GSQ_WORKED : GSQ_WAITING;
 }

@@ -88,6 +88,22 @@ START_TEST(unequal_hosts_sum_many_sizes_through_wrapping_rings)
 }
 END_TEST
 
+/* The first large call goes through the caches, and the second past them. */
+START_TEST(large_calls_give_the_same_bytes_either_way_through_the_rings)
+{
+    enum { LARGE = (1 << 20) + 4099 };
+    gsq_context *ctx = job_open(_i, "%s, block=100", _i == ONE_HOST ? "none" : "int8");
+    float *first = job_inputs(0, LARGE), *second = job_inputs(0, LARGE);
+    job_sum(ctx, "w", first, LARGE);
+    job_sum(ctx, "w", second, LARGE);
+    ck_assert_mem_eq(first, second, LARGE * sizeof(float));
+    ck_assert_double_lt(job_error(second + LARGE - N, 0, LARGE - N, N, 1), 0.01);
+    free(first);
+    free(second);
+    job_close(ctx);
+}
+END_TEST
+
 START_TEST(too_little_shared_memory_falls_back_with_one_warning)
 {
     shared_memory_is_full = _i == 0 && world_rank >= 5;
@@ -116,6 +132,9 @@ Suite *test_suite(void)
     tcase_add_loop_test(cases, one_copy_crosses_the_network_and_all_lanes_send_it, 0, 5);
     tcase_add_test(cases, unequal_hosts_sum_many_sizes_through_wrapping_rings);
     tcase_add_loop_test(cases, too_little_shared_memory_falls_back_with_one_warning, 0, 2);
+    tcase_add_test(cases, large_calls_give_the_same_bytes_either_way_through_the_rings);
+    tcase_add_loop_test(cases, large_calls_give_the_same_bytes_either_way_through_the_rings,
+                        INTERLEAVED, PAIRS);
     suite_add_tcase(suite, cases);
     return suite;
 }
