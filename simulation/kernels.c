@@ -141,7 +141,6 @@ const gsq_linear_kernels *wrap_gsq_linear_kernels_for(gsq_simd simd)
 
 SIM_WRAP(gsq_selection_preview);
 SIM_WRAP(gsq_selection_absorb);
-SIM_WRAP(gsq_selection_absorb_and_clear);
 SIM_WRAP(gsq_selection_choose);
 
 void wrap_gsq_selection_preview(const gsq_selection *selection, gsq_peek peek, const void *source,
@@ -152,19 +151,10 @@ void wrap_gsq_selection_preview(const gsq_selection *selection, gsq_peek peek, c
 }
 
 bool wrap_gsq_selection_absorb(const gsq_selection *selection, size_t offset, size_t n,
-                               const float *input)
+                               const float *input, float *cleared)
 {
     bool finite = true;
-    KERNEL(SIM_absorb, n, finite = real_gsq_selection_absorb(selection, offset, n, input));
-    return finite;
-}
-
-bool wrap_gsq_selection_absorb_and_clear(const gsq_selection *selection, size_t offset, size_t n,
-                                         float *input)
-{
-    bool finite = true;
-    KERNEL(SIM_absorb, n,
-           finite = real_gsq_selection_absorb_and_clear(selection, offset, n, input));
+    KERNEL(SIM_absorb, n, finite = real_gsq_selection_absorb(selection, offset, n, input, cleared));
     return finite;
 }
 

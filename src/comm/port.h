@@ -36,6 +36,9 @@ bool gsq_port_can_write(const gsq_port *port, const gsq_item *item, size_t end);
 /* item->nonfinite must be final when `end` reaches the end of the part. */
 void gsq_port_did_write(gsq_port *port, const gsq_item *item, size_t end);
 
+/* gsq_port_can_read or gsq_port_can_write. */
+typedef bool (*gsq_port_test)(const gsq_port *port, const gsq_item *item, size_t end);
+
 /* Returns the values: in scratch, which holds n elements, or where they already lie. */
 const void *gsq_port_read(const gsq_port *port, const gsq_item *item, size_t offset, size_t n,
                           void *scratch);

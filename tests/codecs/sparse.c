@@ -45,8 +45,8 @@ static bool choose(gsq_selection selection, float guess)
     bool finite = true;
     for (size_t offset = gsq_round_up(n, RUN); offset > 0;) {
         offset -= RUN;
-        finite &=
-            gsq_selection_absorb(&selection, offset, gsq_min(RUN, n - offset), input + offset);
+        finite &= gsq_selection_absorb(&selection, offset, gsq_min(RUN, n - offset), input + offset,
+                                       NULL);
     }
     gsq_entries list = {.indices = indices, .values = values};
     if (finite)

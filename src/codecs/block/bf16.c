@@ -8,5 +8,5 @@ const gsq_codec gsq_codec_bf16 = {
     .version = 1,
     .name = "bf16",
     .help = "bfloat16: half the bytes, 8 significant bits",
-    .block = &ops,
+    .block = &ops.callbacks,
 };

@@ -79,7 +79,13 @@ static inline gsq_block_format gsq_block_format_of(gsq_block_type type, const gs
 
 size_t gsq_block_encoded_size(gsq_block_type type, const gsq_codec_view *view, size_t n);
 
-/* Defines `ops`, the callbacks of a codec that sends this type. */
+/* A built-in codec's `block` points at one of these. */
+typedef struct {
+    gsq_block_ops callbacks;
+    gsq_block_type type;
+} gsq_typed_ops;
+
+/* Defines `ops` for a codec that sends this type. */
 #define GSQ_DEFINE_BLOCK_OPS(type)                                                                 \
     static size_t granule(const gsq_codec_view *view)                                              \
     {                                                                                              \
@@ -101,6 +107,7 @@ size_t gsq_block_encoded_size(gsq_block_type type, const gsq_codec_view *view, s
         gsq_block_format format = gsq_block_format_of(type, view, offset);                         \
         gsq_block_kernels_for(view->simd)->decode(&format, n, bytes, addend, output);              \
     }                                                                                              \
-    static const gsq_block_ops ops = {sizeof ops, granule, encoded_size, encode, decode}
+    static const gsq_typed_ops ops = {                                                             \
+        {sizeof(gsq_block_ops), granule, encoded_size, encode, decode}, type}
 
 #endif

@@ -14,5 +14,5 @@ const gsq_codec gsq_codec_fp16 = {
     .help = "half precision, scaled by block: half the bytes, 11 significant bits",
     .options = options,
     .option_count = GSQ_COUNT_OF(options),
-    .block = &ops,
+    .block = &ops.callbacks,
 };

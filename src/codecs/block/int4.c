@@ -14,5 +14,5 @@ const gsq_codec gsq_codec_int4 = {
     .options = options,
     .option_count = GSQ_COUNT_OF(options),
     .feedback = 1,
-    .block = &ops,
+    .block = &ops.callbacks,
 };

@@ -13,5 +13,5 @@ const gsq_codec gsq_codec_int8 = {
     .help = "8-bit integers, scaled by block: a quarter of the bytes",
     .options = options,
     .option_count = GSQ_COUNT_OF(options),
-    .block = &ops,
+    .block = &ops.callbacks,
 };

@@ -8,5 +8,5 @@ const gsq_codec gsq_codec_none = {
     .version = 1,
     .name = "none",
     .help = "exact fp32",
-    .block = &ops,
+    .block = &ops.callbacks,
 };

@@ -102,8 +102,7 @@ void gsq_selection_preview(const gsq_selection *selection, gsq_peek peek, const 
     selection->ops->preview(view, selection->k, size, scratch);
 }
 
-bool gsq_selection_absorb(const gsq_selection *selection, size_t offset, size_t n,
-                          const float *input)
+static bool absorb(const gsq_selection *selection, size_t offset, size_t n, const float *input)
 {
     float *held = selection->held + offset;
     if (selection->ops->absorb)
@@ -113,14 +112,18 @@ bool gsq_selection_absorb(const gsq_selection *selection, size_t offset, size_t 
     return kernels->all_finite(n, held);
 }
 
-bool gsq_selection_absorb_and_clear(const gsq_selection *selection, size_t offset, size_t n,
-                                    float *input)
+bool gsq_selection_absorb(const gsq_selection *selection, size_t offset, size_t n,
+                          const float *input, float *cleared)
 {
     const gsq_sparse_ops *ops = selection->ops;
-    if (ops->size > offsetof(gsq_sparse_ops, absorb_and_clear) && ops->absorb_and_clear)
-        return !ops->absorb_and_clear(&selection->view, offset, n, input, selection->held + offset);
-    bool finite = gsq_selection_absorb(selection, offset, n, input);
-    memset(input, 0, n * sizeof *input);
+    bool can_clear =
+        ops->size > offsetof(gsq_sparse_ops, absorb_and_clear) && ops->absorb_and_clear;
+    if (can_clear && cleared == input)
+        return !ops->absorb_and_clear(&selection->view, offset, n, cleared,
+                                      selection->held + offset);
+    bool finite = absorb(selection, offset, n, input);
+    if (cleared)
+        memset(cleared, 0, n * sizeof *cleared);
     return finite;
 }
 

@@ -37,14 +37,11 @@ typedef const float *(*gsq_peek)(const void *source, size_t offset, size_t n, fl
 void gsq_selection_preview(const gsq_selection *selection, gsq_peek peek, const void *source,
                            float *scratch);
 
-/* Adds a run of GSQ_CODEC_MAX_GRANULE inputs, or the shorter last one, to what is held. Returns
- * whether the sums are finite. Threads may absorb different runs at once. */
+/* Adds a run of GSQ_CODEC_MAX_GRANULE inputs, or the shorter last one, to what is held, and then
+ * zeroes n elements of `cleared`, which may be the input or NULL. Returns whether the sums are
+ * finite. Threads may absorb different runs at once. */
 bool gsq_selection_absorb(const gsq_selection *selection, size_t offset, size_t n,
-                          const float *input);
-
-/* The same, and leaves the input all zeros. */
-bool gsq_selection_absorb_and_clear(const gsq_selection *selection, size_t offset, size_t n,
-                                    float *input);
+                          const float *input, float *cleared);
 
 /* Fills a list that has room for k entries, ready to be encoded. */
 void gsq_selection_choose(const gsq_selection *selection, gsq_entries *list);

@@ -10,8 +10,6 @@ typedef struct {
     gsq_batch batches[GSQ_MAX_WINDOW]; /* of consecutive rounds */
 } gsq_turn;
 
-typedef bool (*gsq_port_test)(const gsq_port *port, const gsq_item *item, size_t end);
-
 /* Most turns of a waiting rank stay empty, so this leaves the batches alone. */
 static inline void gsq_turn_start(gsq_turn *t, gsq_piece_task task)
 {

@@ -16,10 +16,8 @@ typedef struct {
     size_t begin, end;
 } pass;
 
-typedef bool (*port_test)(const gsq_port *port, const gsq_item *item, size_t end);
-
 /* The next chunks that the port is ready for. */
-static pass next_chunks(gsq_sparse *s, const gsq_sparse_cursor *cursor, port_test ready)
+static pass next_chunks(gsq_sparse *s, const gsq_sparse_cursor *cursor, gsq_port_test ready)
 {
     pass p = {s, &s->parts[cursor->part], cursor->offset, cursor->offset};
     const gsq_item *item = p.part->item;
@@ -66,14 +64,9 @@ static void read_chunk(void *argument, size_t index, size_t worker)
     size_t offset = p->begin + index * GSQ_CHUNK, n = gsq_min(GSQ_CHUNK, p->end - offset);
     const float *input = gsq_port_read(&stream->port, p->part->item, offset, n,
                                        gsq_engine_scratch(stream->engine, worker, 0));
-    const gsq_selection *selection = &p->part->selection;
     float *output = p->part->cleared ? p->part->cleared + offset : NULL;
-    bool finite = input == output ? gsq_selection_absorb_and_clear(selection, offset, n, output)
-                                  : gsq_selection_absorb(selection, offset, n, input);
-    if (!finite)
+    if (!gsq_selection_absorb(&p->part->selection, offset, n, input, output))
         p->s->input_nonfinite = true;
-    if (output && input != output)
-        memset(output, 0, n * sizeof *output);
 }
 
 static void finish_reading(gsq_sparse *s, const gsq_sparse_part *part, gsq_sparse_slot *slot)

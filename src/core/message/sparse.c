@@ -45,7 +45,8 @@ static size_t encode(gsq_payload_job *job, unsigned char *out)
     gsq_selection_preview(&selection, peek_input, job, job->scratch);
     for (size_t at = 0; at < item->count; at += GSQ_CHUNK) {
         size_t n = gsq_min(GSQ_CHUNK, item->count - at);
-        if (!gsq_selection_absorb(&selection, at, n, gsq_payload_read(job, at, n, job->scratch)))
+        if (!gsq_selection_absorb(&selection, at, n, gsq_payload_read(job, at, n, job->scratch),
+                                  NULL))
             return SIZE_MAX;
     }
     gsq_selection_choose(&selection, &list);
