@@ -36,4 +36,13 @@ tests_examples_dataset_CFLAGS = $(AM_CFLAGS) $(ZLIB_CFLAGS)
 tests_examples_dataset_LDADD = examples/mnist/libmnist.la tests/libunit.la
 tests_examples_network_SOURCES = tests/examples/network.c
 tests_examples_network_LDADD = examples/mnist/libmnist.la tests/libunit.la
+
+noinst_PROGRAMS += examples/quantize/tour
+examples_quantize_tour_SOURCES = examples/quantize/tour.c \
+	examples/quantize/lab.c examples/quantize/lab.h
+examples_quantize_tour_CFLAGS = $(AM_CFLAGS) $(BLAS_CFLAGS) -ftree-vectorize
+examples_quantize_tour_LDADD = examples/mnist/libmnist.la libgradsqueeze.la
+test_scripts += tests/tools/quantize_tour.py
 endif
+
+include examples/plugin/Makefile.inc

@@ -9,6 +9,7 @@ libgsq_la_SOURCES += \
 	src/core/headroom.c src/core/headroom.h \
 	src/core/plan.c src/core/plan.h \
 	src/core/progress.c src/core/progress.h \
+	src/core/quant_merge.c \
 	src/core/queue.c src/core/queue.h \
 	src/core/reduce.c \
 	src/core/reduction.c src/core/reduction.h \

@@ -1,8 +1,4 @@
 libgsq_la_SOURCES += \
-	src/base/c_locale.h \
-	src/base/names.c src/base/names.h \
-	src/base/rules.c src/base/rules.h src/base/rules_file.c \
-	src/base/values.c src/base/values.h \
 	src/codecs/descriptor.c src/codecs/descriptor.h \
 	src/codecs/registry.c src/codecs/registry.h \
 	src/options/build.c \
@@ -12,10 +8,6 @@ libgsq_la_SOURCES += \
 	src/options/lookup.c \
 	src/options/options.c src/options/options.h \
 	src/options/ranges.c
-
-bin_PROGRAMS += gsq-info
-gsq_info_SOURCES = src/tools/info.c
-gsq_info_LDADD = libgsq.la
 
 test_programs += tests/options/rules tests/options/values tests/options/options \
 	tests/codecs/registry

@@ -1,7 +1,6 @@
 pkginclude_HEADERS += include/gradsqueeze/quant.h include/gradsqueeze/quant_mpi.h
 
 libgsq_la_SOURCES += \
-	src/core/quant_merge.c \
 	src/quant/calibrator.c src/quant/calibrator.h \
 	src/quant/calibrator_merge.c \
 	src/quant/call.h \

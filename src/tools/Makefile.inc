@@ -1,3 +1,7 @@
+bin_PROGRAMS += gsq-info
+gsq_info_SOURCES = src/tools/info.c
+gsq_info_LDADD = libgsq.la
+
 # Everything in gsq-bench that does not call a reduction of the library.
 noinst_LTLIBRARIES += src/tools/bench/libbench.la
 src_tools_bench_libbench_la_SOURCES = \

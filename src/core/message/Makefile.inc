@@ -19,5 +19,3 @@ tests_core_message_LDADD = tests/libunit.la
 test_programs += tests/core/message_format
 tests_core_message_format_SOURCES = tests/core/message_format.c
 tests_core_message_format_LDADD = tests/libunit.la
-
-include examples/plugin/Makefile.inc

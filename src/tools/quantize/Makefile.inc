@@ -27,12 +27,3 @@ tests_tools_quantize_header_CFLAGS = $(AM_CFLAGS) $(JANSSON_CFLAGS)
 tests_tools_quantize_header_LDADD = src/tools/quantize/libmodel.la tests/libunit.la
 endif
 EXTRA_DIST += tests/golden/quantize-plain.safetensors tests/golden/quantize-v1.safetensors
-
-if HAVE_TRAINER
-noinst_PROGRAMS += examples/quantize/tour
-examples_quantize_tour_SOURCES = examples/quantize/tour.c \
-	examples/quantize/lab.c examples/quantize/lab.h
-examples_quantize_tour_CFLAGS = $(AM_CFLAGS) $(BLAS_CFLAGS) -ftree-vectorize
-examples_quantize_tour_LDADD = examples/mnist/libmnist.la libgradsqueeze.la
-test_scripts += tests/tools/quantize_tour.py
-endif
