@@ -1,4 +1,4 @@
-/* Two compressors in one plug-in. docs/plugins.md walks through them.
+/* Two compressors in one plug-in. docs/plugins.md has the rules they follow.
  *
  *     cc -O2 -shared -fPIC $(pkg-config --cflags gradsqueeze) example_codecs.c -o example_codecs.so
  *     mpirun -np 2 gsq-bench -o 'plugin=./example_codecs.so, codec=terngrad'

@@ -24,7 +24,7 @@ typedef struct {
 /* The tensors must have passed gsq_tensor_check. */
 gsq_facts gsq_call_facts(const gsq_call *call);
 
-/* "tensor 'fc.weight' (and 61 more)", with that tensor's index. */
+/* "tensor 'fc.weight' (one of 62)", with that tensor's index. */
 void gsq_call_describe(const gsq_call *call, size_t index, char *text, size_t size);
 
 #endif

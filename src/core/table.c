@@ -53,7 +53,9 @@ static void set_usage(gsq_table *table, gsq_entry *entry, gsq_usage usage)
 
 static void free_entry(gsq_entry *entry)
 {
-    gsq_state_free(&entry->state);
+    gsq_array_free(entry->state.residual);
+    gsq_array_free(entry->state.velocity);
+    gsq_array_free(entry->state.codec_state);
     free(entry);
 }
 
@@ -94,12 +96,4 @@ void gsq_table_account(gsq_table *table, gsq_entry *entry, size_t parts)
     size_t arrays = (size_t)(state->residual != NULL) + (state->velocity != NULL);
     set_usage(table, entry,
               gsq_entry_usage(entry, arrays, entry->shape.count, parts, state->codec_state_size));
-}
-
-void gsq_state_free(gsq_state *state)
-{
-    gsq_array_free(state->residual);
-    gsq_array_free(state->velocity);
-    gsq_array_free(state->codec_state);
-    *state = (gsq_state){0};
 }

@@ -85,6 +85,4 @@ void gsq_table_account(gsq_table *table, gsq_entry *entry, size_t parts);
 gsq_usage gsq_entry_usage(const gsq_entry *entry, size_t arrays, size_t count, size_t parts,
                           size_t codec_bytes);
 
-void gsq_state_free(gsq_state *state);
-
 #endif

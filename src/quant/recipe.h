@@ -20,7 +20,6 @@ typedef struct {
     bool cache;
 } gsq_recipe;
 
-/* The keys, for listing them in a program's help. */
 extern const gsq_key gsq_recipe_keys[];
 
 /* Every key and value of every rule, whether or not a name will match it. */
