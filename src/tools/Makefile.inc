@@ -21,7 +21,10 @@ gsq_bench_SOURCES = src/tools/bench/main.c \
 	src/tools/bench/contender.c src/tools/bench/contender.h \
 	src/tools/bench/race.c src/tools/bench/race.h \
 	src/tools/bench/report.h src/tools/bench/report_json.c src/tools/bench/report_table.c \
-	src/tools/bench/settings.c src/tools/bench/settings.h
+	src/tools/bench/settings.c src/tools/bench/settings.h \
+	src/base/json.c
+# The library hides its JSON escaping. With flags of its own, the program compiles a second copy.
+gsq_bench_CFLAGS = $(AM_CFLAGS)
 gsq_bench_LDADD = src/tools/bench/libbench.la libgradsqueeze.la
 gsq_bench_LDFLAGS = $(PROGRAM_RPATH)
 

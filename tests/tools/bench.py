@@ -39,6 +39,11 @@ class Bench(unittest.TestCase):
         if onebit["peak_bytes"] is not None:
             self.assertGreater(onebit["peak_bytes"], 3 * 2**20)
 
+    def test_the_report_is_json_whatever_bytes_the_options_have(self):
+        latin1 = b"int8 # caf\xe9"
+        (workload,) = self.workloads("--count", "1K", "--baseline", "none", latin1)
+        self.assertEqual(workload["results"][0]["name"], "int8 # caf\ufffd")
+
     def test_workloads_in_16_bits_with_overlap(self):
         flags = "--sweep 1KiB:16k --tensors 20x5000 --dtype BF16 --data heavy --overlap int4"
         workloads = self.workloads(*flags.split())

@@ -1,6 +1,7 @@
 /* One object, described in docs/performance.md. What was not measured is null. */
 #include "report.h"
 
+#include "base/json.h"
 #include "element.h"
 #include "job.h"
 
@@ -11,12 +12,7 @@ enum { FORMAT_VERSION = 1 };
 static void print_string(const char *text)
 {
     putchar('"');
-    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
-        if (*at < ' ' || *at == '"' || *at == '\\')
-            printf("\\u%04x", *at);
-        else
-            putchar(*at);
-    }
+    gsq_json_escape(stdout, text);
     putchar('"');
 }
 
