@@ -54,13 +54,21 @@ void gsq_channel_open(gsq_channel *channel, gsq_item **items, size_t item_count)
             position += padded_bytes(item, part.count);
         elements += item->count;
     }
-    gsq_bypass_open(&channel->bypass, elements);
+    gsq_bypass_open(&channel->bypass, channel->returns_in_place ? 0 : elements);
 }
 
 /* Elements from `position` that lie in a row before the ring wraps. */
 static size_t unwrapped(uint64_t position, size_t ring_bytes, size_t width, size_t n)
 {
     return gsq_min(n, (ring_bytes - position % ring_bytes) / width);
+}
+
+/* Short runs let a pull from another core and a push from memory, which alternate, wait for their
+ * cache lines at the same time. Writing past the caches ends each run with a fence. */
+static size_t longest_run(const gsq_channel *channel)
+{
+    enum { SHORT_RUN = 1024 };
+    return channel->bypass.active ? GSQ_CHUNK : SHORT_RUN;
 }
 
 /* The next elements that a cursor can move without passing `limit`. */
@@ -80,7 +88,8 @@ static bool take_run(const gsq_channel *channel, int lane, gsq_cursor *cursor, u
         if (!part.count)
             continue;
         size_t width = gsq_item_width(item), room = limit - cursor->position;
-        size_t n = gsq_min(gsq_min(part.count - cursor->offset, GSQ_CHUNK), room / width);
+        size_t n =
+            gsq_min(gsq_min(part.count - cursor->offset, longest_run(channel)), room / width);
         n = unwrapped(cursor->position, ring_bytes, width, n);
         size_t to_end = padded_bytes(item, part.count) - cursor->offset * width;
         /* The last element goes only together with the padding and the flag. */
@@ -99,36 +108,81 @@ static bool take_run(const gsq_channel *channel, int lane, gsq_cursor *cursor, u
     return false;
 }
 
-static bool push(gsq_channel *channel, const gsq_array_kernels *kernels, int lane)
+/* A ring that results pass through. */
+typedef struct {
+    char *bytes;
+    size_t size;
+} result_ring;
+
+static result_ring results_of(const gsq_channel *channel, int lane, int reader)
 {
-    gsq_rings *mine = channel->rings[channel->rank];
-    gsq_cursor *cursor = &channel->push[lane];
-    uint64_t limit = gsq_counter_get(&channel->rings[lane]->consumed) + GSQ_RING_BYTES;
-    bool moved = false;
-    for (run r; take_run(channel, lane, cursor, limit, GSQ_RING_BYTES, &r); moved = true) {
-        char *slot = mine->inputs[lane] + r.position % GSQ_RING_BYTES;
-        const void *values = gsq_values_load(kernels, r.item, r.first, r.n, slot);
-        if (values != slot)
-            gsq_bypass_copy(&channel->bypass, slot, values, r.n * gsq_item_width(r.item));
-        gsq_counter_set(&mine->pushed[lane], cursor->position);
-    }
-    return moved;
+    if (channel->returns_in_place)
+        return (result_ring){channel->rings[reader]->inputs[lane], GSQ_RING_BYTES};
+    return (result_ring){channel->rings[lane]->results, GSQ_RESULT_BYTES};
 }
 
-static bool pull(gsq_channel *channel, const gsq_array_kernels *kernels, int lane)
+/* The non-finite flag of the part that ends at `position`. */
+static char *flag_before(result_ring ring, uint64_t position)
 {
+    return &ring.bytes[(position - 1) % ring.size];
+}
+
+static void copy_to_ring(const gsq_channel *channel, const gsq_array_kernels *kernels, void *to,
+                         const void *from, size_t size)
+{
+    if (channel->bypass.active)
+        gsq_bypass_copy(&channel->bypass, to, from, size);
+    else
+        kernels->copy(size, from, to);
+}
+
+/* push() and pull() move one run that ends before `limit`, if there is one. */
+static bool push(gsq_channel *channel, const gsq_array_kernels *kernels, int lane, uint64_t limit)
+{
+    run r;
+    if (!take_run(channel, lane, &channel->push[lane], limit, GSQ_RING_BYTES, &r))
+        return false;
+    char *slot = channel->rings[channel->rank]->inputs[lane] + r.position % GSQ_RING_BYTES;
+    const void *values = gsq_values_load(kernels, r.item, r.first, r.n, slot);
+    if (values != slot)
+        copy_to_ring(channel, kernels, slot, values, r.n * gsq_item_width(r.item));
+    return true;
+}
+
+static bool pull(gsq_channel *channel, const gsq_array_kernels *kernels, int lane, uint64_t limit)
+{
+    result_ring ring = results_of(channel, lane, channel->rank);
+    run r;
+    if (!take_run(channel, lane, &channel->pull[lane], limit, ring.size, &r))
+        return false;
+    gsq_values_store(kernels, r.item, r.first, r.n, ring.bytes + r.position % ring.size);
+    if (r.last && *flag_before(ring, channel->pull[lane].position))
+        r.item->nonfinite = true;
+    return true;
+}
+
+/* Pulls and pushes up to a chunk each. Counters change only then, since others poll them. */
+static bool trade(gsq_channel *channel, const gsq_array_kernels *kernels, int lane)
+{
+    gsq_rings *mine = channel->rings[channel->rank];
     const gsq_rings *owner = channel->rings[lane];
-    gsq_cursor *cursor = &channel->pull[lane];
-    uint64_t limit = gsq_counter_get(&owner->produced);
-    bool moved = false;
-    for (run r; take_run(channel, lane, cursor, limit, GSQ_RESULT_BYTES, &r); moved = true) {
-        gsq_values_store(kernels, r.item, r.first, r.n,
-                         owner->results + r.position % GSQ_RESULT_BYTES);
-        if (r.last && owner->results[(cursor->position - 1) % GSQ_RESULT_BYTES])
-            r.item->nonfinite = true;
-        gsq_counter_set(&channel->rings[channel->rank]->pulled[lane], cursor->position);
+    uint64_t produced = gsq_counter_get(&owner->produced);
+    uint64_t consumed = channel->returns_in_place ? 0 : gsq_counter_get(&owner->consumed);
+    bool pulled = false, pushed = false;
+    for (size_t at = 0; at < GSQ_CHUNK; at += longest_run(channel)) {
+        bool pulls = pull(channel, kernels, lane, produced);
+        uint64_t free_from = channel->returns_in_place ? channel->pull[lane].position : consumed;
+        bool pushes = push(channel, kernels, lane, free_from + GSQ_RING_BYTES);
+        if (!pulls && !pushes)
+            break;
+        pulled |= pulls;
+        pushed |= pushes;
     }
-    return moved;
+    if (pushed)
+        gsq_counter_set(&mine->pushed[lane], channel->push[lane].position);
+    if (pulled)
+        gsq_counter_set(&mine->pulled[lane], channel->pull[lane].position);
+    return pulled || pushed;
 }
 
 static void update_limits(gsq_channel *channel)
@@ -139,7 +193,10 @@ static void update_limits(gsq_channel *channel)
             continue;
         const gsq_rings *other = channel->rings[rank];
         uint64_t pushed = gsq_counter_get(&other->pushed[channel->rank]);
-        uint64_t free_until = gsq_counter_get(&other->pulled[channel->rank]) + GSQ_RESULT_BYTES;
+        uint64_t free_until =
+            channel->returns_in_place
+                ? pushed
+                : gsq_counter_get(&other->pulled[channel->rank]) + GSQ_RESULT_BYTES;
         channel->readable = gsq_min(channel->readable, pushed);
         channel->writable = gsq_min(channel->writable, free_until);
     }
@@ -149,11 +206,9 @@ bool gsq_channel_pump(gsq_channel *channel, const gsq_array_kernels *kernels)
 {
     bool moved = false;
     gsq_bypass_start(&channel->bypass);
-    for (int i = 0; i < channel->lanes; i++) {
-        int lane = (channel->rank + i) % channel->lanes;
-        moved |= push(channel, kernels, lane);
-        moved |= pull(channel, kernels, lane);
-    }
+    for (int i = 0; i < channel->lanes; i++)
+        while (trade(channel, kernels, (channel->rank + i) % channel->lanes))
+            moved = true;
     if (channel->rank < channel->lanes)
         update_limits(channel);
     return moved;
@@ -168,6 +223,13 @@ bool gsq_channel_finish(gsq_channel *channel)
     return true;
 }
 
+/* Where this rank's lane finds the input of the index-th other rank. */
+static void *input_of(const gsq_channel *channel, int index, uint64_t position)
+{
+    char *ring = channel->rings[index + (index >= channel->rank)]->inputs[channel->rank];
+    return ring + position % GSQ_RING_BYTES;
+}
+
 void gsq_channel_add(const gsq_channel *channel, const gsq_array_kernels *kernels,
                      const gsq_item *item, size_t offset, size_t n, const void *own, void *sum)
 {
@@ -177,25 +239,50 @@ void gsq_channel_add(const gsq_channel *channel, const gsq_array_kernels *kernel
         step = unwrapped(position, GSQ_RING_BYTES, width, n - done);
         const void *so_far = (const char *)own + done * width;
         void *out = (char *)sum + done * width;
-        for (int rank = 0; rank < channel->ranks; rank++) {
-            if (rank == channel->rank)
-                continue;
-            const char *ring = channel->rings[rank]->inputs[channel->rank];
-            gsq_values_add(kernels, item, step, so_far, ring + position % GSQ_RING_BYTES, out);
-            so_far = out;
-        }
+        for (int other = 0; other < channel->ranks - 1; other++, so_far = out)
+            gsq_values_add(kernels, item, step, so_far, input_of(channel, other, position), out);
     }
 }
 
-void gsq_channel_put(const gsq_channel *channel, const gsq_item *item, size_t offset, size_t n,
-                     const void *sums)
+/* Whether this rank's lane writes a ring for that rank. One result ring serves all. */
+static bool writes_for(const gsq_channel *channel, int rank)
+{
+    return channel->returns_in_place ? rank != channel->rank : rank == channel->rank;
+}
+
+void gsq_channel_put(const gsq_channel *channel, const gsq_array_kernels *kernels,
+                     const gsq_item *item, size_t offset, size_t n, const void *sums)
 {
     size_t width = gsq_item_width(item);
     uint64_t position = item->position + offset * width;
-    size_t head = unwrapped(position, GSQ_RESULT_BYTES, width, n) * width;
-    char *results = channel->rings[channel->rank]->results;
-    gsq_bypass_copy(&channel->bypass, results + position % GSQ_RESULT_BYTES, sums, head);
-    gsq_bypass_copy(&channel->bypass, results, (const char *)sums + head, n * width - head);
+    for (int rank = 0; rank < channel->ranks; rank++) {
+        if (!writes_for(channel, rank))
+            continue;
+        result_ring ring = results_of(channel, channel->rank, rank);
+        size_t head = unwrapped(position, ring.size, width, n) * width;
+        copy_to_ring(channel, kernels, ring.bytes + position % ring.size, sums, head);
+        copy_to_ring(channel, kernels, ring.bytes, (const char *)sums + head, n * width - head);
+    }
+}
+
+bool gsq_channel_add_and_put(const gsq_channel *channel, const gsq_array_kernels *kernels,
+                             const gsq_item *item, size_t offset, size_t n, const float *own,
+                             float *sum)
+{
+    int last = channel->ranks - 2;
+    bool finite = true;
+    for (size_t done = 0, step; done < n; done += step) {
+        uint64_t position = item->position + (offset + done) * sizeof(float);
+        step = unwrapped(position, GSQ_RING_BYTES, sizeof(float), n - done);
+        const float *so_far = own + done;
+        float *out = sum + done;
+        for (int other = 0; other < last; other++, so_far = out)
+            kernels->add(step, so_far, input_of(channel, other, position), out);
+        finite &= kernels->add_into_both(step, so_far, input_of(channel, last, position), out);
+        for (int other = 0; other < last; other++)
+            kernels->copy(step * sizeof(float), out, input_of(channel, other, position));
+    }
+    return finite;
 }
 
 void gsq_channel_consumed(gsq_channel *channel, const gsq_item *item, size_t end)
@@ -205,9 +292,10 @@ void gsq_channel_consumed(gsq_channel *channel, const gsq_item *item, size_t end
 
 void gsq_channel_produced(gsq_channel *channel, const gsq_item *item, size_t end)
 {
-    gsq_rings *mine = channel->rings[channel->rank];
     uint64_t position = gsq_channel_position(item, end);
-    if (end == item->view.count)
-        mine->results[(position - 1) % GSQ_RESULT_BYTES] = (char)item->nonfinite;
-    gsq_counter_set(&mine->produced, position);
+    for (int rank = 0; end == item->view.count && rank < channel->ranks; rank++)
+        if (writes_for(channel, rank))
+            *flag_before(results_of(channel, channel->rank, rank), position) =
+                (char)item->nonfinite;
+    gsq_counter_set(&channel->rings[channel->rank]->produced, position);
 }

@@ -17,6 +17,7 @@ struct gsq_channel {
     gsq_rings **rings;      /* of each rank */
     gsq_item **items;
     size_t item_count;
+    bool returns_in_place; /* results overwrite the input they came from; see rings.h */
     gsq_bypass bypass;
     gsq_cursor push[GSQ_MAX_LANES], pull[GSQ_MAX_LANES];
     uint64_t readable, writable; /* how far this rank's own lane may go for now */
@@ -47,8 +48,13 @@ uint64_t gsq_channel_position(const gsq_item *item, size_t end);
 /* sum = own + the other ranks' input. */
 void gsq_channel_add(const gsq_channel *channel, const gsq_array_kernels *kernels,
                      const gsq_item *item, size_t offset, size_t n, const void *own, void *sum);
-void gsq_channel_put(const gsq_channel *channel, const gsq_item *item, size_t offset, size_t n,
-                     const void *sums);
+void gsq_channel_put(const gsq_channel *channel, const gsq_array_kernels *kernels,
+                     const gsq_item *item, size_t offset, size_t n, const void *sums);
+/* Both at once, for floats on a channel that returns in place. Returns whether the sum is finite.
+ */
+bool gsq_channel_add_and_put(const gsq_channel *channel, const gsq_array_kernels *kernels,
+                             const gsq_item *item, size_t offset, size_t n, const float *own,
+                             float *sum);
 void gsq_channel_consumed(gsq_channel *channel, const gsq_item *item, size_t end);
 void gsq_channel_produced(gsq_channel *channel, const gsq_item *item, size_t end);
 

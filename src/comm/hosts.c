@@ -122,6 +122,7 @@ static gsq_status open_areas(gsq_hosts *hosts, const gsq_machine *machine)
         hosts->channels[c] = (gsq_channel){.rank = hosts->local.rank,
                                            .ranks = hosts->local.size,
                                            .lanes = hosts->lanes,
+                                           .returns_in_place = hosts->count == 1,
                                            .rings = hosts->rings + c * (size_t)hosts->local.size};
     hosts->board = (gsq_board){.rank = hosts->local.rank,
                                .ranks = hosts->local.size,

@@ -25,10 +25,7 @@ static void pass_chunk(gsq_stream *stream, gsq_item *item, size_t begin, size_t 
     double start = gsq_now();
     for (size_t at = begin, n; at < end; at += n) {
         n = gsq_min(end - at, stream->engine->tile);
-        void *target = gsq_port_target(item, at, n, scratch);
-        const void *sums = gsq_port_read(port, item, at, n, target);
-        item->nonfinite |= !gsq_values_finite(port->kernels, item, n, sums);
-        gsq_port_write(port, item, at, n, sums);
+        item->nonfinite |= !gsq_port_pass(port, item, at, n, scratch);
     }
     gsq_port_did_read(port, item, end);
     gsq_port_did_write(port, item, end);

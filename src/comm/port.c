@@ -96,6 +96,31 @@ void gsq_port_write(const gsq_port *port, const gsq_item *item, size_t offset, s
                     const void *sums)
 {
     if (port->shared)
-        gsq_channel_put(port->shared, item, offset, n, sums);
+        gsq_channel_put(port->shared, port->kernels, item, offset, n, sums);
     gsq_values_store(port->kernels, item, item->begin + offset, n, sums);
+}
+
+/* Whether the host's sum is the result, and can be returned while it is taken. */
+static bool can_pass_in_one_sweep(const gsq_port *port, const gsq_item *item)
+{
+    return port->shared && port->shared->returns_in_place && port->shared->ranks > 1 &&
+           !gsq_item_is_wide(item) && !item->velocity && !item->drain;
+}
+
+bool gsq_port_pass(const gsq_port *port, const gsq_item *item, size_t offset, size_t n,
+                   void *scratch)
+{
+    void *target = gsq_port_target(item, offset, n, scratch);
+    if (can_pass_in_one_sweep(port, item)) {
+        size_t first = item->begin + offset;
+        const float *own = gsq_values_load(port->kernels, item, first, n, target);
+        bool finite =
+            gsq_channel_add_and_put(port->shared, port->kernels, item, offset, n, own, target);
+        gsq_values_store(port->kernels, item, first, n, target);
+        return finite;
+    }
+    const void *sums = gsq_port_read(port, item, offset, n, target);
+    bool finite = gsq_values_finite(port->kernels, item, n, sums);
+    gsq_port_write(port, item, offset, n, sums);
+    return finite;
 }

@@ -53,4 +53,8 @@ void *gsq_port_target(const gsq_item *item, size_t offset, size_t n, void *scrat
 void gsq_port_write(const gsq_port *port, const gsq_item *item, size_t offset, size_t n,
                     const void *sums);
 
+/* Writes what reading gives, at once. Returns whether that is finite. */
+bool gsq_port_pass(const gsq_port *port, const gsq_item *item, size_t offset, size_t n,
+                   void *scratch);
+
 #endif

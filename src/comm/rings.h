@@ -4,6 +4,10 @@
  * each lane, and every lane has a result ring that all ranks read. Counters hold bytes since the
  * context began, each has one writer, and 64 bits never wrap. A release store of a counter
  * publishes the ring's bytes before it, or gives their space back.
+ *
+ * On a single host a lane has a result as soon as it has the input, and writes it over that input
+ * instead. A cache line then changes cores twice a lap, with data both times. With a result ring it
+ * changes four times, since each writer must first win it back from the reader.
  */
 #ifndef GSQ_COMM_RINGS_H
 #define GSQ_COMM_RINGS_H

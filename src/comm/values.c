@@ -81,7 +81,7 @@ static void store_in_shard(const gsq_array_kernels *kernels, const gsq_item *ite
     void *to = output_at(item, begin);
     if (item->divisor == 1 && has_working_type(item)) {
         if (from != to)
-            memcpy(to, from, (end - begin) * gsq_item_width(item));
+            kernels->copy((end - begin) * gsq_item_width(item), from, to);
     } else if (gsq_item_is_wide(item)) {
         for (size_t i = 0; i < end - begin; i++)
             ((double *)to)[i] = ((const double *)from)[i] / item->divisor;

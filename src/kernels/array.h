@@ -12,11 +12,15 @@ typedef struct {
 } gsq_moments;
 
 typedef struct {
+    /* memcpy for a multiple of 4 bytes that may come from another core's cache. */
+    void (*copy)(size_t size, const void *in, void *out);
     /* Any type to fp32, and back. Both round to nearest even, and overflow to Inf. */
     void (*widen)(size_t n, const void *in, gsq_dtype dtype, float *out);
     /* out = in / divisor, divided in fp32. */
     void (*narrow)(size_t n, const float *in, float divisor, gsq_dtype dtype, void *out);
     void (*add)(size_t n, const float *a, const float *b, float *out);
+    /* out = b = a + b. Returns whether the sums are finite. */
+    bool (*add_into_both)(size_t n, const float *a, float *b, float *out);
     void (*add_f64)(size_t n, const double *a, const double *b, double *out);
     void (*scale)(size_t n, const float *in, float factor, float *out);
     /* out = fma(factor, a, b) */

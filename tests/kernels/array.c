@@ -62,6 +62,16 @@ START_TEST(arithmetic_and_moments_are_right)
 }
 END_TEST
 
+START_TEST(a_sum_goes_to_both_places_and_says_if_it_is_finite)
+{
+    float a[] = {3, -4, FLT_MAX}, b[] = {1, 2, FLT_MAX}, out[3];
+    ck_assert(KERNELS->add_into_both(2, a, b, out));
+    ck_assert(b[0] == 4 && b[1] == -2 && out[0] == 4 && out[1] == -2);
+    ck_assert(!KERNELS->add_into_both(3, a, b, a));
+    ck_assert(a[0] == 7 && b[0] == 7 && a[2] == INFINITY && b[2] == INFINITY);
+}
+END_TEST
+
 START_TEST(callers_rounding_mode_is_set_aside_and_restored)
 {
     volatile float one = 1, tiny = FLT_EPSILON / 4;
@@ -82,6 +92,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tcase, every_half_converts_and_ties_go_to_even, 0, 2);
     tcase_add_test(tcase, doubles_beyond_range_widen_to_inf);
     tcase_add_test(tcase, arithmetic_and_moments_are_right);
+    tcase_add_test(tcase, a_sum_goes_to_both_places_and_says_if_it_is_finite);
     tcase_add_test(tcase, callers_rounding_mode_is_set_aside_and_restored);
     suite_add_tcase(suite, tcase);
     return suite;

@@ -23,6 +23,11 @@ KERNEL_CASE(array_arithmetic)
     size_t n = run->n;
     float *a = kernel_floats(run, n), *b = kernel_floats(run, n);
     kernels->add(n, a, b, kernel_noise(run, n, sizeof(float)));
+    KERNEL_RECORD(
+        run, bool,
+        kernels->add_into_both(n, a, kernel_floats(run, n), kernel_noise(run, n, sizeof(float))));
+    kernels->copy(n * sizeof(float), kernel_noise(run, n, sizeof(float)),
+                  kernel_noise(run, n, sizeof(float)));
     kernels->scale_add(n, 0.9F, a, b, b);
     kernels->scale(n, a, -1.7F, a);
 

@@ -23,6 +23,11 @@ static void store(void *out, size_t i, gsq_dtype dtype, float x)
     }
 }
 
+static void copy(size_t size, const void *in, void *out)
+{
+    memcpy(out, in, size);
+}
+
 static void widen(size_t n, const void *in, gsq_dtype dtype, float *out)
 {
     for (size_t i = 0; i < n; i++)
@@ -39,6 +44,16 @@ static void add(size_t n, const float *a, const float *b, float *out)
 {
     for (size_t i = 0; i < n; i++)
         out[i] = gsq_canonical(a[i] + b[i]);
+}
+
+static bool add_into_both(size_t n, const float *a, float *b, float *out)
+{
+    bool finite = true;
+    for (size_t i = 0; i < n; i++) {
+        out[i] = b[i] = gsq_canonical(a[i] + b[i]);
+        finite &= isfinite(out[i]) != 0;
+    }
+    return finite;
 }
 
 static void add_f64(size_t n, const double *a, const double *b, double *out)
@@ -102,7 +117,8 @@ static double sum_squares(size_t n, const float *in)
 }
 
 const gsq_array_kernels gsq_array_kernels_scalar = {
-    widen, narrow, add, add_f64, scale, scale_add, all_finite, largest_of, sum_squares, moments,
+    copy,  widen,     narrow,     add,        add_into_both, add_f64,
+    scale, scale_add, all_finite, largest_of, sum_squares,   moments,
 };
 
 GSQ_KERNEL_DISPATCH(array)

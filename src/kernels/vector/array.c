@@ -2,6 +2,9 @@
 
 #include "kernels/vec.h"
 
+/* Floats to prefetch ahead: enough to cover a line's way from a core that shares no cache. */
+enum { AHEAD = 512 };
+
 VEC_INLINE vf32 load(const void *in, size_t i, size_t lanes, gsq_dtype dtype)
 {
     switch (dtype) {
@@ -23,6 +26,14 @@ VEC_INLINE void store(void *out, size_t i, size_t lanes, gsq_dtype dtype, vf32 x
     }
 }
 
+static void copy(size_t size, const void *in, void *out)
+{
+    VEC_LOOP(i, lanes, size / sizeof(float), {
+        vec_prefetch(in, i + AHEAD);
+        vf32_store_n((float *)out + i, vf32_load_n((const float *)in + i, lanes), lanes);
+    });
+}
+
 static void widen(size_t n, const void *in, gsq_dtype dtype, float *out)
 {
     VEC_LOOP(i, lanes, n, { store(out, i, lanes, GSQ_F32, load(in, i, lanes, dtype)); });
@@ -35,6 +46,7 @@ static void narrow(size_t n, const float *in, float divisor, gsq_dtype dtype, vo
     bool multiply = gsq_float_bits(divisor) << (32 - GSQ_FRACTION_BITS) == 0;
     vf32 operand = vf32_splat(multiply ? reciprocal : divisor);
     VEC_LOOP(i, lanes, n, {
+        vec_prefetch(in, i + AHEAD);
         vf32 x = vf32_load_n(in + i, lanes);
         store(out, i, lanes, dtype, multiply ? vf32_mul(x, operand) : vf32_div(x, operand));
     });
@@ -43,9 +55,25 @@ static void narrow(size_t n, const float *in, float divisor, gsq_dtype dtype, vo
 static void add(size_t n, const float *a, const float *b, float *out)
 {
     VEC_LOOP(i, lanes, n, {
+        vec_prefetch(a, i + AHEAD);
+        vec_prefetch(b, i + AHEAD);
         vf32 sum = vf32_add(vf32_load_n(a + i, lanes), vf32_load_n(b + i, lanes));
         store(out, i, lanes, GSQ_F32, sum);
     });
+}
+
+static bool add_into_both(size_t n, const float *a, float *b, float *out)
+{
+    vi32 largest = vi32_splat(0);
+    VEC_LOOP(i, lanes, n, {
+        vec_prefetch(a, i + AHEAD);
+        vec_prefetch(b, i + AHEAD);
+        vf32 sum = vf32_canonical(vf32_add(vf32_load_n(a + i, lanes), vf32_load_n(b + i, lanes)));
+        largest = vi32_max(largest, vf32_magnitude_bits(sum));
+        vf32_store_n(b + i, sum, lanes);
+        vf32_store_n(out + i, sum, lanes);
+    });
+    return (uint32_t)vi32_largest(largest) < GSQ_INF_BITS;
 }
 
 static void add_f64(size_t n, const double *a, const double *b, double *out)
@@ -120,5 +148,6 @@ static gsq_moments moments(size_t n, const float *in, float threshold)
 }
 
 const gsq_array_kernels VEC_NAME(gsq_array_kernels) = {
-    widen, narrow, add, add_f64, scale, scale_add, all_finite, largest_of, sum_squares, moments,
+    copy,  widen,     narrow,     add,        add_into_both, add_f64,
+    scale, scale_add, all_finite, largest_of, sum_squares,   moments,
 };
