@@ -12,43 +12,48 @@
 
 #define MIB ((size_t)1 << 20)
 #define LINK_SECONDS 0.1 /* long enough for bursts and latency not to count */
-enum { LINK_TRIES = 2, MEMCPY_TRIES = 5, LINK_MESSAGES = 64 };
+enum { LINK_TRIES = 2, MEMCPY_TRIES = 5 };
+enum { MESSAGE = 62 << 10, WIDEST_WINDOW = 64 }; /* a message is too small for a handshake */
 
-/* Many messages at once, each too small for a handshake, so that the link is never idle. */
-static double time_shift(char *buffer, size_t message, size_t rounds)
+/* Passes messages to the next host, with `window` of them in flight so that the link never idles.
+ */
+static double time_shift(char *buffer, size_t window, size_t messages)
 {
     int host;
     MPI_Comm_rank(job.leaders, &host);
+    MPI_Request requests[2 * WIDEST_WINDOW];
+    for (size_t i = 0; i < 2 * window; i++)
+        requests[i] = MPI_REQUEST_NULL;
     MPI_Barrier(job.leaders);
     double start = MPI_Wtime();
-    for (size_t round = 0; round < rounds; round++) {
-        MPI_Request requests[2 * LINK_MESSAGES];
-        for (size_t i = 0; i < LINK_MESSAGES; i++) {
-            MPI_Irecv(buffer + 2 * i * message, (int)message, MPI_BYTE,
-                      (host + job.hosts - 1) % job.hosts, 0, job.leaders, &requests[2 * i]);
-            MPI_Isend(buffer + (2 * i + 1) * message, (int)message, MPI_BYTE,
-                      (host + 1) % job.hosts, 0, job.leaders, &requests[2 * i + 1]);
-        }
-        MPI_Waitall(2 * LINK_MESSAGES, requests, MPI_STATUSES_IGNORE);
+    for (size_t sent = 0; sent < messages; sent++) {
+        size_t i = 2 * (sent % window);
+        MPI_Waitall(2, &requests[i], MPI_STATUSES_IGNORE);
+        MPI_Irecv(buffer + i * MESSAGE, MESSAGE, MPI_BYTE, (host + job.hosts - 1) % job.hosts, 0,
+                  job.leaders, &requests[i]);
+        MPI_Isend(buffer + (i + 1) * MESSAGE, MESSAGE, MPI_BYTE, (host + 1) % job.hosts, 0,
+                  job.leaders, &requests[i + 1]);
     }
+    MPI_Waitall(2 * (int)window, requests, MPI_STATUSES_IGNORE);
     double seconds = MPI_Wtime() - start;
     MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, job.leaders);
     return seconds;
 }
 
+/* A wide window covers a link's latency; a narrow one stays in the cache, where the CPU binds. */
 static double measure_link(void)
 {
-    const size_t message = 62 << 10;
-    char *buffer = job_allocate((size_t)2 * LINK_MESSAGES, message);
-    memset(buffer, 1, (size_t)2 * LINK_MESSAGES * message);
-    size_t rounds = 1;
-    while (time_shift(buffer, message, rounds) < LINK_SECONDS)
-        rounds *= 2;
+    char *buffer = job_allocate((size_t)2 * WIDEST_WINDOW, MESSAGE);
+    memset(buffer, 1, (size_t)2 * WIDEST_WINDOW * MESSAGE);
+    size_t messages = WIDEST_WINDOW;
+    while (time_shift(buffer, WIDEST_WINDOW, messages) < LINK_SECONDS)
+        messages *= 2;
     double best = INFINITY;
-    for (int i = 0; i < LINK_TRIES; i++)
-        best = fmin(best, time_shift(buffer, message, rounds));
+    for (size_t window = WIDEST_WINDOW; window >= 4; window /= 4)
+        for (int i = 0; i < LINK_TRIES; i++)
+            best = fmin(best, time_shift(buffer, window, messages));
     free(buffer);
-    return (double)(rounds * LINK_MESSAGES * message) / best;
+    return (double)(messages * MESSAGE) / best;
 }
 
 double machine_link_speed(void)
