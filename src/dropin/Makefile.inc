@@ -3,7 +3,13 @@ pkginclude_HEADERS += include/gradsqueeze/hint.h
 if BUILD_DROPIN
 # It holds a hidden copy of the library, so a program may use any libgradsqueeze beside it.
 lib_LTLIBRARIES += libgradsqueeze-mpi.la
-libgradsqueeze_mpi_la_SOURCES = \
+libgradsqueeze_mpi_la_SOURCES =
+libgradsqueeze_mpi_la_LIBADD = src/dropin/libdropin.la libgsq.la
+libgradsqueeze_mpi_la_LDFLAGS = -shared -version-info $(DROPIN_VERSION) -no-undefined \
+	-export-symbols-regex '^(MPI_|mpi_|gsq_dropin_hint$$)'
+
+noinst_LTLIBRARIES += src/dropin/libdropin.la
+src_dropin_libdropin_la_SOURCES = \
 	src/dropin/choice.c src/dropin/choice.h \
 	src/dropin/company.c src/dropin/company.h \
 	src/dropin/contexts.c src/dropin/contexts.h \
@@ -16,10 +22,9 @@ libgradsqueeze_mpi_la_SOURCES = \
 	src/dropin/records.c src/dropin/records.h \
 	src/dropin/reduce.c src/dropin/reduce.h \
 	src/dropin/report.c src/dropin/report.h \
+	src/dropin/reserve.c src/dropin/reserve.h \
 	src/dropin/waits.c
-libgradsqueeze_mpi_la_LIBADD = src/dropin/libinference.la libgsq.la
-libgradsqueeze_mpi_la_LDFLAGS = -shared -version-info $(DROPIN_VERSION) -no-undefined \
-	-export-symbols-regex '^(MPI_|mpi_|gsq_dropin_hint$$)'
+src_dropin_libdropin_la_LIBADD = src/dropin/libinference.la
 
 # What works out which sums are gradients, and which tensors. It makes no MPI call.
 noinst_LTLIBRARIES += src/dropin/libinference.la
@@ -41,6 +46,12 @@ tests_dropin_overhead_LDADD = libgsq.la
 test_programs += tests/dropin/inference
 tests_dropin_inference_SOURCES = tests/dropin/inference.c
 tests_dropin_inference_LDADD = src/dropin/libinference.la tests/libunit.la
+
+test_programs += tests/dropin/shortage_mpi
+tests_dropin_shortage_mpi_SOURCES = tests/dropin/shortage_mpi.c $(allocation_sources)
+tests_dropin_shortage_mpi_LDADD = src/dropin/libdropin.la tests/libparallel.la
+tests_dropin_shortage_mpi_LDFLAGS = $(allocation_flags) \
+	-Wl,--wrap=pthread_create,--wrap=gsq_warn,--wrap=PMPI_Init_thread,--wrap=PMPI_Finalize
 
 check_PROGRAMS += tests/dropin/guest tests/dropin/tiny
 tests_dropin_guest_SOURCES = tests/dropin/guest.c tests/dropin/guest.h \

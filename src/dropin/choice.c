@@ -1,13 +1,11 @@
 #include "dropin/choice.h"
 
-#include "base/memory.h"
+#include "base/hash.h"
 #include "base/numbers.h"
 #include "codecs/registry.h"
 #include "dropin/job.h"
 
 #include <inttypes.h>
-
-enum { NAME_SIZE = GSQ_HINT_SIZE + 64 };
 
 static uint64_t kind_key(const gsq_sum *sum)
 {
@@ -20,14 +18,19 @@ gsq_record *gsq_choice_unchecked_kind(gsq_peers *peers, const gsq_sum *sum)
     return kind && !gsq_checks_due(&kind->checks) ? kind : NULL;
 }
 
+static void name_kind(const gsq_peers *peers, const gsq_sum *sum, char name[GSQ_RECORD_NAME_SIZE])
+{
+    snprintf(name, GSQ_RECORD_NAME_SIZE, "%s/%zu/any", peers->label, sum->count);
+}
+
 gsq_record *gsq_choice_kind(gsq_peers *peers, const gsq_sum *sum)
 {
     uint64_t key = kind_key(sum);
     gsq_record *kind = gsq_records_find(&peers->records, key);
     if (kind)
         return kind;
-    char name[NAME_SIZE];
-    snprintf(name, sizeof name, "%s/%zu/any", peers->label, sum->count);
+    char name[GSQ_RECORD_NAME_SIZE];
+    name_kind(peers, sum, name);
     return gsq_records_add(&peers->records, peers->ctx, key, name);
 }
 
@@ -44,12 +47,11 @@ static gsq_record *placed_record(gsq_peers *peers, const gsq_sum *sum, const gsq
     gsq_record *record = gsq_records_find(&peers->records, key);
     if (record)
         return record;
-    char name[NAME_SIZE];
+    char name[GSQ_RECORD_NAME_SIZE];
     snprintf(name, sizeof name, "%s/%zu/%" PRIu64 ".%zu", peers->label, sum->count, place->cycle,
              place->position);
     record = gsq_records_add(&peers->records, peers->ctx, key, name);
     record->cycle = place->cycle;
-    record->tenancy = gsq_job_need(gsq_calloc(1, sizeof *record->tenancy));
     return record;
 }
 
@@ -80,10 +82,9 @@ static gsq_choice_made unidentified(gsq_record *kind)
     return (gsq_choice_made){precise ? GSQ_UNIDENTIFIED : GSQ_STAND_IN, kind};
 }
 
-static gsq_place observe(gsq_peers *peers, const gsq_sum *sum, const gsq_record *kind,
-                         const gsq_portrait *portrait)
+static gsq_place observe(gsq_peers *peers, const gsq_sum *sum, const gsq_portrait *portrait)
 {
-    gsq_place place = gsq_cycles_observe(peers->cycles, kind->key, sum->landmarks, portrait);
+    gsq_place place = gsq_cycles_observe(peers->cycles, kind_key(sum), sum->landmarks, portrait);
     if (place.dropped)
         gsq_records_doom_cycle(&peers->records, place.dropped);
     return place;
@@ -92,16 +93,15 @@ static gsq_place observe(gsq_peers *peers, const gsq_sum *sum, const gsq_record 
 static gsq_choice_made identify(gsq_peers *peers, const gsq_sum *sum, gsq_record *kind,
                                 const gsq_sample *total)
 {
-    if (!peers->cycles)
-        peers->cycles = gsq_job_need(gsq_cycles_create(gsq_job.settings->period));
+    peers->seeks_cycles = true;
     gsq_portrait portrait;
     gsq_portrait_draw(&portrait, total);
-    gsq_place place = observe(peers, sum, kind, &portrait);
+    gsq_place place = observe(peers, sum, &portrait);
     if (!place.cycle)
         return unidentified(kind);
 
     gsq_record *record = placed_record(peers, sum, &place);
-    gsq_tenant tenant = gsq_tenancy_check(record->tenancy, &portrait, place.usual_gap);
+    gsq_tenant tenant = gsq_tenancy_check(&record->tenancy, &portrait, place.usual_gap);
     if (tenant == GSQ_NEW_OWNER)
         gsq_record_clear_state(record, peers->ctx);
     gsq_choice_made choice = by_its_rules(record, sum);
@@ -123,6 +123,41 @@ static gsq_choice_made check(gsq_peers *peers, const gsq_sum *sum, gsq_record *k
     return choice;
 }
 
+static bool may_need_cycles(gsq_peers *peers, const gsq_sum *sum)
+{
+    if (sum->hint)
+        return false;
+    const gsq_record *kind = gsq_records_find(&peers->records, kind_key(sum));
+    if (kind)
+        return needs_state(&kind->settings);
+    char name[GSQ_RECORD_NAME_SIZE];
+    gsq_tensor_settings settings;
+    name_kind(peers, sum, name);
+    gsq_options_tensor(gsq_job.options, name, &settings);
+    return needs_state(&settings);
+}
+
+bool gsq_choice_prepare(gsq_peers *peers, const gsq_sum *sum)
+{
+    if (!peers->cycles && may_need_cycles(peers, sum) &&
+        !(peers->cycles = gsq_cycles_create(gsq_job.settings->period)))
+        return false;
+    return gsq_records_prepare(&peers->records);
+}
+
+/* Every sum counts, or the later ones would take each other's positions. */
+static void observe_in_passing(gsq_peers *peers, const gsq_sum *sum)
+{
+    if (peers->seeks_cycles)
+        observe(peers, sum, NULL);
+}
+
+gsq_choice_made gsq_choice_forgo(gsq_peers *peers, const gsq_sum *sum)
+{
+    observe_in_passing(peers, sum);
+    return (gsq_choice_made){GSQ_NO_MEMORY, NULL};
+}
+
 gsq_choice_made gsq_choose(gsq_peers *peers, const gsq_sum *sum, gsq_record *kind,
                            const gsq_sample *total)
 {
@@ -136,7 +171,6 @@ gsq_choice_made gsq_choose(gsq_peers *peers, const gsq_sum *sum, gsq_record *kin
         kind->verdict = choice.outcome;
     else if (choice.record == kind && needs_state(&kind->settings))
         return identify(peers, sum, kind, total);
-    if (peers->cycles)
-        observe(peers, sum, kind, NULL);
+    observe_in_passing(peers, sum);
     return choice;
 }

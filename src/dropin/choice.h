@@ -7,14 +7,22 @@
 
 typedef struct {
     gsq_outcome outcome;
-    gsq_record *record; /* valid until the next sum */
+    gsq_record *record; /* valid until the next sum; NULL with GSQ_NO_MEMORY */
 } gsq_choice_made;
 
-/* The record of all sums of this type and count. */
-gsq_record *gsq_choice_kind(gsq_peers *peers, const gsq_sum *sum);
-
-/* The same if the sum is to stay exact without a check, or else NULL. Local. */
+/* The record of all sums of this type and count, if this one is to stay exact without a check, or
+ * else NULL. Local. */
 gsq_record *gsq_choice_unchecked_kind(gsq_peers *peers, const gsq_sum *sum);
+
+/* Before a check: allocates all that the choice may need, so that a failure can travel with the
+ * sample. Local; false without memory. */
+bool gsq_choice_prepare(gsq_peers *peers, const gsq_sum *sum);
+
+/* In place of the two below, if some rank is not prepared. */
+gsq_choice_made gsq_choice_forgo(gsq_peers *peers, const gsq_sum *sum);
+
+/* For a sum that is checked: the record of all sums of its type and count. */
+gsq_record *gsq_choice_kind(gsq_peers *peers, const gsq_sum *sum);
 
 /* Once for each sum. `total` is NULL unless a check of its kind is due; it is then local. */
 gsq_choice_made gsq_choose(gsq_peers *peers, const gsq_sum *sum, gsq_record *kind,

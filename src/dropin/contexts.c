@@ -2,6 +2,7 @@
 
 #include "core/context.h"
 #include "dropin/job.h"
+#include "dropin/reserve.h"
 
 #include <utlist.h>
 
@@ -41,7 +42,7 @@ static listed *take_retired(int64_t after)
 static void destroy(listed *entry)
 {
     gsq_destroy(&entry->ctx);
-    free(entry);
+    gsq_reserve_free(entry);
     context_count--;
 }
 
@@ -77,10 +78,10 @@ gsq_status gsq_contexts_open(MPI_Comm comm, int64_t id, gsq_context **ctx)
     int64_t most = context_count;
     GSQ_TRY(combine(comm, &most, MPI_MAX));
     if (most >= GSQ_MOST_CONTEXTS)
-        return GSQ_FAIL(GSQ_ERR_MEMORY, "a rank already compresses on %d communicators",
+        return GSQ_FAIL(GSQ_ERR_ARGUMENT, "a rank already compresses on %d communicators",
                         GSQ_MOST_CONTEXTS);
     GSQ_TRY(gsq_create(comm, gsq_job.options_text, ctx));
-    listed *entry = gsq_job_need(gsq_calloc(1, sizeof *entry));
+    listed *entry = GSQ_RESERVE_NEW(listed);
     *entry = (listed){.ctx = *ctx, .id = id};
     context_count++;
     list(entry);

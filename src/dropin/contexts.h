@@ -9,7 +9,8 @@
 enum { GSQ_MOST_CONTEXTS = 64 };
 
 /* Collective. `id` is above 0 and unique in the job. First destroys the contexts that have been
- * retired by all their ranks, if those are in `comm`. */
+ * retired by all their ranks, if those are in `comm`. Only after GSQ_ERR_MEMORY is it worth
+ * trying again. */
 gsq_status gsq_contexts_open(MPI_Comm comm, int64_t id, gsq_context **ctx);
 
 /* Local. */

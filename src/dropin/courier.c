@@ -2,15 +2,16 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/memory.h"
 #include "comm/workers.h"
 #include "dropin/device.h"
 #include "dropin/job.h"
 #include "dropin/reduce.h"
+#include "dropin/reserve.h"
 
 #include <utlist.h>
 
 enum { NAP_NANOSECONDS = 50000, NANOSECONDS = 1000000000 };
+enum { HIRING_ATTEMPTS = 50, HIRING_PAUSE_NANOSECONDS = 1000000 };
 static const double spin_seconds = 200e-6;
 
 typedef struct errand {
@@ -52,7 +53,7 @@ static int release(void *argument)
 {
     errand *done = argument;
     if (--done->holders == 0)
-        free(done);
+        gsq_reserve_free(done);
     return MPI_SUCCESS;
 }
 
@@ -87,6 +88,17 @@ static void run_errand(gsq_courier *courier, errand *first)
     release(first);
 }
 
+static void free_courier(gsq_courier *courier)
+{
+    pthread_cond_destroy(&courier->wake);
+    gsq_reserve_free(courier);
+
+    pthread_mutex_lock(&lock);
+    courier_count--;
+    pthread_cond_broadcast(&finished);
+    pthread_mutex_unlock(&lock);
+}
+
 static void *run_courier(void *argument)
 {
     gsq_courier *courier = argument;
@@ -94,29 +106,51 @@ static void *run_courier(void *argument)
     for (errand *first; (first = await_errand(courier));)
         run_errand(courier, first);
     gsq_peers_free(courier->peers);
-    pthread_cond_destroy(&courier->wake);
-    free(courier);
-
-    pthread_mutex_lock(&lock);
-    courier_count--;
-    pthread_cond_broadcast(&finished);
-    pthread_mutex_unlock(&lock);
+    free_courier(courier);
     return NULL;
 }
 
+/* Threads that are ending still count against the system's limits, so a refusal may soon pass. */
+static bool start_thread(gsq_courier *courier, int attempts)
+{
+    pthread_t thread;
+    while (gsq_thread_start(&thread, run_courier, courier) != GSQ_OK) {
+        if (--attempts == 0)
+            return false;
+        nanosleep(&(struct timespec){.tv_nsec = HIRING_PAUSE_NANOSECONDS}, NULL);
+    }
+    pthread_detach(thread);
+    return true;
+}
+
+/* NULL if there is no thread to be had. */
 static gsq_courier *hire(gsq_peers *peers)
 {
-    gsq_courier *courier = gsq_job_need(gsq_calloc(1, sizeof *courier));
-    pthread_t thread;
+    gsq_courier *courier = GSQ_RESERVE_NEW(gsq_courier);
     courier->peers = peers;
     pthread_cond_init(&courier->wake, NULL);
     pthread_mutex_lock(&lock);
     courier_count++;
     pthread_mutex_unlock(&lock);
-    if (gsq_thread_start(&thread, run_courier, courier) != GSQ_OK)
-        gsq_job_abort(gsq_last_error());
-    pthread_detach(thread);
-    return courier;
+    if (start_thread(courier, peers->lacked_thread ? 1 : HIRING_ATTEMPTS))
+        return courier;
+    peers->lacked_thread = true;
+    free_courier(courier);
+    return NULL;
+}
+
+/* It makes the calls that a courier would, so the other ranks need not know. */
+static void run_without_courier(gsq_peers *peers, errand *posted)
+{
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    if (!atomic_flag_test_and_set(&warned))
+        gsq_warn("rank %d: %s; until it can, MPI_Iallreduce waits for the other ranks",
+                 gsq_job.rank, gsq_last_error());
+    gsq_inside = true;
+    posted->code = gsq_reduce(peers, &posted->sum);
+    gsq_inside = false;
+    PMPI_Grequest_complete(posted->request);
+    release(posted);
 }
 
 static bool is_idle(const gsq_courier *courier)
@@ -133,10 +167,10 @@ int gsq_courier_post(gsq_peers *peers, const gsq_sum *sum, MPI_Request *request)
     if (peers->courier && is_idle(peers->courier) &&
         gsq_reduce_start_unchecked(peers, sum, request, &code))
         return code;
-    errand *posted = gsq_job_need(gsq_calloc(1, sizeof *posted));
+    errand *posted = GSQ_RESERVE_NEW(errand);
     code = PMPI_Grequest_start(query_request, release, ignore_cancel, posted, request);
     if (code != MPI_SUCCESS) {
-        free(posted);
+        gsq_reserve_free(posted);
         return code;
     }
     posted->request = *request;
@@ -148,8 +182,10 @@ int gsq_courier_post(gsq_peers *peers, const gsq_sum *sum, MPI_Request *request)
         posted->hint = *sum->hint;
         posted->sum.hint = &posted->hint;
     }
-    if (!peers->courier)
-        peers->courier = hire(peers);
+    if (!peers->courier && !(peers->courier = hire(peers))) {
+        run_without_courier(peers, posted);
+        return MPI_SUCCESS;
+    }
 
     pthread_mutex_lock(&lock);
     DL_APPEND(peers->courier->errands, posted);

@@ -11,7 +11,8 @@
 /* Sums that have been posted and are not yet done, in the whole process. */
 extern atomic_int gsq_couriers_load;
 
-/* Copies the sum and its hint. Returns an MPI error code. */
+/* Copies the sum and its hint. Returns an MPI error code. Blocks only if no thread can be started.
+ */
 int gsq_courier_post(gsq_peers *peers, const gsq_sum *sum, MPI_Request *request);
 
 /* Waits until its sums are done. */

@@ -7,6 +7,8 @@
 
 #include <gradsqueeze/hint.h>
 
+#include <string.h>
+
 static GSQ_THREAD_LOCAL gsq_sum_hint next_hint;
 static GSQ_THREAD_LOCAL bool has_hint;
 

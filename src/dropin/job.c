@@ -27,25 +27,20 @@ void gsq_job_abort(const char *message)
     _Exit(EXIT_FAILURE);
 }
 
-void *gsq_job_need(void *memory)
-{
-    if (!memory)
-        gsq_job_abort(gsq_last_error());
-    return memory;
-}
-
 static const char *own_argument(void)
 {
     const char *argument = getenv("GSQ_DROPIN_OPTIONS");
     return argument ? argument : "";
 }
 
-/* This has to be known before the ranks can talk. Errors are reported once they can. */
+/* This has to be known before the ranks can talk. Errors are reported once they can, and a
+ * rank without the memory to find out asks for the thread, which does no harm. */
 static bool options_ask_for_thread(void)
 {
     gsq_options *options = NULL;
-    bool asked = gsq_options_load(own_argument(), &options) == GSQ_OK &&
-                 gsq_options_context(options)->progress == GSQ_PROGRESS_THREAD;
+    gsq_status status = gsq_options_load(own_argument(), &options);
+    bool asked = status == GSQ_OK ? gsq_options_context(options)->progress == GSQ_PROGRESS_THREAD
+                                  : status == GSQ_ERR_MEMORY;
     gsq_options_free(options);
     return asked;
 }
@@ -62,8 +57,8 @@ static char *join_options(const gsq_environment *environment)
         parts[i] += strncmp(parts[i], byte_order_mark, mark) == 0 ? mark : 0;
         size += strlen(parts[i]) + 2;
     }
-    char *text = gsq_job_need(gsq_calloc(size, 1));
-    for (size_t i = 0; i < GSQ_COUNT_OF(parts); i++)
+    char *text = gsq_calloc(size, 1);
+    for (size_t i = 0; text && i < GSQ_COUNT_OF(parts); i++)
         used += (size_t)snprintf(text + used, size - used, "%s\n\n", parts[i]);
     return text;
 }
@@ -77,13 +72,38 @@ static gsq_status read_options(const gsq_group *world, char **statement)
     if (status == GSQ_OK)
         status = gsq_environment_parse(&environment, own_argument(), NULL, "MPI_Init", &as_written,
                                        statement);
-    if (status == GSQ_OK) {
-        gsq_job.options_text = join_options(&environment);
+    if (status == GSQ_OK && !(gsq_job.options_text = join_options(&environment)))
+        status = GSQ_ERR_MEMORY;
+    if (status == GSQ_OK)
         status = gsq_options_load(gsq_job.options_text, &gsq_job.options);
-    }
     gsq_options_free(as_written);
     gsq_environment_free(&environment);
     return status;
+}
+
+static void free_options(void)
+{
+    gsq_options_free(gsq_job.options);
+    free(gsq_job.options_text);
+    gsq_job.options = NULL;
+    gsq_job.options_text = NULL;
+}
+
+/* Memory can be short for a moment while a host starts its ranks, so they all try again. */
+static gsq_status agree_on_options(void)
+{
+    enum { ATTEMPTS = 8, FIRST_PAUSE_MICROSECONDS = 2000 };
+    gsq_group world = {.comm = gsq_job.world, .rank = gsq_job.rank, .size = gsq_job.ranks};
+    for (unsigned attempt = 0;; attempt++) {
+        char *statement = NULL;
+        gsq_status status = read_options(&world, &statement);
+        status = gsq_agree_now(&world, status, statement ? statement : "");
+        free(statement);
+        if (status != GSQ_ERR_MEMORY || attempt + 1 == ATTEMPTS)
+            return status;
+        free_options();
+        usleep(FIRST_PAUSE_MICROSECONDS << attempt);
+    }
 }
 
 static gsq_status apply_options(void)
@@ -137,13 +157,7 @@ static void set_up(void)
     PMPI_Comm_size(MPI_COMM_WORLD, &gsq_job.ranks);
     gsq_company_check_ranks();
     PMPI_Comm_dup(MPI_COMM_WORLD, &gsq_job.world);
-
-    gsq_group world = {.comm = gsq_job.world, .rank = gsq_job.rank, .size = gsq_job.ranks};
-    char *statement = NULL;
-    gsq_status status = read_options(&world, &statement);
-    status = gsq_agree_now(&world, status, statement ? statement : "");
-    free(statement);
-    if (status != GSQ_OK || apply_options() != GSQ_OK) {
+    if (agree_on_options() != GSQ_OK || apply_options() != GSQ_OK) {
         if (gsq_job.rank == 0)
             gsq_warn("%s", gsq_last_error());
         PMPI_Finalize();
@@ -177,8 +191,7 @@ int gsq_job_finish(void)
         gsq_contexts_finish();
         gsq_report_finish();
         PMPI_Comm_free(&gsq_job.world);
-        gsq_options_free(gsq_job.options);
-        free(gsq_job.options_text);
+        free_options();
     }
     return PMPI_Finalize();
 }

@@ -43,7 +43,4 @@ int gsq_job_finish(void);
 /* For a rank that can no longer do what the others expect of it, which would hang them. */
 _Noreturn void gsq_job_abort(const char *message);
 
-/* Returns `memory`, a small allocation that this rank cannot go on without. */
-void *gsq_job_need(void *memory);
-
 #endif

@@ -4,10 +4,12 @@
 #include "dropin/contexts.h"
 #include "dropin/courier.h"
 #include "dropin/job.h"
+#include "dropin/reserve.h"
 
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <utlist.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -97,7 +99,7 @@ gsq_peers *gsq_peers_attach(MPI_Comm comm)
     int is_inter = 0;
     if (PMPI_Comm_test_inter(comm, &is_inter) != MPI_SUCCESS)
         return NULL;
-    gsq_peers *peers = gsq_job_need(gsq_calloc(1, sizeof *peers));
+    gsq_peers *peers = GSQ_RESERVE_NEW(gsq_peers);
     peers->comm = comm;
     peers->private_comm = MPI_COMM_NULL;
     PMPI_Comm_rank(comm, &peers->rank);
@@ -156,5 +158,5 @@ void gsq_peers_free(gsq_peers *peers)
     gsq_records_free(&peers->records);
     gsq_array_free(peers->rehearsal);
     free(peers->cycles);
-    free(peers);
+    gsq_reserve_free(peers);
 }

@@ -14,6 +14,7 @@ typedef struct gsq_peers {
     int rank, ranks;
     uint64_t landmarks;
     gsq_courier *courier; /* from the first non-blocking sum on */
+    bool lacked_thread;   /* for one */
 
     /* For whichever thread is taking a sum: one at a time, in the program's order. */
     MPI_Group group;
@@ -23,10 +24,12 @@ typedef struct gsq_peers {
     char label[32];
     MPI_Comm private_comm; /* of the same group, or MPI_COMM_NULL until it is needed */
     gsq_context *ctx;
-    bool refused; /* there can be no context */
+    bool refused;       /* there can be no context */
+    uint64_t shortages; /* sums that have gone without one for lack of memory */
     gsq_records records;
     gsq_cycles *cycles;
-    void *rehearsal; /* where report=only puts compressed results */
+    bool seeks_cycles; /* from the first sum that needs one on */
+    void *rehearsal;   /* where report=only puts compressed results */
     size_t rehearsal_bytes;
 
     struct gsq_peers *prev, *next;

@@ -1,20 +1,39 @@
 #include "dropin/records.h"
 
-#include "base/error.h"
 #include "base/memory.h"
+#include "base/numbers.h"
 #include "dropin/job.h"
 
+#include <stdio.h>
+#include <stdlib.h>
 #include <utlist.h>
+
+/* Keys are hashes, and their number is bounded, so the table never has to grow. */
+static gsq_record **bucket(const gsq_records *records, uint64_t key)
+{
+    return &records->buckets[key % GSQ_MOST_RECORDS];
+}
 
 gsq_record *gsq_records_find(gsq_records *records, uint64_t key)
 {
-    gsq_record *record;
-    HASH_FIND_BYHASHVALUE(hh, records->table, &key, sizeof key, (unsigned)key, record);
+    gsq_record *record = NULL;
+    if (records->buckets)
+        LL_SEARCH_SCALAR2(*bucket(records, key), record, key, key, next_in_bucket);
     if (record && record->next) {
         DL_DELETE(records->by_use, record);
         DL_APPEND(records->by_use, record);
     }
     return record;
+}
+
+bool gsq_records_prepare(gsq_records *records)
+{
+    for (size_t i = 0; i < GSQ_COUNT_OF(records->spares); i++)
+        if (!records->spares[i] && !(records->spares[i] = gsq_calloc(1, sizeof(gsq_record))))
+            return false;
+    if (!records->buckets)
+        records->buckets = (gsq_record **)gsq_calloc(GSQ_MOST_RECORDS, sizeof(gsq_record *));
+    return records->buckets != NULL;
 }
 
 /* If the context has broken down, the next sum on it says so. */
@@ -25,33 +44,27 @@ void gsq_record_clear_state(gsq_record *record, gsq_context *ctx)
     record->in_library = false;
 }
 
-static void free_record(gsq_record *record)
-{
-    free(record->tenancy);
-    free(record);
-}
-
 static void drop(gsq_records *records, gsq_context *ctx, gsq_record *record)
 {
     gsq_record_clear_state(record, ctx);
-    HASH_DEL(records->table, record);
+    LL_DELETE2(*bucket(records, record->key), record, next_in_bucket);
     DL_DELETE(records->by_use, record);
-    free_record(record);
+    records->count--;
+    free(record);
 }
 
 gsq_record *gsq_records_add(gsq_records *records, gsq_context *ctx, uint64_t key, const char *name)
 {
-    if (HASH_COUNT(records->table) == GSQ_MOST_RECORDS)
+    if (records->count == GSQ_MOST_RECORDS)
         drop(records, ctx, records->by_use);
-    size_t name_size = strlen(name) + 1;
-    gsq_record *record = gsq_job_need(gsq_calloc(1, sizeof *record + name_size));
+    gsq_record **spare = &records->spares[records->spares[0] ? 0 : 1], *record = *spare;
+    *spare = NULL;
     record->key = key;
-    memcpy(record->name, name, name_size);
+    snprintf(record->name, sizeof record->name, "%s", name);
     gsq_options_tensor(gsq_job.options, name, &record->settings);
-    HASH_ADD_BYHASHVALUE(hh, records->table, key, sizeof key, (unsigned)key, record);
-    if (!record->hh.tbl)
-        gsq_job_abort("out of memory: cannot list another tensor");
+    LL_PREPEND2(*bucket(records, key), record, next_in_bucket);
     DL_APPEND(records->by_use, record);
+    records->count++;
     return record;
 }
 
@@ -66,7 +79,7 @@ void gsq_records_drop_doomed(gsq_records *records, gsq_context *ctx)
 {
     if (!records->any_doomed)
         return;
-    for (gsq_record *record = records->by_use, *next; record && records->table; record = next) {
+    for (gsq_record *record = records->by_use, *next; record && records->by_use; record = next) {
         next = record->next;
         if (record->doomed)
             drop(records, ctx, record);
@@ -76,9 +89,11 @@ void gsq_records_drop_doomed(gsq_records *records, gsq_context *ctx)
 
 void gsq_records_free(gsq_records *records)
 {
-    HASH_CLEAR(hh, records->table);
     for (gsq_record *record = records->by_use, *next; record; record = next) {
         next = record->next;
-        free_record(record);
+        free(record);
     }
+    for (size_t i = 0; i < GSQ_COUNT_OF(records->spares); i++)
+        free(records->spares[i]);
+    free((void *)records->buckets);
 }

@@ -2,12 +2,11 @@
 #ifndef GSQ_DROPIN_RECORDS_H
 #define GSQ_DROPIN_RECORDS_H
 
-#include "base/hash.h"
 #include "dropin/checks.h"
 #include "dropin/cycle.h"
 #include "options/options.h"
 
-enum { GSQ_MOST_RECORDS = 4096 };
+enum { GSQ_MOST_RECORDS = 4096, GSQ_RECORD_NAME_SIZE = GSQ_HINT_SIZE + 64 };
 
 typedef struct gsq_record {
     uint64_t key;
@@ -15,32 +14,37 @@ typedef struct gsq_record {
     gsq_tensor_settings settings;
     bool doomed;
     bool in_library; /* the context knows its name */
-    gsq_tenancy *tenancy;
+    gsq_tenancy tenancy;
 
     /* In the record that stands for all sums of one type and count: */
     gsq_checks checks;
     gsq_outcome verdict; /* of the latest check that kept a sum exact */
     bool seen_parallel;
 
-    UT_hash_handle hh;
+    struct gsq_record *next_in_bucket;
     struct gsq_record *prev, *next; /* least recently used first */
-    char name[];
+    char name[GSQ_RECORD_NAME_SIZE];
 } gsq_record;
 
 /* Starts as {0}. */
 typedef struct {
-    gsq_record *table, *by_use;
+    gsq_record **buckets, *by_use;
+    size_t count;
+    gsq_record *spares[2]; /* a sum adds at most its kind, and its hint or its position */
     bool any_doomed;
 } gsq_records;
 
 /* NULL if there is none. */
 gsq_record *gsq_records_find(gsq_records *records, uint64_t key);
 
+/* Allocates all that one sum may add. Local; false without memory. */
+bool gsq_records_prepare(gsq_records *records);
+
 void gsq_records_doom_cycle(gsq_records *records, uint64_t cycle);
 
 /* The functions that take a context, which may be NULL, are collective on it. */
 
-/* Past GSQ_MOST_RECORDS, the least recently used one goes. */
+/* Takes a spare. Past GSQ_MOST_RECORDS, the least recently used one goes. */
 gsq_record *gsq_records_add(gsq_records *records, gsq_context *ctx, uint64_t key, const char *name);
 void gsq_records_drop_doomed(gsq_records *records, gsq_context *ctx);
 void gsq_record_clear_state(gsq_record *record, gsq_context *ctx);

@@ -38,10 +38,20 @@ static int sum_exactly(const gsq_peers *peers, const gsq_sum *sum)
     return PMPI_Allreduce(sum->send, sum->recv, (int)sum->count, sum->type, MPI_SUM, peers->comm);
 }
 
-static int share_sample(const gsq_peers *peers, const gsq_sum *sum, gsq_sample *total)
+static void warn_of_shortage(void)
+{
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    if (!atomic_flag_test_and_set(&warned))
+        gsq_warn("rank %d: %s; sums stay exact while that lasts", gsq_job.rank, gsq_last_error());
+}
+
+static int share_sample(gsq_peers *peers, const gsq_sum *sum, gsq_sample *total)
 {
     gsq_sample_take(total, sum, sum->nonblocking ? sum->on_device : gsq_device_holds(sum),
                     peers->ranks);
+    total->unprepared = !gsq_choice_prepare(peers, sum);
+    if (total->unprepared)
+        warn_of_shortage();
     return sum_exactly(peers, &(gsq_sum){.send = MPI_IN_PLACE,
                                          .recv = total,
                                          .count = sizeof *total / sizeof(int32_t),
@@ -57,13 +67,23 @@ static void warn_of_refusal(const gsq_peers *peers, const char *name)
         gsq_warn("'%s' is summed exactly: %s", name, gsq_last_error());
 }
 
+/* An attempt costs as much as many sums, so in a lasting shortage they become ever rarer. */
+static bool may_have_context(gsq_peers *peers)
+{
+    bool is_due = !(peers->shortages & (peers->shortages - 1)); /* 0 or a power of two */
+    if (!peers->ctx && !is_due)
+        peers->shortages++;
+    return peers->ctx || (is_due && !peers->refused);
+}
+
 static gsq_status open_context(gsq_peers *peers)
 {
     if (peers->ctx)
         return GSQ_OK;
     GSQ_TRY(gsq_mpi_check(gsq_peers_connect(peers), "MPI_Comm_create_group"));
     gsq_status status = gsq_contexts_open(peers->private_comm, peers->id, &peers->ctx);
-    peers->refused = status != GSQ_OK && status != GSQ_ERR_MPI;
+    peers->shortages += status == GSQ_ERR_MEMORY;
+    peers->refused = status != GSQ_OK && status != GSQ_ERR_MPI && status != GSQ_ERR_MEMORY;
     return status;
 }
 
@@ -129,7 +149,8 @@ static int carry_out(gsq_peers *peers, const gsq_sum *sum, gsq_choice_made choic
 {
     if (choice.outcome > GSQ_STAND_IN)
         return sum_exactly(peers, sum);
-    gsq_status status = peers->refused ? GSQ_ERR_MEMORY : compress(peers, sum, choice, entry);
+    gsq_status status =
+        may_have_context(peers) ? compress(peers, sum, choice, entry) : GSQ_ERR_MEMORY;
     if (status == GSQ_ERR_MPI || status == GSQ_ERR_TIMEOUT)
         return fail(peers, sum);
     if (status != GSQ_OK) {
@@ -145,6 +166,7 @@ static int carry_out(gsq_peers *peers, const gsq_sum *sum, gsq_choice_made choic
     return code;
 }
 
+/* `record` may be NULL. */
 static void report(const gsq_peers *peers, const gsq_sum *sum, const gsq_record *record,
                    gsq_report_entry *entry, double start)
 {
@@ -152,7 +174,10 @@ static void report(const gsq_peers *peers, const gsq_sum *sum, const gsq_record 
         return;
     entry->ranks = peers->ranks;
     entry->seconds = gsq_now() - start;
-    gsq_report_add(record->key + (uint64_t)peers->id, record->name, sum, entry);
+    if (record)
+        gsq_report_add(record->key + (uint64_t)peers->id, record->name, sum, entry);
+    else
+        gsq_report_add(0, "(unnamed)", sum, entry);
 }
 
 bool gsq_reduce_start_unchecked(gsq_peers *peers, const gsq_sum *sum, MPI_Request *request,
@@ -168,6 +193,22 @@ bool gsq_reduce_start_unchecked(gsq_peers *peers, const gsq_sum *sum, MPI_Reques
     return true;
 }
 
+static int choose(gsq_peers *peers, const gsq_sum *sum, gsq_choice_made *choice)
+{
+    gsq_record *kind = gsq_choice_unchecked_kind(peers, sum);
+    if (kind) {
+        *choice = gsq_choose(peers, sum, kind, NULL);
+        return MPI_SUCCESS;
+    }
+    gsq_sample total;
+    int code = share_sample(peers, sum, &total);
+    if (code != MPI_SUCCESS)
+        return code;
+    *choice = total.unprepared ? gsq_choice_forgo(peers, sum)
+                               : gsq_choose(peers, sum, gsq_choice_kind(peers, sum), &total);
+    return MPI_SUCCESS;
+}
+
 int gsq_reduce(gsq_peers *peers, const gsq_sum *sum)
 {
     double start = gsq_report_wanted() ? gsq_now() : 0;
@@ -177,13 +218,9 @@ int gsq_reduce(gsq_peers *peers, const gsq_sum *sum)
     if (code != MPI_SUCCESS)
         return code;
 
-    gsq_sample total;
-    gsq_record *kind = gsq_choice_kind(peers, sum);
-    bool checking = gsq_checks_due(&kind->checks);
-    if (checking && (code = share_sample(peers, sum, &total)) != MPI_SUCCESS)
+    gsq_choice_made choice;
+    if ((code = choose(peers, sum, &choice)) != MPI_SUCCESS)
         return code;
-    gsq_choice_made choice = gsq_choose(peers, sum, kind, checking ? &total : NULL);
-
     gsq_report_entry entry = {.outcome = choice.outcome};
     code = carry_out(peers, sum, choice, &entry);
     report(peers, sum, choice.record, &entry, start);

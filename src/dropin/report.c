@@ -24,6 +24,7 @@ static const char *const explanations[GSQ_OUTCOMES] = {
     [GSQ_UNIDENTIFIED] = "not clear which tensor it is",
     [GSQ_DECLINED] = "its codec is warming up, or sees no gain",
     [GSQ_REFUSED] = "refused by the library; see the warning",
+    [GSQ_NO_MEMORY] = "a rank was out of memory",
     [GSQ_NO_THREAD] = "non-blocking without MPI_THREAD_MULTIPLE; try progress=thread",
     [GSQ_ALONE] = "the communicator has one rank",
     [GSQ_OUTSIDERS] = "an intercommunicator, or ranks of another job",

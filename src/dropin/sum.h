@@ -47,6 +47,7 @@ typedef enum {
     GSQ_UNIDENTIFIED,
     GSQ_DECLINED,
     GSQ_REFUSED,
+    GSQ_NO_MEMORY,
     GSQ_NO_THREAD,
     GSQ_ALONE,
     GSQ_OUTSIDERS,

@@ -36,6 +36,10 @@ printed 'Compressed 1 calls'
 job 0 -np 2 "$run" -o progress=thread -o fp16 "$tiny"
 printed ' 2 .*world/5000/any: fp16$'
 
+# MPI_Finalize finds a sum under way, and MPICH aborts if a thread is still at work in it.
+job 0 -np 2 "$run" -o progress=thread "$tiny" late
+printed 'Compressed 2 calls'
+
 job 0 -np 2 "$run" -o 'int8, warmup=5' "$tiny"
 printed 'any: exact, its codec is warming up'
 printed 'Nothing was compressed'

@@ -1,5 +1,6 @@
 /* A plain MPI program that finalizes from an exit handler. It sums a gradient, blocking and not. An
- * argument makes it start with another call: "receive" from anyone, or "duplicate". */
+ * argument makes it start with another call: "receive" from anyone, or "duplicate". With "late",
+ * it waits for the second sum only inside MPI_Finalize, as a library's clean-up may. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,11 +13,17 @@ static void finalize(void)
     MPI_Finalize();
 }
 
+static int wait_for(MPI_Comm comm, int key, void *request, void *unused)
+{
+    (void)comm, (void)key, (void)unused;
+    return MPI_Wait(request, MPI_STATUS_IGNORE);
+}
+
 int main(int argc, char **argv)
 {
     static float gradient[COUNT];
-    int rank;
-    MPI_Request request;
+    static MPI_Request request;
+    int rank, key;
     MPI_Init(&argc, &argv);
     atexit(finalize);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -33,6 +40,9 @@ int main(int argc, char **argv)
     static float sum[COUNT];
     MPI_Allreduce(gradient, sum, COUNT, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
     MPI_Iallreduce(gradient, sum, COUNT, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD, &request);
-    MPI_Wait(&request, MPI_STATUS_IGNORE);
-    return 0;
+    if (argc > 1 && strcmp(argv[1], "late") == 0) {
+        MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, wait_for, &key, NULL);
+        return MPI_Comm_set_attr(MPI_COMM_SELF, key, &request);
+    }
+    return MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
