@@ -211,6 +211,14 @@ void gsq_courier_dismiss(gsq_courier *courier)
     pthread_mutex_unlock(&lock);
 }
 
+void gsq_couriers_drain_all(void)
+{
+    pthread_mutex_lock(&lock);
+    while (gsq_couriers_load)
+        pthread_cond_wait(&finished, &lock);
+    pthread_mutex_unlock(&lock);
+}
+
 void gsq_couriers_await_all(void)
 {
     pthread_mutex_lock(&lock);

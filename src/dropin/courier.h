@@ -21,7 +21,8 @@ void gsq_courier_drain(gsq_courier *courier);
 /* Returns at once. The courier finishes its sums, frees its peers and ends. */
 void gsq_courier_dismiss(gsq_courier *courier);
 
-/* Waits until all have ended. */
+/* These wait until all sums are done, and until all couriers have ended. */
+void gsq_couriers_drain_all(void);
 void gsq_couriers_await_all(void);
 
 /* Leaves the core to the couriers for a moment, or until a sum is done. */

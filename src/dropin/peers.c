@@ -41,8 +41,11 @@ void gsq_peers_start(void)
     largest_tag = found ? *limit : INT16_MAX;
 }
 
+/* MPI may put off the end of a freed communicator until a courier is done with it, so the list
+ * holds still only once they are idle. */
 void gsq_peers_finish(void)
 {
+    gsq_couriers_drain_all();
     while (attached && PMPI_Comm_delete_attr(attached->comm, keyval) == MPI_SUCCESS)
         continue;
     gsq_couriers_await_all();

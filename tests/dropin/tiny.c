@@ -1,6 +1,7 @@
 /* A plain MPI program that finalizes from an exit handler. It sums a gradient, blocking and not. An
  * argument makes it start with another call: "receive" from anyone, or "duplicate". With "late",
- * it waits for the second sum only inside MPI_Finalize, as a library's clean-up may. */
+ * the second is on a communicator that it frees at once, and it waits only inside MPI_Finalize, as
+ * a library's clean-up may. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -39,10 +40,15 @@ int main(int argc, char **argv)
         gradient[i] = (float)(i * (7 + 4 * rank) % 101 - 50);
     static float sum[COUNT];
     MPI_Allreduce(gradient, sum, COUNT, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
-    MPI_Iallreduce(gradient, sum, COUNT, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD, &request);
     if (argc > 1 && strcmp(argv[1], "late") == 0) {
+        MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+        MPI_Iallreduce(gradient, sum, COUNT, MPI_FLOAT, MPI_SUM, copy, &request);
+#ifndef OPEN_MPI /* 4.1 crashes if a collective is pending, also without the drop-in */
+        MPI_Comm_free(&copy);
+#endif
         MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, wait_for, &key, NULL);
         return MPI_Comm_set_attr(MPI_COMM_SELF, key, &request);
     }
+    MPI_Iallreduce(gradient, sum, COUNT, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD, &request);
     return MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
