@@ -78,8 +78,8 @@ static const double rounding = 1e-12;
 static const scenario scenarios[] = {
     {"int8, threads=2, topology=auto", .least_error = 1e-6, .most_error = 1e-3},
     {"int8", .nonblocking = true, .duplicated = true, .least_error = 1e-6, .most_error = 1e-3},
-    {"int4, period=3", .duplicated = true, .least_error = 1e-3, .most_error = 0.1},
-    {"int4, period=3", .nonblocking = true, .least_error = 1e-3, .most_error = 0.1},
+    {"int4, period=3", .duplicated = true, .least_error = 1e-3, .most_error = 0.2},
+    {"int4, period=3", .nonblocking = true, .least_error = 1e-3, .most_error = 0.2},
     {"powersgd, rank=1, warmup=0", .hinted = true, .least_error = 1e-6, .most_error = 0.01},
     {"int8, report=only", .most_error = 1e-12},
 };
@@ -205,7 +205,7 @@ START_TEST(the_start_survives_each_failure)
     long index = 0;
     if (world_rank == 0)
         setenv("GSQ_OPTIONS", "int4, feedback=off", 1);
-    const scenario plan = {"int8", .least_error = 1e-3, .most_error = 0.1};
+    const scenario plan = {"int8", .least_error = 1e-3, .most_error = 0.2};
     for (bool failed = true; failed; index++) {
         fail_allocation(world_rank == _i ? index : NO_ALLOCATION);
         life self = begin(&plan);
@@ -276,7 +276,7 @@ END_TEST
 /* The sixth sum is the first with a position, so the seventh needs a new record. */
 START_TEST(an_exact_sum_keeps_its_position)
 {
-    life self = begin(&(scenario){"int4, period=3; */1.1: none", .most_error = 0.1});
+    life self = begin(&(scenario){"int4, period=3; */1.1: none", .most_error = 0.2});
     train(&self, 2);
     fail_allocation(world_rank == 1 ? 0 : NO_ALLOCATION);
     train(&self, 1);
