@@ -110,7 +110,7 @@ typedef struct {
     uint64_t calls;         /* reductions completed */
     uint64_t tensors;       /* names known */
     uint64_t input_bytes;   /* the caller's data, uncompressed */
-    uint64_t sent_bytes;    /* handed to MPI by this rank, headers included */
+    uint64_t sent_bytes;    /* to other hosts, or on a single host to other ranks; with headers */
     uint64_t plain_bytes;   /* what a plain ring allreduce sends: input x 2 (ranks - 1) / ranks */
     uint64_t state_bytes;   /* residuals, momentum and codec state */
     uint64_t nonfinite;     /* times that Inf or NaN cleared a tensor's state */

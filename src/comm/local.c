@@ -2,6 +2,7 @@
  * so each lane only passes its part through: one read and one write of the caller's memory. */
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "comm/channel.h"
 #include "comm/stream.h"
 
 #include <stdlib.h>
@@ -32,6 +33,19 @@ static void pass_chunk(gsq_stream *stream, gsq_item *item, size_t begin, size_t 
     gsq_item_note(item, GSQ_DECODING, start, gsq_now());
 }
 
+/* What the other ranks of a single host read counts as sent, as it does on the board. */
+static void count_sent_bytes(gsq_stream *stream, gsq_item *item)
+{
+    const gsq_channel *channel = stream->port.shared;
+    if (!channel || !channel->returns_in_place)
+        return;
+    size_t pushed = item->count - item->view.count;
+    size_t returned = item->view.count * (size_t)(channel->ranks - 1);
+    uint64_t bytes = (pushed + returned) * gsq_item_width(item);
+    item->sent_bytes += bytes;
+    stream->engine->wire.sent_bytes += bytes;
+}
+
 static gsq_step advance(gsq_stream *stream)
 {
     local_state *state = stream->self;
@@ -47,6 +61,7 @@ static gsq_step advance(gsq_stream *stream)
             state->offset = end;
             step = GSQ_WORKED;
         }
+        count_sent_bytes(stream, item);
     }
     return GSQ_FINISHED;
 }

@@ -103,6 +103,16 @@ START_TEST(large_calls_give_the_same_bytes_either_way_through_the_rings)
 }
 END_TEST
 
+START_TEST(a_single_host_counts_the_bytes_that_hosts_would_send)
+{
+    static const char *const codecs[] = {"none", "int8", "powersgd"};
+    double sent[] = {bytes_sent(MPI_COMM_WORLD, codecs[_i], 0),
+                     bytes_sent(MPI_COMM_WORLD, codecs[_i], world_rank)};
+    MPI_Allreduce(MPI_IN_PLACE, sent, 2, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    ck_assert_double_eq_tol(sent[0] / sent[1], 1, 0.05);
+}
+END_TEST
+
 START_TEST(too_little_shared_memory_falls_back_with_one_warning)
 {
     shared_memory_is_full = _i == 0 && world_rank >= 5;
@@ -130,6 +140,7 @@ Suite *test_suite(void)
     TCase *cases = tcase_create("hosts");
     tcase_add_loop_test(cases, one_copy_crosses_the_network_and_all_lanes_send_it, 0, 5);
     tcase_add_test(cases, unequal_hosts_sum_many_sizes_through_wrapping_rings);
+    tcase_add_loop_test(cases, a_single_host_counts_the_bytes_that_hosts_would_send, 0, 3);
     tcase_add_loop_test(cases, too_little_shared_memory_falls_back_with_one_warning, 0, 2);
     tcase_add_test(cases, large_calls_give_the_same_bytes_either_way_through_the_rings);
     tcase_add_loop_test(cases, large_calls_give_the_same_bytes_either_way_through_the_rings,
