@@ -48,12 +48,12 @@ include src/codecs/sparse/Makefile.inc
 include src/codecs/linear/Makefile.inc
 include src/options/Makefile.inc
 include src/comm/Makefile.inc
-include src/comm/machine.inc
 include src/core/Makefile.inc
 include src/dropin/Makefile.inc
 include src/tools/Makefile.inc
 include src/tools/quantize/Makefile.inc
 include examples/Makefile.inc
+include simulation/Makefile.inc
 include man/Makefile.inc
 include tests/cxx/Makefile.inc
 include tests/Makefile.inc

@@ -1,8 +1,8 @@
 /* Encoded rounds between the ranks of a job that has a single host.
  *
  * Each rank pins what it would send to its own page of shared memory, and the others decode it
- * where it lies. That saves MPI's handshake and its copy through the kernel, which took a third of
- * an fp16 sum. A page is a ring of slots, a round to each, laid out alike on all ranks.
+ * where it lies. That saves MPI's handshake and its copy through the kernel, a third of
+ * an fp16 sum's time. A page is a ring of slots, a round to each, laid out alike on all ranks.
  */
 #ifndef GSQ_COMM_BOARD_H
 #define GSQ_COMM_BOARD_H

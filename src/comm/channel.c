@@ -9,16 +9,22 @@
 
 enum { SMALLEST_PART = 8192, PART_ALIGNMENT = 1024 };
 
-gsq_part gsq_lane_part(size_t count, uint64_t key, int lane, int lanes)
+typedef struct {
+    size_t begin, count;
+} lane_part;
+
+/* The part of a tensor that a lane owns. It depends on the tensor alone, not on the call, so a
+ * lane's residual always meets the same elements. */
+static lane_part part_of(size_t count, uint64_t key, int lane, int lanes)
 {
     size_t parts = gsq_max(1, gsq_min((size_t)lanes, count / SMALLEST_PART));
     size_t index = (key % (size_t)lanes + (size_t)lane) % (size_t)lanes;
     if (lane >= lanes || index >= parts)
-        return (gsq_part){0, 0};
+        return (lane_part){0, 0};
     size_t units = count / PART_ALIGNMENT;
     size_t begin = units * index / parts * PART_ALIGNMENT;
     size_t end = index + 1 == parts ? count : units * (index + 1) / parts * PART_ALIGNMENT;
-    return (gsq_part){begin, end - begin};
+    return (lane_part){begin, end - begin};
 }
 
 static size_t padded_bytes(const gsq_item *item, size_t count)
@@ -44,7 +50,7 @@ void gsq_channel_open(gsq_channel *channel, gsq_item **items, size_t item_count)
     size_t elements = 0;
     for (size_t i = 0; i < item_count; i++) {
         gsq_item *item = items[i];
-        gsq_part part = gsq_lane_part(item->count, item->key, channel->rank, channel->lanes);
+        lane_part part = part_of(item->count, item->key, channel->rank, channel->lanes);
         item->begin = part.begin;
         item->view.count = part.count;
         item->position = position;
@@ -84,7 +90,7 @@ static bool take_run(const gsq_channel *channel, int lane, gsq_cursor *cursor, u
 {
     for (; cursor->item < channel->item_count; cursor->item++) {
         gsq_item *item = channel->items[cursor->item];
-        gsq_part part = gsq_lane_part(item->count, item->key, lane, channel->lanes);
+        lane_part part = part_of(item->count, item->key, lane, channel->lanes);
         if (!part.count)
             continue;
         size_t width = gsq_item_width(item), room = limit - cursor->position;

@@ -23,14 +23,6 @@ struct gsq_channel {
     uint64_t readable, writable; /* how far this rank's own lane may go for now */
 };
 
-typedef struct {
-    size_t begin, count;
-} gsq_part;
-
-/* The part of a tensor that a lane owns. It depends on the tensor alone, not on the call, so a
- * lane's residual always meets the same elements. */
-gsq_part gsq_lane_part(size_t count, uint64_t key, int lane, int lanes);
-
 /* Narrows the items to this rank's parts. */
 void gsq_channel_open(gsq_channel *channel, gsq_item **items, size_t item_count);
 

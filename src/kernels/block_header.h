@@ -21,7 +21,7 @@ enum {
     GSQ_ASYMMETRIC_LIMIT = 0x7e800000 /* 2^126, so that a range's width fits */
 };
 
-/* Blocks are short: as calls, these took a sixth of int4's encoding. */
+/* Blocks are short: as calls, these would be a sixth of int4's encoding. */
 #define GSQ_EVERY_BLOCK static inline __attribute__((always_inline))
 
 /* A code stands for code * scale, plus `base` if the range is asymmetric. */
@@ -29,7 +29,7 @@ typedef struct {
     float scale, inverse, base;
     bool valid;  /* false if the block cannot be encoded */
     bool chosen; /* by the format's choose_range */
-} gsq_grid;
+} gsq_block_grid;
 
 /* fp16: the scale is the power of two that takes the largest magnitude into [2^14, 2^15). */
 enum { GSQ_F16_TOP = 14, GSQ_F16_MIN_EXPONENT = -102, GSQ_F16_MAX_EXPONENT = 113 };
@@ -44,11 +44,12 @@ static inline int gsq_exponent_of(uint32_t magnitude)
     return (int)(magnitude >> GSQ_FRACTION_BITS) - GSQ_EXPONENT_BIAS;
 }
 
-GSQ_EVERY_BLOCK gsq_grid gsq_f16_grid_at(int exponent)
+GSQ_EVERY_BLOCK gsq_block_grid gsq_f16_grid_at(int exponent)
 {
     exponent = exponent < GSQ_F16_MIN_EXPONENT ? GSQ_F16_MIN_EXPONENT : exponent;
     exponent = exponent > GSQ_F16_MAX_EXPONENT ? GSQ_F16_MAX_EXPONENT : exponent;
-    return (gsq_grid){.scale = gsq_power_of_two(exponent), .inverse = gsq_power_of_two(-exponent)};
+    return (gsq_block_grid){.scale = gsq_power_of_two(exponent),
+                            .inverse = gsq_power_of_two(-exponent)};
 }
 
 /* Integers: codes run from -top to top, or from 0 to top if the range is asymmetric. */
@@ -60,40 +61,43 @@ static inline float gsq_top_code(const gsq_block_format *format)
 }
 
 /* A chosen range was judged with the code -top - 1 as well. */
-static inline float gsq_bottom_code(const gsq_block_format *format, gsq_grid grid)
+static inline float gsq_bottom_code(const gsq_block_format *format, gsq_block_grid grid)
 {
     return format->asymmetric ? 0 : -gsq_top_code(format) - (float)grid.chosen;
 }
 
-GSQ_EVERY_BLOCK gsq_grid gsq_integer_grid(const gsq_block_format *format, float base, float span)
+GSQ_EVERY_BLOCK gsq_block_grid gsq_integer_grid(const gsq_block_format *format, float base,
+                                                float span)
 {
     /* The ceiling keeps top * scale finite even if the division rounds up. */
     float top = gsq_top_code(format);
     float scale = gsq_lane_clamp(span, top * 2 * FLT_MIN, 0x1.fffffp127F) / top;
-    return (gsq_grid){.scale = scale, .inverse = 1 / scale, .base = base};
+    return (gsq_block_grid){.scale = scale, .inverse = 1 / scale, .base = base};
 }
 
-static inline gsq_grid gsq_chosen_grid(const gsq_block_format *format, size_t n,
-                                       const float *values)
+static inline gsq_block_grid gsq_chosen_grid(const gsq_block_format *format, size_t n,
+                                             const float *values)
 {
     float low, high;
     format->choose_range(format, n, values, &low, &high);
-    gsq_grid grid = format->asymmetric ? gsq_integer_grid(format, low + 0.0F, high - low)
-                                       : gsq_integer_grid(format, 0, gsq_lane_max(-low, high));
+    gsq_block_grid grid = format->asymmetric
+                              ? gsq_integer_grid(format, low + 0.0F, high - low)
+                              : gsq_integer_grid(format, 0, gsq_lane_max(-low, high));
     grid.valid = grid.chosen = true;
     return grid;
 }
 
 /* Chooses the grid of an fp16 or integer block from its largest magnitude. Only asymmetric ranges
  * look at the lowest and highest values. */
-GSQ_EVERY_BLOCK gsq_grid gsq_grid_for(const gsq_block_format *format, size_t n, const float *values,
-                                      uint32_t magnitude, float lowest, float highest)
+GSQ_EVERY_BLOCK gsq_block_grid gsq_grid_for(const gsq_block_format *format, size_t n,
+                                            const float *values, uint32_t magnitude, float lowest,
+                                            float highest)
 {
     /* A chosen range holds zero, which would waste codes on a block that lies to one side of it. */
     if (format->choose_range && magnitude < GSQ_ASYMMETRIC_LIMIT &&
         (!format->asymmetric || (lowest <= 0 && highest >= 0)))
         return gsq_chosen_grid(format, n, values);
-    gsq_grid grid;
+    gsq_block_grid grid;
     if (format->type == GSQ_BLOCK_F16) {
         grid = gsq_f16_grid_at(gsq_exponent_of(magnitude) - GSQ_F16_TOP);
         grid.valid = magnitude < GSQ_F16_LIMIT;
@@ -107,7 +111,8 @@ GSQ_EVERY_BLOCK gsq_grid gsq_grid_for(const gsq_block_format *format, size_t n, 
     return grid;
 }
 
-static inline void gsq_grid_write(const gsq_block_format *format, gsq_grid grid, uint8_t *header)
+static inline void gsq_grid_write(const gsq_block_format *format, gsq_block_grid grid,
+                                  uint8_t *header)
 {
     if (format->type == GSQ_BLOCK_F16) {
         header[0] = (uint8_t)gsq_exponent_of(gsq_float_bits(grid.scale));
@@ -118,11 +123,11 @@ static inline void gsq_grid_write(const gsq_block_format *format, gsq_grid grid,
         memcpy(header + sizeof(float), &grid.base, sizeof(float));
 }
 
-static inline gsq_grid gsq_grid_read(const gsq_block_format *format, const uint8_t *header)
+static inline gsq_block_grid gsq_grid_read(const gsq_block_format *format, const uint8_t *header)
 {
     if (format->type == GSQ_BLOCK_F16)
         return gsq_f16_grid_at((int8_t)header[0]);
-    gsq_grid grid = {0};
+    gsq_block_grid grid = {0};
     memcpy(&grid.scale, header, sizeof(float));
     if (format->asymmetric)
         memcpy(&grid.base, header + sizeof(float), sizeof(float));

@@ -12,7 +12,7 @@ typedef struct {
     bool wide; /* a code takes two bytes, not one. Codes are signed if low is negative */
     float low, high;
     float limit; /* values saturate at this magnitude */
-} gsq_grid;
+} gsq_quant_grid;
 
 typedef struct {
     float low, high;
@@ -30,15 +30,15 @@ enum { GSQ_HISTOGRAM_BINS = 4096 };
 typedef struct {
     /* Both return whether all values are finite. The range is {0, 0} if not, or if n is 0. */
     bool (*bounds)(size_t n, const float *in, gsq_range *range);
-    bool (*encode)(size_t n, const float *in, const gsq_grid *grid, void *codes);
-    void (*decode)(size_t n, const void *codes, const gsq_grid *grid, float *out);
+    bool (*encode)(size_t n, const float *in, const gsq_quant_grid *grid, void *codes);
+    void (*decode)(size_t n, const void *codes, const gsq_quant_grid *grid, float *out);
     /* Both at once. `mask` is NULL, or gets 0 for a clipped value and 1 for the others. */
-    void (*snap)(size_t n, const float *in, const gsq_grid *grid, float *out, uint8_t *mask);
+    void (*snap)(size_t n, const float *in, const gsq_quant_grid *grid, float *out, uint8_t *mask);
     /* Extends n ranges by one value each. */
     void (*extend)(size_t n, const float *in, float *low, float *high);
     size_t (*count_outside)(size_t n, const float *in, gsq_range range);
     /* In units of the grid's one scale, summed in fp32. */
-    gsq_fit (*fit)(size_t n, const float *in, const gsq_grid *grid);
+    gsq_fit (*fit)(size_t n, const float *in, const gsq_quant_grid *grid);
     void (*histogram)(size_t n, const float *in, float inverse_width, int32_t first,
                       uint64_t counts[GSQ_HISTOGRAM_BINS + GSQ_LANES]);
 } gsq_quant_kernels;

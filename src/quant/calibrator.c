@@ -257,7 +257,7 @@ static gsq_status estimate(const gsq_summary *summary, const gsq_scheme *scheme,
                    "a calibrator gives metrics for integer schemes per tensor");
     gsq_qparam param = tensor_param(summary, scheme);
     float zero = (float)param.zero_point;
-    gsq_grid grid = gsq_scheme_grid(scheme, &param.scale, &zero);
+    gsq_quant_grid grid = gsq_scheme_grid(scheme, &param.scale, &zero);
     gsq_metrics_estimate(&summary->histogram, &grid, metrics);
     return GSQ_OK;
 }

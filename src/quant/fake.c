@@ -21,7 +21,7 @@ gsq_status gsq_mapping_snap(const gsq_mapping *mapping, const gsq_source *source
         if (mapping->scheme.type == GSQ_QUANT_FP16) {
             snap_halves(source, n, gsq_source_read(source, at, n, scratch), target, kept);
         } else {
-            gsq_grid grid = gsq_mapping_grid(mapping, at, &n);
+            gsq_quant_grid grid = gsq_mapping_grid(mapping, at, &n);
             grid.limit = gsq_source_limit(source);
             source->quant->snap(n, gsq_source_read(source, at, n, scratch), &grid, target, kept);
         }

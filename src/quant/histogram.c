@@ -171,7 +171,7 @@ static void add_fit(gsq_fit *sum, double weight, gsq_fit term)
 }
 
 /* Integrates over each bin: its two ends, and the whole steps between them. */
-gsq_fit gsq_histogram_fit(const gsq_histogram *histogram, const gsq_grid *grid)
+gsq_fit gsq_histogram_fit(const gsq_histogram *histogram, const gsq_quant_grid *grid)
 {
     gsq_fit sum = {0, 0, 0};
     for (size_t i = 0; i < BINS; i++) {
@@ -211,7 +211,7 @@ static double level_divergence(level at)
 /* The criterion of TensorRT's calibration (Migacz, 2017). P is the histogram with clipped values
  * moved to its ends; Q spreads each code's unclipped values evenly over its occupied bins. Q is not
  * normalised, since clipping nearly everything would then look lossless. */
-double gsq_histogram_divergence(const gsq_histogram *histogram, const gsq_grid *grid)
+double gsq_histogram_divergence(const gsq_histogram *histogram, const gsq_quant_grid *grid)
 {
     double sum = 0;
     level at = {0};

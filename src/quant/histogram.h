@@ -39,13 +39,13 @@ double gsq_histogram_percentile(const gsq_histogram *histogram, double percentil
 double gsq_histogram_entropy(const gsq_histogram *histogram);
 
 /* The kernel of that name, for the counted values. */
-gsq_fit gsq_histogram_fit(const gsq_histogram *histogram, const gsq_grid *grid);
+gsq_fit gsq_histogram_fit(const gsq_histogram *histogram, const gsq_quant_grid *grid);
 
 /* The information that the grid loses, in nats for all values together. */
-double gsq_histogram_divergence(const gsq_histogram *histogram, const gsq_grid *grid);
+double gsq_histogram_divergence(const gsq_histogram *histogram, const gsq_quant_grid *grid);
 
 /* The number of steps from zero to the grid's value nearest to `steps`. */
-static inline double gsq_grid_nearest(const gsq_grid *grid, double steps)
+static inline double gsq_grid_nearest(const gsq_quant_grid *grid, double steps)
 {
     double low = grid->low - *grid->zero, high = grid->high - *grid->zero;
     return steps < low ? low : steps > high ? high : rint(steps);

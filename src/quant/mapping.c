@@ -25,11 +25,11 @@ void gsq_mapping_free(gsq_mapping *mapping)
     mapping->scale = mapping->zero = NULL;
 }
 
-gsq_grid gsq_mapping_grid(const gsq_mapping *mapping, size_t at, size_t *length)
+gsq_quant_grid gsq_mapping_grid(const gsq_mapping *mapping, size_t at, size_t *length)
 {
     gsq_stretch stretch = gsq_layout_stretch(&mapping->layout, at, *length);
-    gsq_grid grid = gsq_scheme_grid(&mapping->scheme, mapping->scale + stretch.param,
-                                    mapping->zero + stretch.param);
+    gsq_quant_grid grid = gsq_scheme_grid(&mapping->scheme, mapping->scale + stretch.param,
+                                          mapping->zero + stretch.param);
     grid.each = stretch.each;
     *length = stretch.length;
     return grid;

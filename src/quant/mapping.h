@@ -27,7 +27,7 @@ gsq_status gsq_params_reserve(const gsq_qparam *params, size_t *count, size_t ne
 gsq_status gsq_mapping_export(const gsq_mapping *mapping, gsq_qparam *params, size_t *count);
 
 /* The grid of the elements from `at` on. Lowers *length to the number that it holds for. */
-gsq_grid gsq_mapping_grid(const gsq_mapping *mapping, size_t at, size_t *length);
+gsq_quant_grid gsq_mapping_grid(const gsq_mapping *mapping, size_t at, size_t *length);
 
 /* The smallest and largest value under each of a layout's parameters. */
 gsq_status gsq_layout_bounds(const gsq_layout *layout, const gsq_source *source, float *low,

@@ -63,7 +63,7 @@ static void finish(const tally *sums, gsq_metrics *metrics)
                              .sparsity = sums->zeros / count};
 }
 
-void gsq_metrics_estimate(const gsq_histogram *histogram, const gsq_grid *grid,
+void gsq_metrics_estimate(const gsq_histogram *histogram, const gsq_quant_grid *grid,
                           gsq_metrics *metrics)
 {
     enum { POINTS = 4 }; /* that stand for a bin */

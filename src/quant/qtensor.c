@@ -17,7 +17,7 @@ static size_t zero_point_bytes(const gsq_scheme *scheme, const gsq_layout *layou
 static void pack_zero_points(gsq_qtensor *quantized)
 {
     const gsq_mapping *mapping = &quantized->mapping;
-    gsq_grid grid = gsq_scheme_grid(&mapping->scheme, &unit_scale, &no_offset);
+    gsq_quant_grid grid = gsq_scheme_grid(&mapping->scheme, &unit_scale, &no_offset);
     int bits = mapping->scheme.bits;
     uint16_t codes[GSQ_TILE];
     GSQ_EACH_TILE(at, n, mapping->layout.params)
@@ -30,7 +30,7 @@ static void pack_zero_points(gsq_qtensor *quantized)
 static void unpack_zero_points(const uint8_t *packed, gsq_mapping *mapping)
 {
     const gsq_scheme *scheme = &mapping->scheme;
-    gsq_grid grid = gsq_scheme_grid(scheme, &unit_scale, &no_offset);
+    gsq_quant_grid grid = gsq_scheme_grid(scheme, &unit_scale, &no_offset);
     uint16_t codes[GSQ_TILE];
     GSQ_EACH_TILE(at, n, mapping->layout.params)
     {
@@ -93,7 +93,7 @@ static bool encode_tile(gsq_qtensor *quantized, const gsq_source *source, size_t
     }
     uint8_t *codes = scheme->bits % 8 ? (uint8_t *)loose : packed;
     for (size_t i = 0, length; (length = n - i) > 0; i += length) {
-        gsq_grid grid = gsq_mapping_grid(&quantized->mapping, at + i, &length);
+        gsq_quant_grid grid = gsq_mapping_grid(&quantized->mapping, at + i, &length);
         if (!source->quant->encode(length, values + i, &grid, codes + (i << grid.wide)))
             return false;
     }
@@ -156,7 +156,7 @@ void gsq_qtensor_decode(const gsq_qtensor *quantized, const gsq_source *like, si
         codes = (const uint8_t *)loose;
     }
     for (size_t i = 0, length; (length = n - i) > 0; i += length) {
-        gsq_grid grid = gsq_mapping_grid(&quantized->mapping, at + i, &length);
+        gsq_quant_grid grid = gsq_mapping_grid(&quantized->mapping, at + i, &length);
         grid.limit = gsq_source_limit(like);
         like->quant->decode(length, codes + (i << grid.wide), &grid, out + i);
     }

@@ -66,7 +66,7 @@ static double cost(const sample *data, gsq_range range)
 {
     gsq_qparam param = gsq_scheme_param(data->scheme, range);
     float zero = (float)param.zero_point;
-    gsq_grid grid = gsq_scheme_grid(data->scheme, &param.scale, &zero);
+    gsq_quant_grid grid = gsq_scheme_grid(data->scheme, &param.scale, &zero);
     if (data->method == GSQ_RANGE_ENTROPY) /* plus one, so that rounding noise decides nothing */
         return 1 + gsq_histogram_divergence(data->histogram, &grid);
     gsq_fit fit = data->histogram ? gsq_histogram_fit(data->histogram, &grid)

@@ -47,7 +47,7 @@ static void load_row(learner *job, size_t row, size_t lane)
     for (size_t j = 0; j < width; j++) {
         size_t one = 1;
         float scratch, value = *gsq_source_read(job->weights, row * width + j, 1, &scratch);
-        gsq_grid grid = gsq_mapping_grid(job->mapping, row * width + j, &one);
+        gsq_quant_grid grid = gsq_mapping_grid(job->mapping, row * width + j, &one);
         cell *weight = &job->cells[j][lane];
         *weight = (cell){.exact = value * (1 / *grid.scale),
                          .step = *grid.scale,

@@ -44,14 +44,14 @@ gsq_qparam gsq_scheme_param(const gsq_scheme *scheme, gsq_range range)
     return (gsq_qparam){scale, (int32_t)fmin(lowest + rint(below / scale), highest)};
 }
 
-gsq_grid gsq_scheme_grid(const gsq_scheme *scheme, const float *scale, const float *zero)
+gsq_quant_grid gsq_scheme_grid(const gsq_scheme *scheme, const float *scale, const float *zero)
 {
-    return (gsq_grid){.scale = scale,
-                      .zero = zero,
-                      .wide = scheme->bits > 8,
-                      .low = (float)gsq_scheme_lowest(scheme),
-                      .high = (float)gsq_scheme_highest(scheme),
-                      .limit = FLT_MAX};
+    return (gsq_quant_grid){.scale = scale,
+                            .zero = zero,
+                            .wide = scheme->bits > 8,
+                            .low = (float)gsq_scheme_lowest(scheme),
+                            .high = (float)gsq_scheme_highest(scheme),
+                            .limit = FLT_MAX};
 }
 
 gsq_status gsq_layout_make(const gsq_scheme *scheme, const gsq_tensor *tensor, size_t count,

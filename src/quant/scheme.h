@@ -27,7 +27,7 @@ static inline int32_t gsq_scheme_middle(const gsq_scheme *scheme)
 /* Valid parameters for any finite range, which is first extended to zero. */
 gsq_qparam gsq_scheme_param(const gsq_scheme *scheme, gsq_range range);
 
-gsq_grid gsq_scheme_grid(const gsq_scheme *scheme, const float *scale, const float *zero);
+gsq_quant_grid gsq_scheme_grid(const gsq_scheme *scheme, const float *scale, const float *zero);
 
 /* The tensor as rows, each cut into runs of values that share parameters. */
 typedef struct {

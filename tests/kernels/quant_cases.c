@@ -3,7 +3,7 @@
 #include "kernels/quant_rounding.h"
 
 /* Any width and sign, with parameters for every element. */
-static gsq_grid any_grid(kernel_run *run)
+static gsq_quant_grid any_grid(kernel_run *run)
 {
     int bits = kernel_choose(run, 3) == 0 ? 8 : 1 + (int)kernel_choose(run, 16);
     float low = kernel_choose(run, 2) ? 0 : -(float)(1 << (bits - 1));
@@ -14,14 +14,14 @@ static gsq_grid any_grid(kernel_run *run)
         zero[i] = low + (float)kernel_choose(run, 1U << bits);
     }
     bool each = kernel_choose(run, 2);
-    return (gsq_grid){scale, zero, each, bits > 8, low, low + (float)((1 << bits) - 1), 100};
+    return (gsq_quant_grid){scale, zero, each, bits > 8, low, low + (float)((1 << bits) - 1), 100};
 }
 
 KERNEL_CASE(quant_codes)
 {
     const gsq_quant_kernels *kernels = gsq_quant_kernels_for(run->simd);
     size_t n = run->n;
-    gsq_grid grid = any_grid(run);
+    gsq_quant_grid grid = any_grid(run);
     float *in = kernel_floats(run, n);
     void *codes = kernel_noise(run, n, 1 + grid.wide);
     kernels->decode(n, codes, &grid, kernel_noise(run, n, sizeof(float)));
@@ -42,7 +42,7 @@ KERNEL_CASE(quant_statistics)
     KERNEL_RECORD(run, size_t, kernels->count_outside(n, in, (gsq_range){0.25F, 1}));
     float *low = kernel_floats(run, n), *high = kernel_floats(run, n);
     kernels->extend(n, in, low, high);
-    gsq_grid grid = any_grid(run);
+    gsq_quant_grid grid = any_grid(run);
     KERNEL_RECORD(run, gsq_fit, kernels->fit(n, in, &grid));
     kernels->histogram(n, in, 1024, -2000,
                        kernel_noise(run, GSQ_HISTOGRAM_BINS + GSQ_LANES, sizeof(uint64_t)));

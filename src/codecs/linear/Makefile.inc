@@ -3,19 +3,10 @@ libgsq_la_SOURCES += \
 	src/codecs/linear/list.c \
 	src/codecs/linear/orthonormal.c src/codecs/linear/orthonormal.h \
 	src/codecs/linear/powersgd.c src/codecs/linear/powersgd.h \
-	src/codecs/linear/step.c src/codecs/linear/step.h \
-	src/comm/linear.c src/comm/linear_sweep.c src/comm/linear_sweep.h
+	src/codecs/linear/step.c src/codecs/linear/step.h
 
-scalar_kernels += src/kernels/scalar/linear.c
-vector_kernels += src/kernels/vector/linear.c
-kernel_headers += src/kernels/linear.h src/kernels/avx2/linear_vec.h \
-	src/kernels/avx512/linear_vec.h
-kernel_tests += tests/kernels/linear_cases.c
-
-test_programs += tests/codecs/linear tests/codecs/powersgd_mpi tests/comm/linear_mpi
+test_programs += tests/codecs/linear tests/codecs/powersgd_mpi
 tests_codecs_linear_SOURCES = tests/codecs/linear.c
 tests_codecs_linear_LDADD = tests/libunit.la
 tests_codecs_powersgd_mpi_SOURCES = tests/codecs/powersgd_mpi.c tests/codecs/powersgd_reference.h
 tests_codecs_powersgd_mpi_LDADD = tests/libparallel.la
-tests_comm_linear_mpi_SOURCES = tests/comm/linear_mpi.c
-tests_comm_linear_mpi_LDADD = tests/libparallel.la

@@ -49,7 +49,7 @@ static uint32_t get_code(const uint8_t *codes, size_t i, unsigned bits)
     return code;
 }
 
-static float integer_value(const gsq_block_format *format, gsq_grid grid, uint32_t code,
+static float integer_value(const gsq_block_format *format, gsq_block_grid grid, uint32_t code,
                            unsigned bits)
 {
     if (format->asymmetric)
@@ -88,7 +88,7 @@ static bool encode_plain(const gsq_block_format *format, block b, uint8_t *bytes
     return valid;
 }
 
-static gsq_grid find_grid(const gsq_block_format *format, block b)
+static gsq_block_grid find_grid(const gsq_block_format *format, block b)
 {
     uint32_t magnitude = 0;
     float lowest = INFINITY, highest = -INFINITY;
@@ -103,7 +103,7 @@ static gsq_grid find_grid(const gsq_block_format *format, block b)
 
 static bool encode_on_grid(const gsq_block_format *format, block b, uint32_t key, uint8_t *bytes)
 {
-    gsq_grid grid = find_grid(format, b);
+    gsq_block_grid grid = find_grid(format, b);
     if (!grid.valid)
         return false;
     gsq_grid_write(format, grid, bytes);

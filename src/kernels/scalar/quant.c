@@ -16,30 +16,30 @@ static bool bounds(size_t n, const float *in, gsq_range *range)
     return finite;
 }
 
-static float zero_at(const gsq_grid *grid, size_t i)
+static float zero_at(const gsq_quant_grid *grid, size_t i)
 {
     return grid->zero[grid->each ? i : 0];
 }
 
 /* Multiplying by the reciprocal, as PyTorch does, gives its codes at ties too. */
-static float in_steps(const gsq_grid *grid, size_t i, float x)
+static float in_steps(const gsq_quant_grid *grid, size_t i, float x)
 {
     return x * (1 / grid->scale[grid->each ? i : 0]);
 }
 
-static int32_t nearest(const gsq_grid *grid, size_t i, float steps, float slack)
+static int32_t nearest(const gsq_quant_grid *grid, size_t i, float steps, float slack)
 {
     float zero = zero_at(grid, i);
     return gsq_lane_round(
         gsq_lane_clamp(steps, grid->low - zero - slack, grid->high - zero + slack));
 }
 
-static float value_of(const gsq_grid *grid, size_t i, float steps)
+static float value_of(const gsq_quant_grid *grid, size_t i, float steps)
 {
     return gsq_lane_clamp(steps * grid->scale[grid->each ? i : 0], -grid->limit, grid->limit);
 }
 
-static bool encode(size_t n, const float *in, const gsq_grid *grid, void *codes)
+static bool encode(size_t n, const float *in, const gsq_quant_grid *grid, void *codes)
 {
     bool finite = true;
     for (size_t i = 0; i < n; i++) {
@@ -53,7 +53,7 @@ static bool encode(size_t n, const float *in, const gsq_grid *grid, void *codes)
     return finite;
 }
 
-static void decode(size_t n, const void *codes, const gsq_grid *grid, float *out)
+static void decode(size_t n, const void *codes, const gsq_quant_grid *grid, float *out)
 {
     int32_t sign = grid->low >= 0 ? 0 : grid->wide ? 0x8000 : 0x80;
     for (size_t i = 0; i < n; i++) {
@@ -62,7 +62,7 @@ static void decode(size_t n, const void *codes, const gsq_grid *grid, float *out
     }
 }
 
-static void snap(size_t n, const float *in, const gsq_grid *grid, float *out, uint8_t *mask)
+static void snap(size_t n, const float *in, const gsq_quant_grid *grid, float *out, uint8_t *mask)
 {
     for (size_t i = 0; i < n; i++) {
         float steps = in_steps(grid, i, in[i]);
@@ -89,7 +89,7 @@ static size_t count_outside(size_t n, const float *in, gsq_range range)
     return count;
 }
 
-static gsq_fit fit(size_t n, const float *in, const gsq_grid *grid)
+static gsq_fit fit(size_t n, const float *in, const gsq_quant_grid *grid)
 {
     float xx[GSQ_LANES] = {0}, xe[GSQ_LANES] = {0}, ee[GSQ_LANES] = {0};
     for (size_t i = 0; i < n; i++) {

@@ -91,7 +91,7 @@ VEC_INLINE bool encode_plain(bool exact, block b, uint8_t *bytes)
     return vi32_largest(magnitude) < (exact ? GSQ_INF_BITS : GSQ_BF16_LIMIT);
 }
 
-VEC_INLINE gsq_grid find_grid(const gsq_block_format *format, block b)
+VEC_INLINE gsq_block_grid find_grid(const gsq_block_format *format, block b)
 {
     vi32 magnitude = vi32_splat(0);
     vf32 lowest = vf32_splat(INFINITY), highest = vf32_splat(-INFINITY);
@@ -116,7 +116,7 @@ VEC_INLINE vf32 noise(uint32_t first_counter)
     return vf32_mul(vf32_from_i32(vi32_or(vi32_sar(h, 16), vi32_splat(1))), vf32_splat(0x1p-16F));
 }
 
-VEC_INLINE vf32 steps_on(const gsq_block_format *format, gsq_grid grid, vf32 x)
+VEC_INLINE vf32 steps_on(const gsq_block_format *format, gsq_block_grid grid, vf32 x)
 {
     if (format->asymmetric)
         x = vf32_sub(x, vf32_splat(grid.base));
@@ -144,7 +144,7 @@ VEC_INLINE vf32 put_halves(uint8_t *codes, size_t i, size_t lanes, vf32 steps)
     return vf32_from_f16(halves);
 }
 
-VEC_INLINE vf32 put_integers(const gsq_block_format *format, gsq_grid grid, uint32_t key,
+VEC_INLINE vf32 put_integers(const gsq_block_format *format, gsq_block_grid grid, uint32_t key,
                              uint8_t *codes, size_t i, size_t lanes, vf32 steps)
 {
     if (format->stochastic)
@@ -160,7 +160,7 @@ VEC_INLINE vf32 put_integers(const gsq_block_format *format, gsq_grid grid, uint
 
 /* Adding the nudge keeps denormals from the multiplier in one operation where steps_on() takes
  * three. It is too small to change any value that does not round to zero either way. */
-VEC_INLINE vi32 round_nudged(gsq_grid grid, block b, size_t i)
+VEC_INLINE vi32 round_nudged(gsq_block_grid grid, block b, size_t i)
 {
     vf32 x = later_pass(b, i, GSQ_LANES), nudge = vf32_splat(grid.scale * 0x1p-30F);
     vi32 code = vf32_round(vf32_mul(vf32_add(x, nudge), vf32_splat(grid.inverse)));
@@ -170,7 +170,7 @@ VEC_INLINE vi32 round_nudged(gsq_grid grid, block b, size_t i)
 
 /* The default formats, on grids where the nudge is far above the denormals itself. Returns how many
  * elements it took. */
-VEC_INLINE size_t encode_pairs(const gsq_block_format *format, gsq_grid grid, block b,
+VEC_INLINE size_t encode_pairs(const gsq_block_format *format, gsq_block_grid grid, block b,
                                uint8_t *codes)
 {
     if (format->type == GSQ_BLOCK_F16 || gsq_block_has_options(format) || grid.scale < 0x1p-64F)
@@ -187,8 +187,8 @@ VEC_INLINE size_t encode_pairs(const gsq_block_format *format, gsq_grid grid, bl
     return i;
 }
 
-VEC_INLINE void encode_on_grid(const gsq_block_format *format, gsq_grid grid, block b, uint32_t key,
-                               uint8_t *bytes)
+VEC_INLINE void encode_on_grid(const gsq_block_format *format, gsq_block_grid grid, block b,
+                               uint32_t key, uint8_t *bytes)
 {
     gsq_grid_write(format, grid, bytes);
     uint8_t *codes = bytes + gsq_block_header_size(format);
@@ -202,12 +202,12 @@ VEC_INLINE void encode_on_grid(const gsq_block_format *format, gsq_grid grid, bl
 }
 
 /* onebit's grid is just its threshold, in `base`. */
-VEC_INLINE gsq_grid find_mean(block b)
+VEC_INLINE gsq_block_grid find_mean(block b)
 {
     vf32 sum = vf32_splat(0);
     VEC_LOOP_UNROLLED(i, lanes, b.n, { sum = vf32_add(sum, first_pass(b, i, lanes)); });
     float mean = gsq_mean_of(vf32_sum(sum), b.n);
-    return (gsq_grid){.base = mean, .valid = isfinite(mean)};
+    return (gsq_block_grid){.base = mean, .valid = isfinite(mean)};
 }
 
 /* Adds each value to the sum of its side of the mean, and returns which lie above. */
@@ -267,7 +267,7 @@ VEC_INLINE bool encode_pipelined(const gsq_block_format *format, block all, size
                                  size_t size, uint8_t *bytes)
 {
     bool onebit = format->type == GSQ_BLOCK_ONEBIT;
-    gsq_grid grid = {0}, next = {0};
+    gsq_block_grid grid = {0}, next = {0};
     for (size_t start = from; start <= to; start += size, grid = next) {
         if (start < to)
             next = onebit ? find_mean(block_at(all, start, size))

@@ -82,7 +82,7 @@ VEC_INLINE vmask either_nan(vf32 a, vf32 b)
 /* Floats to prefetch ahead: past the two blocks of default size that are being worked on. */
 enum { AHEAD = 1536 };
 
-VEC_INLINE vf32 value_on(const gsq_block_format *format, gsq_grid grid, vf32 code)
+VEC_INLINE vf32 value_on(const gsq_block_format *format, gsq_block_grid grid, vf32 code)
 {
     vf32 x = vf32_mul(code, vf32_splat(grid.scale));
     return format->asymmetric ? vf32_add(x, vf32_splat(grid.base)) : x;

@@ -8,7 +8,7 @@ enum { CODES_AHEAD = 1536 };
 
 /* One encoded block, with its header read. */
 typedef struct {
-    gsq_grid grid;
+    gsq_block_grid grid;
     gsq_levels levels;
     const uint8_t *codes;
 } coded_block;

@@ -11,13 +11,13 @@ typedef struct {
     vf32 scale, inverse, zero, low, high;
 } steps;
 
-VEC_INLINE steps make_steps(const gsq_grid *grid, vf32 scale, vf32 zero)
+VEC_INLINE steps make_steps(const gsq_quant_grid *grid, vf32 scale, vf32 zero)
 {
     return (steps){scale, vf32_div(vf32_splat(1), scale), zero,
                    vf32_sub(vf32_splat(grid->low), zero), vf32_sub(vf32_splat(grid->high), zero)};
 }
 
-VEC_INLINE steps shared_steps(const gsq_grid *grid)
+VEC_INLINE steps shared_steps(const gsq_quant_grid *grid)
 {
     return make_steps(grid, vf32_splat(*grid->scale), vf32_splat(*grid->zero));
 }
@@ -65,7 +65,7 @@ static bool bounds(size_t n, const float *in, gsq_range *range)
     return finite;
 }
 
-VEC_INLINE bool encode_as(size_t n, const float *in, gsq_grid grid, bool wide, void *codes)
+VEC_INLINE bool encode_as(size_t n, const float *in, gsq_quant_grid grid, bool wide, void *codes)
 {
     vi32 largest = vi32_splat(0);
     GRID_LOOP(grid, at, i, lanes, n, {
@@ -81,7 +81,7 @@ VEC_INLINE bool encode_as(size_t n, const float *in, gsq_grid grid, bool wide, v
     return vi32_largest(largest) < GSQ_INF_BITS;
 }
 
-static bool encode(size_t n, const float *in, const gsq_grid *grid, void *codes)
+static bool encode(size_t n, const float *in, const gsq_quant_grid *grid, void *codes)
 {
 #ifdef __AVX2__
     if (!grid->each && grid->high - grid->low == UINT8_MAX) {
@@ -94,9 +94,9 @@ static bool encode(size_t n, const float *in, const gsq_grid *grid, void *codes)
                       : encode_as(n, in, *grid, false, codes);
 }
 
-static void decode(size_t n, const void *codes, const gsq_grid *grid, float *out)
+static void decode(size_t n, const void *codes, const gsq_quant_grid *grid, float *out)
 {
-    gsq_grid own = *grid; /* a copy, which the stores cannot alias */
+    gsq_quant_grid own = *grid; /* a copy, which the stores cannot alias */
     vi32 sign = vi32_splat(own.low >= 0 ? 0 : own.wide ? 0x8000 : 0x80);
     GRID_LOOP(own, at, i, lanes, n, {
         vi32 code = own.wide ? vi32_from_u16(v16_load_n((const uint16_t *)codes + i, lanes))
@@ -113,9 +113,9 @@ VEC_INLINE v8 unclipped(steps at, vf32 x, vi32 rounded)
     return vi32_to_u8(vi32_keep(vi32_equal(rounded, nearest(at, x)), vi32_splat(1)));
 }
 
-static void snap(size_t n, const float *in, const gsq_grid *grid, float *out, uint8_t *mask)
+static void snap(size_t n, const float *in, const gsq_quant_grid *grid, float *out, uint8_t *mask)
 {
-    gsq_grid own = *grid;
+    gsq_quant_grid own = *grid;
     GRID_LOOP(own, at, i, lanes, n, {
         vf32 x = vf32_mul(vf32_load_n(in + i, lanes), at.inverse);
         vi32 rounded = nearest(at, x);
@@ -146,7 +146,7 @@ static size_t count_outside(size_t n, const float *in, gsq_range range)
     return count;
 }
 
-static gsq_fit fit(size_t n, const float *in, const gsq_grid *grid)
+static gsq_fit fit(size_t n, const float *in, const gsq_quant_grid *grid)
 {
     steps at = shared_steps(grid);
     vf32 xx = vf32_splat(0), xe = xx, ee = xx;
