@@ -6,6 +6,7 @@
 #include "core/trace_file.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 enum { WAIT, ENCODE, WIRE, DECODE, PHASES };
 static const char *const phase_names[PHASES] = {"wait", "encode", "wire", "decode"};
@@ -111,7 +112,7 @@ void gsq_trace_start(gsq_trace *trace, const gsq_claim *claims, size_t n, double
                                         : agreed;
         set_phase(trace, &records[i], WAIT, started, turn);
         set_phase(trace, &records[i], ENCODE, encoding->first, encoding->last);
-        set_phase(trace, &records[i], WIRE, encoding->first, decoding->last);
+        set_phase(trace, &records[i], WIRE, encoding->first, fmax(encoding->last, decoding->last));
         set_phase(trace, &records[i], DECODE, decoding->first, decoding->last);
     }
     trace->claims = claims;

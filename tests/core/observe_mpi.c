@@ -85,6 +85,27 @@ START_TEST(a_trace_has_every_phase_of_every_rank_for_any_name)
 }
 END_TEST
 
+/* Rank 0 has no shard, so it only sends. */
+START_TEST(a_reduce_scatter_shows_the_wire_and_its_owners_decoding)
+{
+    const size_t counts[] = {0, N / 3, N - N / 3};
+    make_folder();
+    gsq_context *ctx = job_open(_i, "int8, trace=%s/t.json", folder);
+    float *values = job_inputs(0, N);
+    assert_ok(gsq_reduce_scatter(ctx, "w", MPI_IN_PLACE, values, counts, GSQ_F32, GSQ_SUM));
+    free(values);
+    job_close(ctx);
+    json_t *trace = world_rank == 0 ? load_trace("t.json", true) : NULL;
+    for (int rank = 0; trace && rank < world_size; rank++) {
+        ck_assert_int_eq(count_spans(trace, rank, "encode w"), 1);
+        ck_assert_int_eq(count_spans(trace, rank, "wire w"), 1);
+        ck_assert_int_eq(count_spans(trace, rank, "decode w"), counts[rank] > 0);
+    }
+    json_decref(trace);
+    rmdir(folder);
+}
+END_TEST
+
 START_TEST(contexts_never_share_a_trace_file)
 {
     static const char *const files[] = {"t.json", "t.1.json", "t.2.json"};
@@ -223,6 +244,8 @@ Suite *test_suite(void)
     Suite *suite = suite_create("observe");
     TCase *cases = tcase_create("observe");
     tcase_add_test(cases, a_trace_has_every_phase_of_every_rank_for_any_name);
+    tcase_add_loop_test(cases, a_reduce_scatter_shows_the_wire_and_its_owners_decoding, ONE_HOST,
+                        GRID);
     tcase_add_test(cases, contexts_never_share_a_trace_file);
     tcase_add_test(cases, a_trace_that_cannot_be_written_fails_creation);
     tcase_add_test(cases, the_summary_has_the_true_error_and_ratio);

@@ -87,7 +87,8 @@ static bool reduce(gsq_stream *stream, int level)
         gsq_turn_add(&t, stream, round, level, round->slices[own.first].piece,
                      round->slices[own.end].piece);
     }
-    gsq_turn_run(stream, &t, GSQ_ENCODING);
+    bool writes_output = p->mode == GSQ_BLOCK_SHARDS && level + 1 == p->grid.levels;
+    gsq_turn_run(stream, &t, writes_output ? GSQ_DECODING : GSQ_ENCODING);
     for (size_t i = 0; i < t.batch_count; i++)
         pass_sums_on(stream, &t.batches[i]);
     return *next != before;
