@@ -62,3 +62,7 @@ tests_comm_sparse_traffic_mpi_LDADD = tests/libparallel.la
 test_programs += tests/comm/linear_mpi
 tests_comm_linear_mpi_SOURCES = tests/comm/linear_mpi.c
 tests_comm_linear_mpi_LDADD = tests/libparallel.la
+
+test_programs += tests/comm/lanes_mpi
+tests_comm_lanes_mpi_SOURCES = tests/comm/lanes_mpi.c
+tests_comm_lanes_mpi_LDADD = tests/core/libjob.la
