@@ -63,6 +63,8 @@ test_programs += tests/comm/linear_mpi
 tests_comm_linear_mpi_SOURCES = tests/comm/linear_mpi.c
 tests_comm_linear_mpi_LDADD = tests/libparallel.la
 
-test_programs += tests/comm/lanes_mpi
+test_programs += tests/comm/lanes_mpi tests/comm/rings_mpi
 tests_comm_lanes_mpi_SOURCES = tests/comm/lanes_mpi.c
 tests_comm_lanes_mpi_LDADD = tests/core/libjob.la
+tests_comm_rings_mpi_SOURCES = tests/comm/rings_mpi.c
+tests_comm_rings_mpi_LDADD = tests/core/libjob.la

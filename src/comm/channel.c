@@ -69,14 +69,6 @@ static size_t unwrapped(uint64_t position, size_t ring_bytes, size_t width, size
     return gsq_min(n, (ring_bytes - position % ring_bytes) / width);
 }
 
-/* Short runs let a pull from another core and a push from memory, which alternate, wait for their
- * cache lines at the same time. Writing past the caches ends each run with a fence. */
-static size_t longest_run(const gsq_channel *channel)
-{
-    enum { SHORT_RUN = 1024 };
-    return channel->bypass.active ? GSQ_CHUNK : SHORT_RUN;
-}
-
 /* The next elements that a cursor can move without passing `limit`. */
 typedef struct {
     gsq_item *item;
@@ -94,8 +86,7 @@ static bool take_run(const gsq_channel *channel, int lane, gsq_cursor *cursor, u
         if (!part.count)
             continue;
         size_t width = gsq_item_width(item), room = limit - cursor->position;
-        size_t n =
-            gsq_min(gsq_min(part.count - cursor->offset, longest_run(channel)), room / width);
+        size_t n = gsq_min(gsq_min(part.count - cursor->offset, GSQ_CHUNK), room / width);
         n = unwrapped(cursor->position, ring_bytes, width, n);
         size_t to_end = padded_bytes(item, part.count) - cursor->offset * width;
         /* The last element goes only together with the padding and the flag. */
@@ -142,53 +133,77 @@ static void copy_to_ring(const gsq_channel *channel, const gsq_array_kernels *ke
         kernels->copy(size, from, to);
 }
 
-/* push() and pull() move one run that ends before `limit`, if there is one. */
-static bool push(gsq_channel *channel, const gsq_array_kernels *kernels, int lane, uint64_t limit)
+static void *slot_for(const gsq_channel *channel, int lane, uint64_t position)
 {
-    run r;
-    if (!take_run(channel, lane, &channel->push[lane], limit, GSQ_RING_BYTES, &r))
-        return false;
-    char *slot = channel->rings[channel->rank]->inputs[lane] + r.position % GSQ_RING_BYTES;
-    const void *values = gsq_values_load(kernels, r.item, r.first, r.n, slot);
-    if (values != slot)
-        copy_to_ring(channel, kernels, slot, values, r.n * gsq_item_width(r.item));
-    return true;
+    return channel->rings[channel->rank]->inputs[lane] + position % GSQ_RING_BYTES;
 }
 
-static bool pull(gsq_channel *channel, const gsq_array_kernels *kernels, int lane, uint64_t limit)
+static void push(const gsq_channel *channel, const gsq_array_kernels *kernels, int lane,
+                 const run *r)
+{
+    void *slot = slot_for(channel, lane, r->position);
+    const void *values = gsq_values_load(kernels, r->item, r->first, r->n, slot);
+    if (values != slot)
+        copy_to_ring(channel, kernels, slot, values, r->n * gsq_item_width(r->item));
+}
+
+static void pull(const gsq_channel *channel, const gsq_array_kernels *kernels, int lane,
+                 const run *r)
 {
     result_ring ring = results_of(channel, lane, channel->rank);
-    run r;
-    if (!take_run(channel, lane, &channel->pull[lane], limit, ring.size, &r))
-        return false;
-    gsq_values_store(kernels, r.item, r.first, r.n, ring.bytes + r.position % ring.size);
-    if (r.last && *flag_before(ring, channel->pull[lane].position))
-        r.item->nonfinite = true;
-    return true;
+    gsq_values_store(kernels, r->item, r->first, r->n, ring.bytes + r->position % ring.size);
+    if (r->last && *flag_before(ring, channel->pull[lane].position))
+        r->item->nonfinite = true;
 }
 
-/* Pulls and pushes up to a chunk each. Counters change only then, since others poll them. */
+static void skip_floats(run *r, size_t n)
+{
+    r->first += n;
+    r->n -= n;
+    r->position += n * sizeof(float);
+}
+
+/* Where both runs are plain floats, moves them in one loop, and leaves them what one has over.
+ * Lines from the other core and from memory are then awaited together, which saves a fifth of a
+ * sum. The push is at most a lap ahead, so it overwrites only what has been pulled. */
+static void pull_while_pushing(const gsq_channel *channel, const gsq_array_kernels *kernels,
+                               int lane, run *in, run *out)
+{
+    size_t n = gsq_min(in->n, out->n);
+    float *output = gsq_values_place(in->item, in->first, n);
+    if (!output || in->item->dtype != GSQ_F32 || out->item->dtype != GSQ_F32 ||
+        out->item->clip != 1)
+        return;
+    kernels->divide_and_copy(n, slot_for(channel, lane, in->position), in->item->divisor, output,
+                             (const float *)out->item->input + out->first,
+                             slot_for(channel, lane, out->position));
+    skip_floats(in, n);
+    skip_floats(out, n);
+}
+
+/* Pulls a run and pushes a run, where the rings allow. Returns whether either moved. */
 static bool trade(gsq_channel *channel, const gsq_array_kernels *kernels, int lane)
 {
     gsq_rings *mine = channel->rings[channel->rank];
     const gsq_rings *owner = channel->rings[lane];
-    uint64_t produced = gsq_counter_get(&owner->produced);
-    uint64_t consumed = channel->returns_in_place ? 0 : gsq_counter_get(&owner->consumed);
-    bool pulled = false, pushed = false;
-    for (size_t at = 0; at < GSQ_CHUNK; at += longest_run(channel)) {
-        bool pulls = pull(channel, kernels, lane, produced);
-        uint64_t free_from = channel->returns_in_place ? channel->pull[lane].position : consumed;
-        bool pushes = push(channel, kernels, lane, free_from + GSQ_RING_BYTES);
-        if (!pulls && !pushes)
-            break;
-        pulled |= pulls;
-        pushed |= pushes;
+    gsq_cursor *pulled = &channel->pull[lane], *pushed = &channel->push[lane];
+    run in, out;
+    bool pulls = take_run(channel, lane, pulled, gsq_counter_get(&owner->produced),
+                          results_of(channel, lane, channel->rank).size, &in);
+    uint64_t free_from =
+        channel->returns_in_place ? pulled->position : gsq_counter_get(&owner->consumed);
+    bool pushes = take_run(channel, lane, pushed, free_from + GSQ_RING_BYTES, GSQ_RING_BYTES, &out);
+    if (pulls && pushes && channel->returns_in_place)
+        pull_while_pushing(channel, kernels, lane, &in, &out);
+    if (pulls) {
+        pull(channel, kernels, lane, &in);
+        gsq_counter_set(&mine->pulled[lane], pulled->position);
     }
-    if (pushed)
-        gsq_counter_set(&mine->pushed[lane], channel->push[lane].position);
-    if (pulled)
-        gsq_counter_set(&mine->pulled[lane], channel->pull[lane].position);
-    return pulled || pushed;
+    if (pushes) {
+        push(channel, kernels, lane, &out);
+        gsq_counter_set(&mine->pushed[lane], pushed->position);
+    }
+    return pulls || pushes;
 }
 
 static void update_limits(gsq_channel *channel)

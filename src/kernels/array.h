@@ -18,6 +18,10 @@ typedef struct {
     void (*widen)(size_t n, const void *in, gsq_dtype dtype, float *out);
     /* out = in / divisor, divided in fp32. */
     void (*narrow)(size_t n, const float *in, float divisor, gsq_dtype dtype, void *out);
+    /* out = in / divisor and to = from, in one loop. `to` may overlap `in` if it starts no later.
+     */
+    void (*divide_and_copy)(size_t n, const float *in, float divisor, float *out, const float *from,
+                            float *to);
     void (*add)(size_t n, const float *a, const float *b, float *out);
     /* out = b = a + b. Returns whether the sums are finite. */
     bool (*add_into_both)(size_t n, const float *a, float *b, float *out);

@@ -72,6 +72,14 @@ START_TEST(a_sum_goes_to_both_places_and_says_if_it_is_finite)
 }
 END_TEST
 
+START_TEST(a_slot_is_emptied_before_it_is_filled)
+{
+    float ring[] = {0, 3, -6}, out[2];
+    KERNELS->divide_and_copy(2, ring + 1, 3, out, (const float[]){7, 8}, ring);
+    ck_assert(out[0] == 1 && out[1] == -2 && ring[0] == 7 && ring[1] == 8 && ring[2] == -6);
+}
+END_TEST
+
 START_TEST(callers_rounding_mode_is_set_aside_and_restored)
 {
     volatile float one = 1, tiny = FLT_EPSILON / 4;
@@ -93,6 +101,7 @@ Suite *test_suite(void)
     tcase_add_test(tcase, doubles_beyond_range_widen_to_inf);
     tcase_add_test(tcase, arithmetic_and_moments_are_right);
     tcase_add_test(tcase, a_sum_goes_to_both_places_and_says_if_it_is_finite);
+    tcase_add_test(tcase, a_slot_is_emptied_before_it_is_filled);
     tcase_add_test(tcase, callers_rounding_mode_is_set_aside_and_restored);
     suite_add_tcase(suite, tcase);
     return suite;

@@ -28,6 +28,9 @@ KERNEL_CASE(array_arithmetic)
         kernels->add_into_both(n, a, kernel_floats(run, n), kernel_noise(run, n, sizeof(float))));
     kernels->copy(n * sizeof(float), kernel_noise(run, n, sizeof(float)),
                   kernel_noise(run, n, sizeof(float)));
+    float *ring = kernel_floats(run, n + 3);
+    kernels->divide_and_copy(n, ring + kernel_choose(run, 4), (float)(1 + kernel_choose(run, 5)),
+                             kernel_noise(run, n, sizeof(float)), a, ring);
     kernels->scale_add(n, 0.9F, a, b, b);
     kernels->scale(n, a, -1.7F, a);
 

@@ -40,6 +40,13 @@ static void narrow(size_t n, const float *in, float divisor, gsq_dtype dtype, vo
         store(out, i, dtype, in[i] / divisor);
 }
 
+static void divide_and_copy(size_t n, const float *in, float divisor, float *out, const float *from,
+                            float *to)
+{
+    narrow(n, in, divisor, GSQ_F32, out);
+    copy(n * sizeof *to, from, to);
+}
+
 static void add(size_t n, const float *a, const float *b, float *out)
 {
     for (size_t i = 0; i < n; i++)
@@ -117,8 +124,8 @@ static double sum_squares(size_t n, const float *in)
 }
 
 const gsq_array_kernels gsq_array_kernels_scalar = {
-    copy,  widen,     narrow,     add,        add_into_both, add_f64,
-    scale, scale_add, all_finite, largest_of, sum_squares,   moments,
+    copy,  widen,     narrow,     divide_and_copy, add,         add_into_both, add_f64,
+    scale, scale_add, all_finite, largest_of,      sum_squares, moments,
 };
 
 GSQ_KERNEL_DISPATCH(array)

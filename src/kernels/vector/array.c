@@ -3,7 +3,7 @@
 #include "kernels/vec.h"
 
 /* Floats to prefetch ahead: enough to cover a line's way from a core that shares no cache. */
-enum { AHEAD = 512 };
+enum { AHEAD = 256 };
 
 VEC_INLINE vf32 load(const void *in, size_t i, size_t lanes, gsq_dtype dtype)
 {
@@ -39,16 +39,39 @@ static void widen(size_t n, const void *in, gsq_dtype dtype, float *out)
     VEC_LOOP(i, lanes, n, { store(out, i, lanes, GSQ_F32, load(in, i, lanes, dtype)); });
 }
 
+/* The reciprocal of a power of two is exact, and multiplying is faster. */
+typedef struct {
+    bool multiply;
+    vf32 operand;
+} division;
+
+VEC_INLINE division division_by(float divisor)
+{
+    bool multiply = gsq_float_bits(divisor) << (32 - GSQ_FRACTION_BITS) == 0;
+    return (division){multiply, vf32_splat(multiply ? 1 / divisor : divisor)};
+}
+
+VEC_INLINE vf32 load_divided(const float *in, size_t i, size_t lanes, division by)
+{
+    vec_prefetch(in, i + AHEAD);
+    vf32 x = vf32_load_n(in + i, lanes);
+    return by.multiply ? vf32_mul(x, by.operand) : vf32_div(x, by.operand);
+}
+
 static void narrow(size_t n, const float *in, float divisor, gsq_dtype dtype, void *out)
 {
-    /* The reciprocal of a power of two is exact, and multiplying is faster. */
-    float reciprocal = 1 / divisor;
-    bool multiply = gsq_float_bits(divisor) << (32 - GSQ_FRACTION_BITS) == 0;
-    vf32 operand = vf32_splat(multiply ? reciprocal : divisor);
+    division by = division_by(divisor);
+    VEC_LOOP(i, lanes, n, { store(out, i, lanes, dtype, load_divided(in, i, lanes, by)); });
+}
+
+static void divide_and_copy(size_t n, const float *in, float divisor, float *out, const float *from,
+                            float *to)
+{
+    division by = division_by(divisor);
     VEC_LOOP(i, lanes, n, {
-        vec_prefetch(in, i + AHEAD);
-        vf32 x = vf32_load_n(in + i, lanes);
-        store(out, i, lanes, dtype, multiply ? vf32_mul(x, operand) : vf32_div(x, operand));
+        vec_prefetch(from, i + AHEAD);
+        store(out, i, lanes, GSQ_F32, load_divided(in, i, lanes, by));
+        vf32_store_n(to + i, vf32_load_n(from + i, lanes), lanes);
     });
 }
 
@@ -148,6 +171,6 @@ static gsq_moments moments(size_t n, const float *in, float threshold)
 }
 
 const gsq_array_kernels VEC_NAME(gsq_array_kernels) = {
-    copy,  widen,     narrow,     add,        add_into_both, add_f64,
-    scale, scale_add, all_finite, largest_of, sum_squares,   moments,
+    copy,  widen,     narrow,     divide_and_copy, add,         add_into_both, add_f64,
+    scale, scale_add, all_finite, largest_of,      sum_squares, moments,
 };
