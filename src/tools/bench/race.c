@@ -100,5 +100,7 @@ void race_run(race *outcome, const settings *s, workload *w, double link_speed)
         outcome->results[i] = c->result;
         contender_destroy(c);
     }
+    /* Again, since a busy moment would make the limit too easy for every row. */
+    outcome->memcpy_speed = fmax(outcome->memcpy_speed, machine_memcpy_speed(w->bytes));
     compare(outcome, w, link_speed);
 }
