@@ -14,6 +14,7 @@ import argparse
 import shutil
 import subprocess
 import sys
+import traceback
 from collections.abc import Callable
 
 import preloading
@@ -116,6 +117,9 @@ def main() -> int:
         except SystemExit as failure:
             failed.append(name)
             print(f"{failure}\n", file=sys.stderr)
+        except Exception:  # noqa: BLE001 - hours of other parts may be waiting
+            failed.append(name)
+            traceback.print_exc()
     if skipped:
         print("Skipped, and left as they were:", *skipped, sep="\n  ", file=sys.stderr)
     if failed:

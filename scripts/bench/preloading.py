@@ -128,7 +128,7 @@ def build_for(prefix: Path) -> Path:
 def report_cells(report: str) -> list[str]:
     """The codec's share of the calls, and the share of the bytes sent, in the drop-in's report."""
     calls: Counter[str] = Counter()
-    for count, codec in re.findall(r"(?m)^ +\d+ +(\d+) .* world/\S+: (\w+)", report):
+    for count, codec in re.findall(r"(?m)^ +\d+ +(\d+) .* \S+/\S+: (\w+)", report):
         calls[codec] += int(count)
     [(sent, plain)] = re.findall(f"sending {NUMBER} MB in place of {NUMBER} MB", report)
     return [
