@@ -105,6 +105,12 @@ static bool take_run(const gsq_channel *channel, int lane, gsq_cursor *cursor, u
     return false;
 }
 
+/* A place in that rank's input ring to that lane. */
+static void *input_at(const gsq_channel *channel, int rank, int lane, uint64_t position)
+{
+    return channel->rings[rank]->inputs[lane] + position % GSQ_RING_BYTES;
+}
+
 /* A ring that results pass through. */
 typedef struct {
     char *bytes;
@@ -114,7 +120,7 @@ typedef struct {
 static result_ring results_of(const gsq_channel *channel, int lane, int reader)
 {
     if (channel->returns_in_place)
-        return (result_ring){channel->rings[reader]->inputs[lane], GSQ_RING_BYTES};
+        return (result_ring){input_at(channel, reader, lane, 0), GSQ_RING_BYTES};
     return (result_ring){channel->rings[lane]->results, GSQ_RESULT_BYTES};
 }
 
@@ -133,15 +139,10 @@ static void copy_to_ring(const gsq_channel *channel, const gsq_array_kernels *ke
         kernels->copy(size, from, to);
 }
 
-static void *slot_for(const gsq_channel *channel, int lane, uint64_t position)
-{
-    return channel->rings[channel->rank]->inputs[lane] + position % GSQ_RING_BYTES;
-}
-
 static void push(const gsq_channel *channel, const gsq_array_kernels *kernels, int lane,
                  const run *r)
 {
-    void *slot = slot_for(channel, lane, r->position);
+    void *slot = input_at(channel, channel->rank, lane, r->position);
     const void *values = gsq_values_load(kernels, r->item, r->first, r->n, slot);
     if (values != slot)
         copy_to_ring(channel, kernels, slot, values, r->n * gsq_item_width(r->item));
@@ -174,9 +175,10 @@ static void pull_while_pushing(const gsq_channel *channel, const gsq_array_kerne
     if (!output || in->item->dtype != GSQ_F32 || out->item->dtype != GSQ_F32 ||
         out->item->clip != 1)
         return;
-    kernels->divide_and_copy(n, slot_for(channel, lane, in->position), in->item->divisor, output,
+    kernels->divide_and_copy(n, input_at(channel, channel->rank, lane, in->position),
+                             in->item->divisor, output,
                              (const float *)out->item->input + out->first,
-                             slot_for(channel, lane, out->position));
+                             input_at(channel, channel->rank, lane, out->position));
     skip_floats(in, n);
     skip_floats(out, n);
 }
@@ -247,8 +249,7 @@ bool gsq_channel_finish(gsq_channel *channel)
 /* Where this rank's lane finds the input of the index-th other rank. */
 static void *input_of(const gsq_channel *channel, int index, uint64_t position)
 {
-    char *ring = channel->rings[index + (index >= channel->rank)]->inputs[channel->rank];
-    return ring + position % GSQ_RING_BYTES;
+    return input_at(channel, index + (index >= channel->rank), channel->rank, position);
 }
 
 void gsq_channel_add(const gsq_channel *channel, const gsq_array_kernels *kernels,
