@@ -142,10 +142,8 @@ static gsq_courier *hire(gsq_peers *peers)
 /* It makes the calls that a courier would, so the other ranks need not know. */
 static void run_without_courier(gsq_peers *peers, errand *posted)
 {
-    static atomic_flag warned = ATOMIC_FLAG_INIT;
-    if (!atomic_flag_test_and_set(&warned))
-        gsq_warn("rank %d: %s; until it can, MPI_Iallreduce waits for the other ranks",
-                 gsq_job.rank, gsq_last_error());
+    GSQ_WARN_ONCE("rank %d: %s; until it can, MPI_Iallreduce waits for the other ranks",
+                  gsq_job.rank, gsq_last_error());
     gsq_inside = true;
     posted->code = gsq_reduce(peers, &posted->sum);
     gsq_inside = false;

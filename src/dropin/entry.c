@@ -14,9 +14,7 @@ static GSQ_THREAD_LOCAL bool has_hint;
 
 static void warn_of_hint(const char *name, const char *problem)
 {
-    static atomic_flag warned = ATOMIC_FLAG_INIT;
-    if (!atomic_flag_test_and_set(&warned))
-        gsq_warn("the hint for '%.80s' is ignored: %s", name, problem);
+    GSQ_WARN_ONCE("the hint for '%.80s' is ignored: %s", name, problem);
 }
 
 void gsq_dropin_hint(const char *name, int ndim, const size_t *shape)

@@ -2,9 +2,12 @@
 #ifndef GSQ_DROPIN_JOB_H
 #define GSQ_DROPIN_JOB_H
 
+#include "base/error.h"
 #include "options/options.h"
 
 #include <gradsqueeze.h>
+
+#include <stdatomic.h>
 
 /* The drop-in is loaded with the program, so its thread-local data can be the fast kind. */
 #define GSQ_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
@@ -39,6 +42,14 @@ extern GSQ_THREAD_LOCAL bool gsq_inside;
 /* MPI_Init if `provided` is NULL, else MPI_Init_thread. Wrong options end the process. */
 int gsq_job_start(int *argc, char ***argv, int required, int *provided);
 int gsq_job_finish(void);
+
+/* gsq_warn(), only the first time that any thread gets to this place. */
+#define GSQ_WARN_ONCE(...)                                                                         \
+    do {                                                                                           \
+        static atomic_flag warned = ATOMIC_FLAG_INIT;                                              \
+        if (!atomic_flag_test_and_set(&warned))                                                    \
+            gsq_warn(__VA_ARGS__);                                                                 \
+    } while (0)
 
 /* For a rank that can no longer do what the others expect of it, which would hang them. */
 _Noreturn void gsq_job_abort(const char *message);

@@ -38,20 +38,14 @@ static int sum_exactly(const gsq_peers *peers, const gsq_sum *sum)
     return PMPI_Allreduce(sum->send, sum->recv, (int)sum->count, sum->type, MPI_SUM, peers->comm);
 }
 
-static void warn_of_shortage(void)
-{
-    static atomic_flag warned = ATOMIC_FLAG_INIT;
-    if (!atomic_flag_test_and_set(&warned))
-        gsq_warn("rank %d: %s; sums stay exact while that lasts", gsq_job.rank, gsq_last_error());
-}
-
 static int share_sample(gsq_peers *peers, const gsq_sum *sum, gsq_sample *total)
 {
     gsq_sample_take(total, sum, sum->nonblocking ? sum->on_device : gsq_device_holds(sum),
                     peers->ranks);
     total->unprepared = !gsq_choice_prepare(peers, sum);
     if (total->unprepared)
-        warn_of_shortage();
+        GSQ_WARN_ONCE("rank %d: %s; sums stay exact while that lasts", gsq_job.rank,
+                      gsq_last_error());
     return sum_exactly(peers, &(gsq_sum){.send = MPI_IN_PLACE,
                                          .recv = total,
                                          .count = sizeof *total / sizeof(int32_t),
@@ -62,9 +56,8 @@ static int share_sample(gsq_peers *peers, const gsq_sum *sum, gsq_sample *total)
 /* Every rank gets the same refusal, so one speaks, and only once. */
 static void warn_of_refusal(const gsq_peers *peers, const char *name)
 {
-    static atomic_flag warned = ATOMIC_FLAG_INIT;
-    if (peers->rank == 0 && !atomic_flag_test_and_set(&warned))
-        gsq_warn("'%s' is summed exactly: %s", name, gsq_last_error());
+    if (peers->rank == 0)
+        GSQ_WARN_ONCE("'%s' is summed exactly: %s", name, gsq_last_error());
 }
 
 /* An attempt costs as much as many sums, so in a lasting shortage they become ever rarer. */
