@@ -1,10 +1,10 @@
 scalar_kernels += src/kernels/cpu.c src/kernels/scalar/array.c src/kernels/scalar/block.c \
-	src/kernels/scalar/linear.c src/kernels/scalar/sparse.c
+	src/kernels/scalar/linear.c src/kernels/scalar/rotation.c src/kernels/scalar/sparse.c
 vector_kernels += src/kernels/vector/array.c src/kernels/vector/block.c \
 	src/kernels/vector/block_decode.c src/kernels/vector/linear.c src/kernels/vector/sparse.c
 kernel_headers += src/kernels/array.h src/kernels/cpu.h src/kernels/dispatch.h \
 	src/kernels/block.h src/kernels/block_header.h src/kernels/vector/block_common.h \
-	src/kernels/linear.h src/kernels/sparse.h \
+	src/kernels/linear.h src/kernels/rotation.h src/kernels/rows.h src/kernels/sparse.h \
 	src/kernels/lane.h src/kernels/vec.h src/kernels/vec_types.h \
 	src/kernels/avx2/block_vec.h src/kernels/avx2/linear_vec.h src/kernels/avx512/linear_vec.h \
 	src/kernels/avx2/vec.h src/kernels/avx512/vec.h src/kernels/neon/vec.h

@@ -139,6 +139,18 @@ static inline gsq_block_grid gsq_grid_read(const gsq_block_format *format, const
 #define GSQ_NOISE_FIRST 0x85ebca6bU
 #define GSQ_NOISE_SECOND 0xc2b2ae35U
 
+static inline uint32_t gsq_scramble(uint32_t counter)
+{
+    counter = (counter ^ counter >> 16) * GSQ_NOISE_FIRST;
+    counter = (counter ^ counter >> 13) * GSQ_NOISE_SECOND;
+    return counter ^ counter >> 16;
+}
+
+static inline float gsq_noise(uint32_t counter)
+{
+    return (float)((int32_t)gsq_scramble(counter) >> 16 | 1) * 0x1p-16F;
+}
+
 static inline uint32_t gsq_noise_key(const gsq_block_format *format, size_t start)
 {
     return format->stochastic ? (uint32_t)gsq_mix(format->seed, format->offset + start) : 0;

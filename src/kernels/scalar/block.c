@@ -1,28 +1,16 @@
 #include "kernels/block.h"
 
-#include "kernels/block_header.h"
 #include "kernels/dispatch.h"
+#include "kernels/rotation.h"
+#include "kernels/rows.h"
 
-/* One block of the arrays being encoded. */
+enum { LARGEST_BLOCK = GSQ_CODEC_MAX_GRANULE };
+
+/* The values of one block. */
 typedef struct {
     size_t n;
-    const float *values; /* input + residual */
-    float *residual;
+    const float *values;
 } block;
-
-static block add_residual(size_t n, const float *input, float *residual)
-{
-    for (size_t i = 0; residual && i < n; i++)
-        residual[i] += input[i];
-    return (block){n, residual ? residual : input, residual};
-}
-
-static float noise(uint32_t counter)
-{
-    counter = (counter ^ counter >> 16) * GSQ_NOISE_FIRST;
-    counter = (counter ^ counter >> 13) * GSQ_NOISE_SECOND;
-    return (float)((int32_t)counter >> 16 | 1) * 0x1p-16F;
-}
 
 static float flush_denormal(float x)
 {
@@ -115,7 +103,7 @@ static bool encode_on_grid(const gsq_block_format *format, block b, uint32_t key
             continue;
         }
         if (format->stochastic)
-            steps += noise(key + (uint32_t)i);
+            steps += gsq_noise(key + (uint32_t)i);
         steps = gsq_lane_clamp(steps, gsq_bottom_code(format, grid), gsq_top_code(format));
         uint32_t code = (uint32_t)gsq_lane_round(steps);
         if (format->type == GSQ_BLOCK_INT8)
@@ -146,8 +134,39 @@ static bool encode_onebit(block b, uint8_t *bytes)
     return isfinite(mean) && isfinite(levels.low) && isfinite(levels.high);
 }
 
+static uint32_t largest_magnitude(size_t n, const float *values)
+{
+    uint32_t magnitude = 0;
+    for (size_t i = 0; i < n; i++)
+        magnitude = (uint32_t)gsq_max(magnitude, gsq_magnitude_bits(values[i]));
+    return magnitude;
+}
+
+/* Slots that this block leaves unused are 0. */
+static block raise_rows(const gsq_block_format *format, block b, size_t start, uint8_t *table,
+                        float *raised)
+{
+    uint32_t largest = largest_magnitude(b.n, b.values);
+    memset(table, 0, gsq_block_table_size(format));
+    for (size_t slot = 0, i = 0, end = 0; i < b.n; slot++) {
+        while (end < b.n && gsq_row_slot(format, start, end) == slot)
+            end++;
+        uint32_t code = gsq_row_code(largest_magnitude(end - i, b.values + i), largest);
+        put_code(table, slot, 4, code);
+        for (; i < end; i++)
+            raised[i] = b.values[i] * gsq_row_raiser(code);
+    }
+    return (block){b.n, raised};
+}
+
 static bool encode_block(const gsq_block_format *format, block b, size_t start, uint8_t *bytes)
 {
+    float raised[LARGEST_BLOCK];
+    if (format->row_slots)
+        b = raise_rows(format, b, start, bytes, raised);
+    bytes += gsq_block_table_size(format);
+    if (gsq_block_is_rotated(format->type))
+        return gsq_rot_encode_scalar(format, start, b.n, b.values, bytes);
     switch (format->type) {
     case GSQ_BLOCK_F32:
     case GSQ_BLOCK_BF16: return encode_plain(format, b, bytes);
@@ -156,14 +175,33 @@ static bool encode_block(const gsq_block_format *format, block b, size_t start, 
     }
 }
 
-static bool update_residual(const gsq_block_format *format, block b, const uint8_t *bytes)
+static void decode_block(const gsq_block_format *format, size_t start, size_t n,
+                         const uint8_t *table, float *values)
 {
-    bool finite = true;
-    for (size_t i = 0; b.residual && i < b.n; i++) {
-        b.residual[i] = b.values[i] - decoded_at(format, bytes, i);
-        finite &= isfinite(b.residual[i]) != 0;
+    const uint8_t *bytes = table + gsq_block_table_size(format);
+    if (gsq_block_is_rotated(format->type))
+        gsq_rot_decode_scalar(format, start, n, bytes, values);
+    else
+        for (size_t i = 0; i < n; i++)
+            values[i] = decoded_at(format, bytes, i);
+    for (size_t i = 0; format->row_slots && i < n; i++) {
+        uint32_t code = get_code(table, gsq_row_slot(format, start, i), 4);
+        values[i] = fmaf(values[i], gsq_row_lowerer(code), 0);
     }
-    return finite;
+}
+
+static bool encode_with_feedback(const gsq_block_format *format, block input, size_t start,
+                                 float *residual, uint8_t *bytes)
+{
+    for (size_t i = 0; i < input.n; i++)
+        residual[i] += input.values[i];
+    if (!encode_block(format, (block){input.n, residual}, start, bytes))
+        return false;
+    float decoded[LARGEST_BLOCK];
+    decode_block(format, start, input.n, bytes, decoded);
+    for (size_t i = 0; i < input.n; i++)
+        residual[i] -= decoded[i];
+    return largest_magnitude(input.n, residual) < GSQ_INF_BITS;
 }
 
 static bool encode(const gsq_block_format *format, size_t n, const float *input, float *residual,
@@ -171,9 +209,9 @@ static bool encode(const gsq_block_format *format, size_t n, const float *input,
 {
     bool valid = true;
     for (size_t start = 0; start < n; start += format->block) {
-        block b = add_residual(gsq_min(format->block, n - start), input + start,
-                               residual ? residual + start : NULL);
-        valid &= encode_block(format, b, start, bytes) && update_residual(format, b, bytes);
+        block b = {gsq_min(format->block, n - start), input + start};
+        valid &= residual ? encode_with_feedback(format, b, start, residual + start, bytes)
+                          : encode_block(format, b, start, bytes);
         bytes += gsq_block_size(format, b.n);
     }
     return valid;
@@ -182,12 +220,12 @@ static bool encode(const gsq_block_format *format, size_t n, const float *input,
 static void decode(const gsq_block_format *format, size_t n, const uint8_t *bytes,
                    const float *addend, float *output)
 {
+    float x[LARGEST_BLOCK];
     for (size_t start = 0; start < n; start += format->block) {
         size_t count = gsq_min(format->block, n - start);
-        for (size_t i = 0; i < count; i++) {
-            float x = decoded_at(format, bytes, i);
-            output[start + i] = gsq_canonical(addend ? addend[start + i] + x : x);
-        }
+        decode_block(format, start, count, bytes, x);
+        for (size_t i = 0; i < count; i++)
+            output[start + i] = gsq_canonical(addend ? addend[start + i] + x[i] : x[i]);
         bytes += gsq_block_size(format, count);
     }
 }

@@ -218,6 +218,7 @@ void VEC_NAME(gsq_block_decode_sum)(const gsq_block_format *format, size_t n, co
             SUM(GSQ_BLOCK_INT8);
             SUM(GSQ_BLOCK_INT4);
             SUM(GSQ_BLOCK_ONEBIT);
+        default: break;
         }
     }
     if (done == n)
