@@ -90,6 +90,6 @@ void gsq_budget_update(gsq_claim *claim, const gsq_squares *squares, int roundin
         double steps = gsq_claim_has_feedback(claim, gsq_rung_codec(rung)) ? 2 : 1;
         double error = sqrt(squares->error[rung] * roundings * steps / squares->input);
         if (error < settings->error)
-            claim->within_budget |= (uint8_t)(1 << rung);
+            claim->within_budget |= (gsq_rungs)(1 << rung);
     }
 }

@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "base/tensor.h"
 #include "comm/port.h"
+#include "options/optimizer.h"
 
 #include <float.h>
 #include <math.h>
@@ -102,7 +103,8 @@ void gsq_claim_use(gsq_claim *claim, const gsq_store *store, const gsq_codec *co
     item->warmup = settings->warmup;
     item->view = gsq_store_view(store, claim->entry, &claim->shape, codec);
     item->view.step = step;
-    item->view.local_seed = gsq_mix(gsq_mix(item->view.shared_seed, (uint64_t)store->rank), step);
+    item->view.local_seed =
+        gsq_mix(gsq_mix(item->view.shared_seed, (uint64_t)store->rank), step + store->step_offset);
     claim->feedback = gsq_claim_has_feedback(claim, codec);
 }
 
@@ -213,6 +215,8 @@ void gsq_claim_commit(gsq_claim *claim, gsq_store *store)
         store->shape_changes++;
         entry->tuner = (gsq_tuner){0};
     }
+    if (store->rank == 0)
+        gsq_optimizer_check(&entry->settings, claim->item.codec, entry->name);
     free_unshared(&entry->state, &claim->next);
     entry->state = claim->next;
     entry->shape = claim->shape;

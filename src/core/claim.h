@@ -18,7 +18,7 @@ typedef struct {
     size_t parts;   /* of which this rank holds one */
     /* The policies' findings, which become the entry's at the commit. */
     gsq_adaptive adaptive;
-    uint8_t within_budget;
+    gsq_rungs within_budget;
     atomic_bool saturated;
 } gsq_claim;
 

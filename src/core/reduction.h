@@ -27,7 +27,7 @@ typedef struct {
     gsq_survey survey;
     /* codec=auto: the tuner in charge, and what it was asked. NULL without auto tensors. */
     gsq_tuner *tuner;
-    uint8_t rungs;
+    gsq_rungs rungs;
     int ceiling;
     size_t tuned_elements;
     double started, agreed; /* gsq_now() */

@@ -19,19 +19,19 @@ const gsq_codec *gsq_rung_codec(int rung)
     return gsq_codec_find(ladder[rung]);
 }
 
-int gsq_rung_below(uint8_t rungs, int ceiling)
+int gsq_rung_below(gsq_rungs rungs, int ceiling)
 {
     while (ceiling > 0 && !(rungs >> ceiling & 1))
         ceiling--;
     return ceiling;
 }
 
-static int top_of(uint8_t rungs)
+static int top_of(gsq_rungs rungs)
 {
     return gsq_rung_below(rungs, GSQ_RUNGS - 1);
 }
 
-int gsq_tuner_ceiling(const gsq_tuner *tuner, uint8_t rungs)
+int gsq_tuner_ceiling(const gsq_tuner *tuner, gsq_rungs rungs)
 {
     return tuner->rungs ? tuner->ceiling : top_of(rungs);
 }
@@ -43,7 +43,7 @@ static void move_to(gsq_tuner *tuner, int ceiling, bool settled)
     tuner->samples = tuner->strays = 0;
 }
 
-static void start_search(gsq_tuner *tuner, uint8_t rungs)
+static void start_search(gsq_tuner *tuner, gsq_rungs rungs)
 {
     tuner->rungs = rungs;
     tuner->fastest = INFINITY;
@@ -85,7 +85,7 @@ static void search(gsq_tuner *tuner, double cost, size_t elements)
         move_to(tuner, gsq_rung_below(tuner->rungs, tuner->ceiling - 1), false);
 }
 
-static void keep_watch(gsq_tuner *tuner, uint8_t rungs, double cost)
+static void keep_watch(gsq_tuner *tuner, gsq_rungs rungs, double cost)
 {
     bool stray = cost > different * tuner->best_cost || cost < tuner->best_cost / different;
     tuner->strays = stray ? tuner->strays + 1 : 0;
@@ -94,7 +94,7 @@ static void keep_watch(gsq_tuner *tuner, uint8_t rungs, double cost)
         start_search(tuner, rungs);
 }
 
-void gsq_tuner_observe(gsq_tuner *tuner, uint8_t rungs, double cost, size_t elements)
+void gsq_tuner_observe(gsq_tuner *tuner, gsq_rungs rungs, double cost, size_t elements)
 {
     if (!tuner->rungs)
         start_search(tuner, rungs);

@@ -13,12 +13,14 @@
 
 enum { GSQ_RUNGS = 6, GSQ_MOST_SAMPLES = 13 };
 
+typedef uint16_t gsq_rungs; /* a bit for each */
+
 /* All zero at first. */
 typedef struct {
-    uint8_t within_budget; /* this tensor's rungs, as bits; 0 until they are measured */
+    gsq_rungs within_budget; /* this tensor's rungs, as bits; 0 until they are measured */
 
     /* The rest is used only in the first auto tensor of a call. */
-    uint8_t rungs; /* that any tensor of the call may take */
+    gsq_rungs rungs; /* that any tensor of the call may take */
     bool settled;
     int ceiling, best;
     double fastest, best_cost; /* seconds per element */
@@ -32,12 +34,12 @@ typedef struct {
 const gsq_codec *gsq_rung_codec(int rung);
 
 /* The highest of `rungs` that is not above the ceiling. */
-int gsq_rung_below(uint8_t rungs, int ceiling);
+int gsq_rung_below(gsq_rungs rungs, int ceiling);
 
 /* The ceiling for the next step of a call whose tensors may take `rungs`. */
-int gsq_tuner_ceiling(const gsq_tuner *tuner, uint8_t rungs);
+int gsq_tuner_ceiling(const gsq_tuner *tuner, gsq_rungs rungs);
 
 /* Takes the slowest rank's cost of the step that ran under timed_ceiling. */
-void gsq_tuner_observe(gsq_tuner *tuner, uint8_t rungs, double cost, size_t elements);
+void gsq_tuner_observe(gsq_tuner *tuner, gsq_rungs rungs, double cost, size_t elements);
 
 #endif

@@ -6,6 +6,7 @@ libgsq_la_SOURCES += \
 	src/options/keys.c src/options/keys.h \
 	src/options/layers.h \
 	src/options/lookup.c \
+	src/options/optimizer.c src/options/optimizer.h \
 	src/options/options.c src/options/options.h \
 	src/options/ranges.c
 

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "codecs/descriptor.h"
 #include "codecs/registry.h"
+#include "options/optimizer.h"
 
 #include <string.h>
 
@@ -88,7 +89,9 @@ static gsq_status add_tensor_key(gsq_settings *settings, const gsq_rule *rule, c
         .key = gsq_keys_find(gsq_tensor_keys, pair->key), .text = pair->value, .rule = rule};
     if (setting.key) {
         setting.name = setting.key->name;
-        GSQ_TRY(gsq_value_parse(setting.key, pair->value, &setting.value));
+        if (!strcmp(setting.name, "optimizer"))
+            setting.text = gsq_optimizer_word(setting.text);
+        GSQ_TRY(gsq_value_parse(setting.key, setting.text, &setting.value));
     } else {
         GSQ_TRY(read_codec_key(pair, likely, &setting));
     }

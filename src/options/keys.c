@@ -28,6 +28,9 @@ const gsq_key gsq_tensor_keys[] = {
     {TENSOR(clip, REAL, "off"), .max = DBL_MAX, .words = "off",
      .help = "limit on the L2 norm of this rank's input to a call"},
     {TENSOR(seed, INTEGER, "0"), .max = ANY, .help = "seed of the codecs' random numbers"},
+    {TENSOR(optimizer, CHOICE, "sgd"), .words = "sgd|adaptive",
+     .help = "adaptive, or a name such as adamw, keeps auto and adaptive to codecs that suit it, "
+             "and warns of others"},
     {TENSOR(small, REAL, "1e-06"), .max = DBL_MAX,
      .help = "adaptive: magnitudes below this count as small"},
     {TENSOR(topk_share, REAL, "0.8"), .max = 1,
@@ -40,7 +43,7 @@ const gsq_key gsq_tensor_keys[] = {
      .help = "adaptive: int8 below this variance, else fp16"},
     {TENSOR(interval, INTEGER, "8"), .min = 1, .max = ANY,
      .help = "adaptive: steps between looks at a tensor"},
-    {TENSOR(error, REAL, "0.05"), .max = 1,
+    {TENSOR(error, REAL, "0.05"), .max = 10,
      .help = "auto: budget for the relative L2 error of a step's result"},
     {0}};
 

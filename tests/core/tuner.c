@@ -16,7 +16,7 @@ static double model_cost(int rung, double gigabits)
 }
 
 /* Runs steps as a reduction does, and returns the last one in which the ceiling moved. */
-static int run(gsq_tuner *tuner, uint8_t rungs, double gigabits, int steps, uint64_t seed)
+static int run(gsq_tuner *tuner, gsq_rungs rungs, double gigabits, int steps, uint64_t seed)
 {
     int last_move = 0;
     for (int step = 0; step < steps; step++) {
@@ -31,7 +31,7 @@ static int run(gsq_tuner *tuner, uint8_t rungs, double gigabits, int steps, uint
 }
 
 static const struct {
-    uint8_t rungs;
+    gsq_rungs rungs;
     double gigabits;
     int best;
 } links[] = {

@@ -21,6 +21,10 @@ expect 0 'w: codec=int8, block=256' w
 expect 0 'b.bias: codec=adaptive, clip=0.01' -o 'clip=1%; *.bias: adaptive' b.bias
 expect 0 'b.bias: codec=none, feedback=off, momentum=0.9' -o 'codec=dgc; *.bias: none' b.bias
 expect 0 'Options: codec=topk; b: codec=onebit' -o 'Top-K, ratio=1%; b: 1bit, block=512'
+expect 0 'Options: codec=auto, optimizer=adaptive; b: optimizer=sgd' \
+    -o 'auto, optimizer=AdamW; b: optimizer=SGD'
+expect 0 'Options: codec=auto, seed=1' -o 'auto, optimizer=sgd, seed=1'
+expect 1 "optimizer must be sgd or adaptive, not 'adm'" -o optimizer=adm
 expect 0 'write codec=NAME' -o 'codec: int4'
 expect 0 "';' separates rules" -o 'int4, *.bias: none'
 expect 1 "did you mean 'momentum'?" -o momentun=0.5
