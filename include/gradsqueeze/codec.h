@@ -51,6 +51,12 @@ typedef struct {
     size_t cache_bytes;   /* this core's L2 cache; results must not depend on it */
     void *state;          /* state_size() bytes, zero at first, kept and checkpointed by name */
     void *work;           /* scratch for this step, for the kinds that ask for it */
+
+    /* Since release 0.3; `size` says whether they are there. Where the ranks of a host share a
+     * tensor, a view shows one part of it: `count` is the part's, and `ndim` is 0. */
+    size_t origin;    /* elements of the tensor before this part */
+    size_t row_width; /* elements in a row of the tensor; 0 without a shape, or with one row */
+    unsigned stage;   /* block codecs: 0 for a rank's own values, more for each level of sums */
 } gsq_codec_view;
 
 /* A block codec turns each run of `granule` elements into a fixed number of bytes, on its own: the

@@ -19,6 +19,15 @@ static inline size_t gsq_dtype_size(gsq_dtype dtype)
     return 0;
 }
 
+/* Leading dimensions of 1 are passed over while two remain. 0 unless there are several rows. */
+static inline size_t gsq_row_width(size_t count, int ndim, const size_t *shape)
+{
+    for (int d = 0; d + 1 < ndim; d++)
+        if (shape[d] > 1)
+            return count / shape[d];
+    return 0;
+}
+
 const char *gsq_dtype_name(gsq_dtype dtype);
 
 /* Checks name length, type, shape, pointer and reserved fields, and gives the element count. */

@@ -17,11 +17,10 @@ size_t gsq_board_open(gsq_board *board, size_t round_bytes, size_t most, size_t 
     return board->slots;
 }
 
-void gsq_board_pin(gsq_board *board, size_t round, const char *buffer, size_t begin, size_t end)
+void gsq_board_pin(gsq_board *board, size_t round, size_t at, const char *bytes, size_t size)
 {
     gsq_bypass_start(&board->bypass);
-    gsq_bypass_copy(&board->bypass, slot_of(board, board->rank, round) + begin, buffer + begin,
-                    end - begin);
+    gsq_bypass_copy(&board->bypass, slot_of(board, board->rank, round) + at, bytes, size);
 }
 
 const char *gsq_board_slot(const gsq_board *board, int rank, size_t round)

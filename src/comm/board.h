@@ -36,8 +36,8 @@ typedef struct gsq_board {
  * `most`. Below, rounds count from the start of this call. */
 size_t gsq_board_open(gsq_board *board, size_t round_bytes, size_t most, size_t elements);
 
-/* Copies bytes [begin, end) of a round's buffer to the same place in its slot. */
-void gsq_board_pin(gsq_board *board, size_t round, const char *buffer, size_t begin, size_t end);
+/* Copies bytes to a place in a round's slot. */
+void gsq_board_pin(gsq_board *board, size_t round, size_t at, const char *bytes, size_t size);
 const char *gsq_board_slot(const gsq_board *board, int rank, size_t round);
 
 /* Publishes that this round and all before it are that far. */

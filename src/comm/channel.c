@@ -51,7 +51,7 @@ void gsq_channel_open(gsq_channel *channel, gsq_item **items, size_t item_count)
     for (size_t i = 0; i < item_count; i++) {
         gsq_item *item = items[i];
         lane_part part = part_of(item->count, item->key, channel->rank, channel->lanes);
-        item->begin = part.begin;
+        item->begin = item->view.origin = part.begin;
         item->view.count = part.count;
         item->position = position;
         if (part.count != item->count)

@@ -105,7 +105,9 @@ void gsq_claim_use(gsq_claim *claim, const gsq_store *store, const gsq_codec *co
     item->view.step = step;
     item->view.local_seed =
         gsq_mix(gsq_mix(item->view.shared_seed, (uint64_t)store->rank), step + store->step_offset);
-    claim->feedback = gsq_claim_has_feedback(claim, codec);
+    /* A rule that asks for this is refused, but a policy may come upon such a codec in mid-run. */
+    claim->feedback =
+        gsq_claim_has_feedback(claim, codec) && gsq_codec_bears_feedback(codec, item->view.options);
 }
 
 static void set_momentum(gsq_claim *claim)
@@ -150,6 +152,7 @@ gsq_status gsq_claim_allocate(gsq_claim *claim, const gsq_store *store, size_t p
     gsq_item *item = &claim->item;
     if (!claim->entry)
         return GSQ_OK;
+    GSQ_TRY(gsq_options_check_tensor(store->options, claim->entry->name, &claim->entry->settings));
     if (!item->count)
         return check_limit(claim, store, gsq_entry_usage(claim->entry, 0, 0, 1, 0), growth);
     gsq_state *next = &claim->next;

@@ -10,10 +10,11 @@ typedef struct {
 /* More tensors than this share seats, which errs towards Inf. */
 enum { SEATS = GSQ_RIDE_BYTES / sizeof(peaks) };
 
-/* Codecs that need no feedback are fine enough to stay within twice their input. */
+/* Other codecs that need no feedback are fine enough to stay within twice their input. */
 static bool can_outgrow(const gsq_item *item)
 {
-    return item->dtype == GSQ_F16 && (item->residual || item->velocity || item->codec->feedback);
+    return item->dtype == GSQ_F16 && (item->residual || item->velocity || item->codec->feedback ||
+                                      gsq_codec_is_rotated(item->codec));
 }
 
 /* Without a residual, momentum that is cut off is lost, so only modest inputs allow it. */

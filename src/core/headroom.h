@@ -1,9 +1,10 @@
 /* Keeps F16 results finite when only the library would make them overflow.
  *
  * A residual or momentum piles up over the steps: topk at 1% returns an input of 1000 as 100,000
- * every hundredth step. Such a result saturates, and the excess goes back into the residual. A sum
- * whose inputs overflow must still give Inf, for loss scalers. To tell the two apart, each rank's
- * largest magnitude is summed in the vote, which costs a reading pass but no message. */
+ * every hundredth step. Such a result saturates, and the excess goes back into the residual. The
+ * noise of a rotated codec can be several times its input, and is just cut off. A sum whose inputs
+ * overflow must still give Inf, for loss scalers. To tell the two apart, each rank's largest
+ * magnitude is summed in the vote, which costs a reading pass but no message. */
 #ifndef GSQ_CORE_HEADROOM_H
 #define GSQ_CORE_HEADROOM_H
 

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/tensor.h"
 #include "kernels/array.h"
 
 #include <math.h>
@@ -62,6 +63,7 @@ gsq_codec_view gsq_store_view(const gsq_store *store, gsq_entry *entry, const gs
         .shared_seed = gsq_mix(entry->key, entry->settings.seed),
         .simd = gsq_options_context(store->options)->simd,
         .cache_bytes = store->cache_bytes,
+        .row_width = gsq_row_width(shape->count, shape->ndim, shape->dims),
     };
 }
 

@@ -70,6 +70,29 @@ static gsq_status settle_simd(gsq_simd *simd)
     return GSQ_OK;
 }
 
+gsq_status gsq_options_check_tensor(const gsq_options *options, const char *name,
+                                    const gsq_tensor_settings *settings)
+{
+    if (settings->feedback != GSQ_FEEDBACK_ON || !gsq_codec_is_rotated(settings->codec))
+        return GSQ_OK;
+    double values[GSQ_CODEC_MAX_OPTIONS];
+    gsq_options_codec(options, name, settings->codec, values);
+    if (gsq_codec_bears_feedback(settings->codec, values))
+        return GSQ_OK;
+    return GSQ_FAIL(GSQ_ERR_OPTION,
+                    "feedback=on would diverge%s%.200s%s, since the error of %s exceeds its input; "
+                    "the rotated codecs need no feedback",
+                    name ? " for tensor '" : "", name ? name : "", name ? "'" : "",
+                    settings->codec == &gsq_codec_rot05 ? "rot05" : "return_bits=0.5");
+}
+
+static gsq_status check_defaults(const gsq_options *options)
+{
+    gsq_tensor_settings settings;
+    gsq_options_tensor(options, NULL, &settings);
+    return gsq_options_check_tensor(options, NULL, &settings);
+}
+
 static gsq_status parse(const gsq_option_sources *sources, gsq_options *options)
 {
     gsq_keys_reset(gsq_tensor_keys, &options->defaults);
@@ -82,6 +105,7 @@ static gsq_status parse(const gsq_option_sources *sources, gsq_options *options)
     GSQ_TRY(settle_simd(&options->context.simd));
     GSQ_TRY(gsq_layers_index(options));
     GSQ_TRY(gsq_layers_check_ranges(options));
+    GSQ_TRY(check_defaults(options));
     return gsq_layers_print(options, &options->context, &options->text);
 }
 

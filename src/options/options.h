@@ -90,6 +90,11 @@ void gsq_options_tensor(const gsq_options *options, const char *name, gsq_tensor
 void gsq_options_codec(const gsq_options *options, const char *name, const gsq_codec *codec,
                        double values[GSQ_CODEC_MAX_OPTIONS]);
 
+/* Refuses settings that are each in range, but that together would ruin this tensor. Parsing has
+ * checked the rules without a glob. */
+gsq_status gsq_options_check_tensor(const gsq_options *options, const char *name,
+                                    const gsq_tensor_settings *settings);
+
 /* One line that parses back to the same settings. Spellings of the same settings give the same
  * text, and local keys are left out, so ranks can compare it. A plug-in's path is local; a closing
  * comment gives the version of each of its codecs in use. */

@@ -6,7 +6,8 @@ libgsq_la_SOURCES += \
 	src/codecs/block/bf16.c \
 	src/codecs/block/int8.c \
 	src/codecs/block/int4.c \
-	src/codecs/block/onebit.c
+	src/codecs/block/onebit.c \
+	src/codecs/block/rotated.c
 
 test_programs += tests/codecs/block
 tests_codecs_block_SOURCES = tests/codecs/block.c

@@ -1,11 +1,14 @@
 #include "codecs/block/common.h"
 
+#include "kernels/rows.h"
+
 /* A percentile ignores how far out a value lies. Without a limit, an element that is always among
  * its block's largest would pile up in the residual for good. */
 enum { MOST_SHRINKING = 8 };
 
-void gsq_block_choose_range(const gsq_block_format *format, size_t n, const float *values,
-                            float *low, float *high)
+/* The format's context is the view. */
+static void choose_range(const gsq_block_format *format, size_t n, const float *values, float *low,
+                         float *high)
 {
     const gsq_codec_view *view = format->context;
     gsq_scheme scheme = GSQ_SCHEME_INIT;
@@ -19,6 +22,39 @@ void gsq_block_choose_range(const gsq_block_format *format, size_t n, const floa
     gsq_range_of_block(kernels, &scheme, n, values, &chosen);
     *low = gsq_lane_min(chosen.low, full.low / MOST_SHRINKING);
     *high = gsq_lane_max(chosen.high, full.high / MOST_SHRINKING);
+}
+
+static void set_integer_options(gsq_block_format *format, const gsq_codec_view *view)
+{
+    format->asymmetric = view->options[GSQ_BLOCK_OPTION_RANGE] != 0;
+    format->stochastic = view->options[GSQ_BLOCK_OPTION_ROUNDING] != 0;
+    format->context = view;
+    if (view->options[GSQ_BLOCK_OPTION_SCALE] != GSQ_RANGE_MINMAX)
+        format->choose_range = choose_range;
+}
+
+gsq_block_format gsq_block_format_of(gsq_block_type type, const gsq_codec_view *view, size_t offset)
+{
+    gsq_block_format format = {.type = type, .block = GSQ_PLAIN_GRANULE};
+    if (gsq_block_is_rotated(type))
+        format.block = GSQ_ROT_BLOCK;
+    else if (gsq_block_header_size(&format))
+        format.block = (size_t)view->options[GSQ_BLOCK_OPTION_BLOCK];
+
+    if (type == GSQ_BLOCK_INT8 || type == GSQ_BLOCK_INT4)
+        set_integer_options(&format, view);
+    else if (!gsq_block_is_rotated(type))
+        return format;
+    format.seed = view->local_seed;
+    /* A sum that met the rotation of one of its terms again would come out biased. */
+    format.shared_seed = (uint32_t)gsq_mix(gsq_mix(view->shared_seed, view->step), view->stage);
+    format.offset = view->origin + offset;
+    format.row_slots = gsq_row_slots(format.block, view->row_width, view->origin);
+    if (format.row_slots) {
+        format.row_width = view->row_width;
+        format.row_phase = format.offset % view->row_width;
+    }
+    return format;
 }
 
 size_t gsq_block_encoded_size(gsq_block_type type, const gsq_codec_view *view, size_t n)

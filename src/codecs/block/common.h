@@ -54,28 +54,9 @@ enum {
             "how a block's range is chosen; all but minmax clip, and want feedback"),              \
         GSQ_PERCENTILE_OPTION
 
-/* A format's choose_range, whose context is the view. */
-void gsq_block_choose_range(const gsq_block_format *format, size_t n, const float *values,
-                            float *low, float *high);
-
-/* The format of a range that starts `offset` elements into the view's tensor. */
-static inline gsq_block_format gsq_block_format_of(gsq_block_type type, const gsq_codec_view *view,
-                                                   size_t offset)
-{
-    gsq_block_format format = {.type = type, .block = GSQ_PLAIN_GRANULE};
-    if (gsq_block_header_size(&format))
-        format.block = (size_t)view->options[GSQ_BLOCK_OPTION_BLOCK];
-    if (type == GSQ_BLOCK_INT8 || type == GSQ_BLOCK_INT4) {
-        format.asymmetric = view->options[GSQ_BLOCK_OPTION_RANGE] != 0;
-        format.stochastic = view->options[GSQ_BLOCK_OPTION_ROUNDING] != 0;
-        format.seed = view->local_seed;
-        format.offset = offset;
-        format.context = view;
-        if (view->options[GSQ_BLOCK_OPTION_SCALE] != GSQ_RANGE_MINMAX)
-            format.choose_range = gsq_block_choose_range;
-    }
-    return format;
-}
+/* The format of a range that starts `offset` elements into the view's part. */
+gsq_block_format gsq_block_format_of(gsq_block_type type, const gsq_codec_view *view,
+                                     size_t offset);
 
 size_t gsq_block_encoded_size(gsq_block_type type, const gsq_codec_view *view, size_t n);
 
@@ -86,28 +67,30 @@ typedef struct {
 } gsq_typed_ops;
 
 /* Defines `ops` for a codec that sends this type. */
-#define GSQ_DEFINE_BLOCK_OPS(type)                                                                 \
-    static size_t granule(const gsq_codec_view *view)                                              \
+#define GSQ_DEFINE_NAMED_BLOCK_OPS(ops, type)                                                      \
+    static size_t ops##_granule(const gsq_codec_view *view)                                        \
     {                                                                                              \
         return gsq_block_format_of(type, view, 0).block;                                           \
     }                                                                                              \
-    static size_t encoded_size(const gsq_codec_view *view, size_t n)                               \
+    static size_t ops##_encoded_size(const gsq_codec_view *view, size_t n)                         \
     {                                                                                              \
         return gsq_block_encoded_size(type, view, n);                                              \
     }                                                                                              \
-    static int encode(const gsq_codec_view *view, size_t offset, size_t n, const float *input,     \
-                      float *residual, void *bytes)                                                \
+    static int ops##_encode(const gsq_codec_view *view, size_t offset, size_t n,                   \
+                            const float *input, float *residual, void *bytes)                      \
     {                                                                                              \
         gsq_block_format format = gsq_block_format_of(type, view, offset);                         \
         return !gsq_block_kernels_for(view->simd)->encode(&format, n, input, residual, bytes);     \
     }                                                                                              \
-    static void decode(const gsq_codec_view *view, size_t offset, size_t n, const void *bytes,     \
-                       const float *addend, float *output)                                         \
+    static void ops##_decode(const gsq_codec_view *view, size_t offset, size_t n,                  \
+                             const void *bytes, const float *addend, float *output)                \
     {                                                                                              \
         gsq_block_format format = gsq_block_format_of(type, view, offset);                         \
         gsq_block_kernels_for(view->simd)->decode(&format, n, bytes, addend, output);              \
     }                                                                                              \
     static const gsq_typed_ops ops = {                                                             \
-        {sizeof(gsq_block_ops), granule, encoded_size, encode, decode}, type}
+        {sizeof(gsq_block_ops), ops##_granule, ops##_encoded_size, ops##_encode, ops##_decode},    \
+        type}
+#define GSQ_DEFINE_BLOCK_OPS(type) GSQ_DEFINE_NAMED_BLOCK_OPS(ops, type)
 
 #endif

@@ -8,7 +8,7 @@ GSQ_DEFINE_BLOCK_OPS(GSQ_BLOCK_INT4);
 
 const gsq_codec gsq_codec_int4 = {
     .abi = GSQ_CODEC_ABI,
-    .version = 1,
+    .version = 2,
     .name = "int4",
     .help = "4-bit integers, scaled by block: an eighth of the bytes",
     .options = options,

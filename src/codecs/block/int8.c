@@ -8,7 +8,7 @@ GSQ_DEFINE_BLOCK_OPS(GSQ_BLOCK_INT8);
 
 const gsq_codec gsq_codec_int8 = {
     .abi = GSQ_CODEC_ABI,
-    .version = 1,
+    .version = 2,
     .name = "int8",
     .help = "8-bit integers, scaled by block: a quarter of the bytes",
     .options = options,

@@ -7,20 +7,29 @@ enum {
     ITEM_COST = 128, /* bounds the pieces in a round of tiny tensors */
 };
 
-static size_t encoded_size(const gsq_item *item, size_t n)
+static size_t encoded_size(const gsq_item *item, const gsq_codec *codec, size_t n)
 {
     if (gsq_item_is_wide(item))
         return n * sizeof(double);
-    return item->codec->block->encoded_size(&item->view, n);
+    return codec->block->encoded_size(&item->view, n);
+}
+
+static size_t piece_size(const gsq_item *item, const gsq_codec *codec, size_t n)
+{
+    return GSQ_PIECE_HEADER + gsq_round_up(encoded_size(item, codec, n), GSQ_PIECE_HEADER);
 }
 
 /* Cost is in bytes on the wire, with a floor per element that bounds the work in a round. */
-static gsq_unit unit_of(const gsq_item *item, size_t round_bytes, size_t round_elements)
+static gsq_unit unit_of(const gsq_item *item, bool returns, size_t round_bytes,
+                        size_t round_elements)
 {
     size_t granule = gsq_item_is_exact(item) ? 1 : item->codec->block->granule(&item->view);
     gsq_unit unit = {.elements = gsq_round_up(SMALLEST_UNIT, granule)};
-    unit.bytes = encoded_size(item, unit.elements);
-    unit.cost = gsq_max(unit.bytes, gsq_div_up(unit.elements * round_bytes, round_elements));
+    unit.sum_codec = returns ? gsq_block_sum_codec(item->codec, item->view.options) : item->codec;
+    unit.bytes = encoded_size(item, item->codec, unit.elements);
+    unit.sum_bytes = encoded_size(item, unit.sum_codec, unit.elements);
+    unit.cost = gsq_max(gsq_max(unit.bytes, unit.sum_bytes),
+                        gsq_div_up(unit.elements * round_bytes, round_elements));
     return unit;
 }
 
@@ -31,7 +40,9 @@ void gsq_cutter_plan(gsq_cutter *cutter, size_t round_bytes, size_t round_elemen
         const gsq_item *item = cutter->items[i];
         if (!item->view.count)
             continue;
-        gsq_unit unit = cutter->units[i] = unit_of(item, round_bytes, round_elements);
+        gsq_unit unit = cutter->units[i] =
+            unit_of(item, cutter->returns, round_bytes, round_elements);
+        cutter->recodes |= unit.sum_codec != item->codec;
         cutter->total_cost += ITEM_COST + gsq_div_up(item->view.count, unit.elements) * unit.cost;
     }
     cutter->rounds = gsq_div_up(cutter->total_cost, round_bytes);
@@ -53,12 +64,15 @@ static void add_pieces(const gsq_cutter *cutter, size_t index, size_t offset, si
     size_t largest = GSQ_CHUNK / unit->elements * unit->elements;
     for (size_t n; offset < end; offset += n) {
         n = gsq_min(end - offset, largest);
-        size_t size = GSQ_PIECE_HEADER + gsq_round_up(encoded_size(item, n), GSQ_PIECE_HEADER);
+        size_t size = piece_size(item, item->codec, n);
+        size_t sum_size = cutter->recodes ? piece_size(item, unit->sum_codec, n) : size;
         if (pieces)
             pieces[tail->piece] =
-                (gsq_piece){item, unit, offset, n, tail->at, size, (int)slice, tail->raw_at, NULL};
+                (gsq_piece){item,     unit,       offset,       n,   tail->at, size, tail->sum_at,
+                            sum_size, (int)slice, tail->raw_at, NULL};
         tail->piece++;
         tail->at += size;
+        tail->sum_at += sum_size;
         tail->raw_at += gsq_round_up(n * gsq_item_width(item), sizeof(double));
     }
 }

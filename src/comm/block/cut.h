@@ -2,7 +2,8 @@
  * of one item each. It uses nothing that is local to a rank, so all ranks cut alike.
  *
  * On the wire, a piece is an 8-byte header, whose first byte is 1 if its values were not finite,
- * then its encoding, padded to 8 bytes. A slice is its pieces in a row.
+ * then its encoding, padded to 8 bytes. A slice is its pieces in a row. The owners' sums may come
+ * back in another codec, so they have a layout of their own.
  */
 #ifndef GSQ_COMM_BLOCK_CUT_H
 #define GSQ_COMM_BLOCK_CUT_H
@@ -15,22 +16,25 @@ enum { GSQ_PIECE_HEADER = 8 };
 typedef struct {
     size_t elements; /* whole granules, and enough of them to fill vectors */
     size_t bytes;
+    const gsq_codec *sum_codec; /* of the sums that come back */
+    size_t sum_bytes;
     size_t cost;
 } gsq_unit;
 
 typedef struct {
     gsq_item *item;
     const gsq_unit *unit;
-    size_t offset, n; /* n is at most GSQ_CHUNK */
-    size_t at, size;  /* bytes in the round's encoding, header included */
-    int owner;        /* its slice */
-    size_t raw_at;    /* bytes in the round's unencoded values */
-    const void *kept; /* this rank's share of the sum, while it waits for the others' */
+    size_t offset, n;        /* n is at most GSQ_CHUNK */
+    size_t at, size;         /* bytes in the round's encoding, header included */
+    size_t sum_at, sum_size; /* the same in the round's result */
+    int owner;               /* its slice */
+    size_t raw_at;           /* bytes in the round's unencoded values */
+    const void *kept;        /* this rank's share of the sum, while it waits for the others' */
 } gsq_piece;
 
 /* Where a slice starts. */
 typedef struct {
-    size_t piece, at, raw_at;
+    size_t piece, at, sum_at, raw_at;
 } gsq_slice;
 
 typedef struct {
@@ -39,7 +43,9 @@ typedef struct {
     size_t item_count;
     const size_t *shards; /* NULL, or the slices' limits in the only item */
     size_t slices;        /* in a round */
+    bool returns;         /* whether owners send their sums back */
     size_t rounds, total_cost;
+    bool recodes; /* whether some item's sums come back in another codec */
     /* How far it has come. */
     size_t round, item, offset, cost;
 } gsq_cutter;

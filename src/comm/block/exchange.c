@@ -7,32 +7,41 @@ static gsq_range range_of(const gsq_pipeline *p, int level, int shift)
     return p->mode == GSQ_BLOCK_SWAP ? (gsq_range){range.peer, 0, 1} : range;
 }
 
-static size_t bytes_of(const gsq_round *round, gsq_range range)
+/* Where a range lies in a round's copies, or in its sums. */
+typedef struct {
+    size_t at, size;
+} extent;
+
+static extent copies_of(const gsq_round *round, gsq_range range)
 {
-    return round->slices[range.end].at - round->slices[range.first].at;
+    size_t at = round->slices[range.first].at;
+    return (extent){at, round->slices[range.end].at - at};
 }
 
-static void pin(gsq_board *board, const gsq_round *round, const char *buffer, gsq_range range)
+static extent sums_of(const gsq_round *round, gsq_range range)
 {
-    gsq_board_pin(board, round->index, buffer, round->slices[range.first].at,
-                  round->slices[range.end].at);
+    size_t at = round->slices[range.first].sum_at;
+    return (extent){at, round->slices[range.end].sum_at - at};
 }
 
 /* Empty messages are skipped on both sides. What a peer reads from the board counts as sent, so
  * that a codec tried on one machine shows the bytes it would send between hosts. */
-static void send_range(gsq_stream *stream, gsq_round *round, const char *buffer, gsq_range range,
-                       int peer, int tag)
+static void send_range(gsq_stream *stream, gsq_round *round, gsq_range range, int peer, int tag)
 {
     const gsq_pipeline *p = stream->self;
     gsq_wire *wire = &stream->engine->wire;
+    bool sums = tag >= GSQ_GATHER_TAG;
+    extent bytes = sums ? sums_of(round, range) : copies_of(round, range);
     if (p->board)
-        wire->sent_bytes += bytes_of(round, range);
-    else if (bytes_of(round, range))
+        wire->sent_bytes += bytes.size;
+    else if (bytes.size)
         gsq_wire_send(wire, &stream->group, peer, stream->tag + tag,
-                      buffer + round->slices[range.first].at, bytes_of(round, range),
+                      (sums ? round->result : round->encoded) + bytes.at, bytes.size,
                       &round->sending);
-    for (size_t i = round->slices[range.first].piece; i < round->slices[range.end].piece; i++)
-        round->pieces[i].item->sent_bytes += round->pieces[i].size;
+    for (size_t i = round->slices[range.first].piece; i < round->slices[range.end].piece; i++) {
+        const gsq_piece *piece = &round->pieces[i];
+        piece->item->sent_bytes += sums ? piece->sum_size : piece->size;
+    }
 }
 
 static void receive(gsq_stream *stream, int peer, int tag, char *into, size_t size, size_t *pending)
@@ -46,7 +55,7 @@ static void receive(gsq_stream *stream, int peer, int tag, char *into, size_t si
 void gsq_exchange_expect_copies(gsq_stream *stream, gsq_round *round, int level)
 {
     gsq_pipeline *p = stream->self;
-    size_t own_bytes = bytes_of(round, range_of(p, level, 0));
+    size_t own_bytes = copies_of(round, range_of(p, level, 0)).size;
     for (int shift = p->grid.level[level].fanout - 1; shift > 0; shift--) {
         gsq_range theirs = range_of(p, level, shift);
         char *copy = p->mode == GSQ_BLOCK_SWAP
@@ -63,8 +72,8 @@ void gsq_exchange_expect_sums(gsq_stream *stream, gsq_round *round)
     for (int level = 0; p->mode == GSQ_BLOCK_OWNERS && level < p->grid.levels; level++) {
         for (int shift = p->grid.level[level].fanout - 1; shift > 0; shift--) {
             gsq_range theirs = range_of(p, level, shift);
-            receive(stream, theirs.peer, GSQ_GATHER_TAG + level,
-                    round->result + round->slices[theirs.first].at, bytes_of(round, theirs),
+            extent sums = sums_of(round, theirs);
+            receive(stream, theirs.peer, GSQ_GATHER_TAG + level, round->result + sums.at, sums.size,
                     &round->gathering[level]);
         }
     }
@@ -76,9 +85,11 @@ void gsq_exchange_send_copies(gsq_stream *stream, gsq_round *round, int level)
     gsq_pipeline *p = stream->self;
     for (int shift = 1; shift < p->grid.level[level].fanout; shift++) {
         gsq_range theirs = range_of(p, level, shift);
-        send_range(stream, round, round->encoded, theirs, theirs.peer, GSQ_SCATTER_TAG + level);
+        extent copies = copies_of(round, theirs);
+        send_range(stream, round, theirs, theirs.peer, GSQ_SCATTER_TAG + level);
         if (p->board)
-            pin(p->board, round, round->encoded, theirs);
+            gsq_board_pin(p->board, round->index, copies.at, round->encoded + copies.at,
+                          copies.size);
     }
     if (p->board)
         gsq_board_reach(p->board, GSQ_PINNED_COPIES, round->index);
@@ -89,10 +100,11 @@ void gsq_exchange_send_sums(gsq_stream *stream, gsq_round *round, int level)
     gsq_pipeline *p = stream->self;
     gsq_range own = range_of(p, level, 0);
     for (int shift = 1; shift < p->grid.level[level].fanout; shift++)
-        send_range(stream, round, round->result, own, range_of(p, level, shift).peer,
-                   GSQ_GATHER_TAG + level);
+        send_range(stream, round, own, range_of(p, level, shift).peer, GSQ_GATHER_TAG + level);
     if (p->board) {
-        pin(p->board, round, round->result, own);
+        extent sums = sums_of(round, own);
+        gsq_board_pin(p->board, round->index, round->pinned_sums_at + sums.at,
+                      round->result + sums.at, sums.size);
         gsq_board_reach(p->board, GSQ_PINNED_SUMS, round->index);
     }
 }

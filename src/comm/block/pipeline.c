@@ -23,7 +23,7 @@ enum {
 
 /* The largest of each of a round's arrays. */
 typedef struct {
-    size_t pieces, encoded, kept, incoming[GSQ_MAX_LEVELS];
+    size_t pieces, encoded, result, kept, incoming[GSQ_MAX_LEVELS];
 } round_sizes;
 
 /* Returns the bytes in a round. */
@@ -39,6 +39,7 @@ static size_t plan_rounds(gsq_pipeline *p, const gsq_stream *stream)
         .item_count = stream->item_count,
         .shards = stream->shards,
         .slices = swap ? 1 : (size_t)stream->group.size,
+        .returns = p->mode == GSQ_BLOCK_OWNERS,
     };
     size_t bytes = gsq_min(p->cutter.slices * message_bytes, gsq_max(ROUND_BYTES, message_bytes));
     size_t elements =
@@ -55,6 +56,7 @@ static round_sizes measure_rounds(const gsq_pipeline *p, gsq_slice *slices)
         gsq_cutter_next(&cutter, slices, NULL);
         most.pieces = gsq_max(most.pieces, slices[cutter.slices].piece);
         most.encoded = gsq_max(most.encoded, slices[cutter.slices].at);
+        most.result = gsq_max(most.result, slices[cutter.slices].sum_at);
         for (int l = 0; p->mode != GSQ_BLOCK_SWAP && l < p->grid.levels; l++) {
             gsq_range own = gsq_grid_range(&p->grid, l, 0);
             size_t peers = (size_t)p->grid.level[l].fanout - 1;
@@ -64,6 +66,12 @@ static round_sizes measure_rounds(const gsq_pipeline *p, gsq_slice *slices)
         }
     }
     return most;
+}
+
+/* In one layout, a rank's sums fill the gap that its own range leaves among its copies. */
+static size_t pinned_sums_at(const gsq_pipeline *p, const round_sizes *sizes)
+{
+    return p->cutter.recodes ? sizes->encoded : 0;
 }
 
 static void *carve(char *memory, size_t *used, size_t bytes)
@@ -80,13 +88,14 @@ static size_t lay_out_window(gsq_pipeline *p, const round_sizes *sizes, char *me
     for (size_t i = 0; i < p->window; i++) {
         gsq_round *round = &p->rounds[i];
         *round = (gsq_round){0};
+        round->pinned_sums_at = pinned_sums_at(p, sizes);
         round->slices = carve(memory, &used, (p->cutter.slices + 1) * sizeof(gsq_slice));
         round->pieces = carve(memory, &used, sizes->pieces * sizeof(gsq_piece));
         round->encoded = carve(memory, &used, sizes->encoded);
         round->kept = carve(memory, &used, sizes->kept);
         bool reuse = gsq_pipeline_reuses_incoming(p);
         round->result =
-            carve(memory, &used, gsq_max(sizes->encoded, reuse ? sizes->incoming[0] : 0));
+            carve(memory, &used, gsq_max(sizes->result, reuse ? sizes->incoming[0] : 0));
         for (int l = 0; l < p->grid.levels; l++)
             round->incoming[l] =
                 reuse && l == 0 ? round->result : carve(memory, &used, sizes->incoming[l]);
@@ -143,7 +152,7 @@ gsq_status gsq_pipeline_prepare(gsq_stream *stream)
 
     GSQ_TRY(gsq_buffer_reserve(&p->memory, p->cutter.slices + 1, sizeof(gsq_slice)));
     round_sizes sizes = measure_rounds(p, p->memory.data);
-    choose_board(p, stream, sizes.encoded);
+    choose_board(p, stream, pinned_sums_at(p, &sizes) + sizes.result);
     while (p->window > 1 && lay_out_window(p, &sizes, NULL) > MOST_SCRATCH)
         p->window--;
     GSQ_TRY(gsq_buffer_reserve(&p->memory, lay_out_window(p, &sizes, NULL), 1));

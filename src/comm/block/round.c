@@ -12,8 +12,31 @@ typedef struct {
     const gsq_piece *piece;
     size_t skip, n;
     size_t offset; /* in the item's part */
-    size_t at;     /* of their encoding, from the piece's header */
 } tile;
+
+/* How a piece is encoded at one stage of its way. */
+typedef struct {
+    const gsq_codec *codec;
+    gsq_codec_view view;
+    size_t unit_bytes;
+} coding;
+
+/* Stage l goes to the owners on level l, and the stage after the last level is their sums. */
+static coding coding_at(const gsq_batch *batch, const gsq_piece *piece, int stage)
+{
+    const gsq_unit *unit = piece->unit;
+    bool sums = stage == batch->grid->levels;
+    coding c = {sums ? unit->sum_codec : piece->item->codec, piece->item->view,
+                sums ? unit->sum_bytes : unit->bytes};
+    c.view.stage = (unsigned)stage;
+    return c;
+}
+
+/* Bytes from a piece's header to the tile's encoding. */
+static size_t place_of(const tile *t, const coding *c)
+{
+    return GSQ_PIECE_HEADER + t->skip / t->piece->unit->elements * c->unit_bytes;
+}
 
 static bool next_tile(const gsq_batch *batch, tile *t)
 {
@@ -22,7 +45,6 @@ static bool next_tile(const gsq_batch *batch, tile *t)
     t->skip += t->n;
     t->n = gsq_min(piece->n - t->skip, gsq_max(unit, batch->stream->engine->tile / unit * unit));
     t->offset = piece->offset + t->skip;
-    t->at = GSQ_PIECE_HEADER + t->skip / unit * piece->unit->bytes;
     return t->n != 0;
 }
 
@@ -34,38 +56,40 @@ static float *residual_of(const tile *t)
 }
 
 /* Returns whether a value was not finite. */
-static bool encode_tile(const gsq_batch *batch, const tile *t, const void *values, char *header)
+static bool encode_tile(const gsq_batch *batch, const tile *t, const coding *c, const void *values,
+                        char *header)
 {
     const gsq_item *item = t->piece->item;
+    char *bytes = header + place_of(t, c);
     if (!gsq_item_is_wide(item))
-        return item->codec->block->encode(&item->view, t->offset, t->n, values, residual_of(t),
-                                          header + t->at);
-    memcpy(header + t->at, values, t->n * sizeof(double));
+        return c->codec->block->encode(&c->view, t->offset, t->n, values, residual_of(t), bytes);
+    memcpy(bytes, values, t->n * sizeof(double));
     return !gsq_values_finite(batch->stream->port.kernels, item, t->n, values);
 }
 
-__attribute__((nonnull(5))) static void decode_tile(const gsq_batch *batch, const tile *t,
-                                                    const char *header, const void *addend,
-                                                    void *sum)
+__attribute__((nonnull(6))) static void decode_tile(const gsq_batch *batch, const tile *t,
+                                                    const coding *c, const char *header,
+                                                    const void *addend, void *sum)
 {
     const gsq_item *item = t->piece->item;
+    const char *bytes = header + place_of(t, c);
     if (!gsq_item_is_wide(item))
-        item->codec->block->decode(&item->view, t->offset, t->n, header + t->at, addend, sum);
+        c->codec->block->decode(&c->view, t->offset, t->n, bytes, addend, sum);
     else if (addend)
-        gsq_values_add(batch->stream->port.kernels, item, t->n, addend, header + t->at, sum);
+        gsq_values_add(batch->stream->port.kernels, item, t->n, addend, bytes, sum);
     else
-        memcpy(sum, header + t->at, t->n * sizeof(double));
+        memcpy(sum, bytes, t->n * sizeof(double));
 }
 
-static void decode_two_tiles(const gsq_batch *batch, const tile *t, const char *const headers[2],
-                             void *sum)
+static void decode_two_tiles(const gsq_batch *batch, const tile *t, const coding *c,
+                             const char *const headers[2], void *sum)
 {
     const gsq_item *item = t->piece->item;
-    const char *first = headers[0] + t->at, *second = headers[1] + t->at;
+    const char *first = headers[0] + place_of(t, c), *second = headers[1] + place_of(t, c);
     if (gsq_item_is_wide(item))
         gsq_values_add(batch->stream->port.kernels, item, t->n, first, second, sum);
     else
-        gsq_block_decode_sum(item->codec, &item->view, t->offset, t->n, first, second, sum);
+        gsq_block_decode_sum(c->codec, &c->view, t->offset, t->n, first, second, sum);
 }
 
 static void set_header(char *header, bool nonfinite)
@@ -99,24 +123,25 @@ void gsq_piece_encode(const gsq_batch *batch, size_t index, size_t worker)
             gsq_port_read(port, piece->item, piece->offset, piece->n, room_to_keep(batch, piece));
     } else {
         void *scratch = gsq_engine_scratch(batch->stream->engine, worker, 0);
+        coding own = coding_at(batch, piece, 0);
         for (tile t = {.piece = piece}; next_tile(batch, &t);) {
             const void *values = gsq_port_read(port, piece->item, t.offset, t.n, scratch);
-            nonfinite |= encode_tile(batch, &t, values, header);
+            nonfinite |= encode_tile(batch, &t, &own, values, header);
         }
     }
     set_header(header, nonfinite);
 }
 
-static const char *pinned_by(const gsq_batch *batch, const gsq_piece *piece, int rank)
+static const char *pinned_by(const gsq_batch *batch, int rank, size_t at)
 {
-    return gsq_board_slot(batch->board, rank, batch->round->index) + piece->at;
+    return gsq_board_slot(batch->board, rank, batch->round->index) + at;
 }
 
 /* The copy of a piece that came from the peer `shift` places on. */
 static const char *copy_from(const gsq_batch *batch, const gsq_piece *piece, int shift)
 {
     if (batch->board)
-        return pinned_by(batch, piece, gsq_grid_range(batch->grid, 0, shift).peer);
+        return pinned_by(batch, gsq_grid_range(batch->grid, 0, shift).peer, piece->at);
     gsq_range own = gsq_grid_range(batch->grid, batch->level, 0);
     const gsq_slice *slices = batch->round->slices;
     size_t start = slices[own.first].at, size = slices[own.end].at - start;
@@ -124,7 +149,8 @@ static const char *copy_from(const gsq_batch *batch, const gsq_piece *piece, int
 }
 
 /* In rank order, this rank's own share unencoded. */
-static const void *add_copies(const gsq_batch *batch, const tile *t, void *scratch)
+static const void *add_copies(const gsq_batch *batch, const tile *t, const coding *copies,
+                              void *scratch)
 {
     const gsq_item *item = t->piece->item;
     const gsq_level *level = &batch->grid->level[batch->level];
@@ -133,7 +159,8 @@ static const void *add_copies(const gsq_batch *batch, const tile *t, void *scrat
     for (int digit = level->digit == 0; digit < level->fanout; digit++, sum = scratch) {
         int shift = (digit - level->digit + level->fanout) % level->fanout;
         if (shift)
-            decode_tile(batch, t, copy_from(batch, t->piece, shift), digit ? sum : NULL, scratch);
+            decode_tile(batch, t, copies, copy_from(batch, t->piece, shift), digit ? sum : NULL,
+                        scratch);
         else
             gsq_values_add(batch->stream->port.kernels, item, t->n, sum, own, scratch);
     }
@@ -163,20 +190,22 @@ void gsq_piece_reduce(const gsq_batch *batch, size_t index, size_t worker)
     void *scratch = gsq_engine_scratch(batch->stream->engine, worker, 0);
     bool last = batch->level + 1 == batch->grid->levels;
     bool keep = !last && in_own_range(batch, batch->level + 1, index);
-    char *header = (last ? round->result : round->encoded) + piece->at;
+    char *header = last ? round->result + piece->sum_at : round->encoded + piece->at;
+    coding copies = coding_at(batch, piece, batch->level);
+    coding onward = coding_at(batch, piece, batch->level + 1);
     size_t width = gsq_item_width(piece->item);
 
     bool nonfinite = round->encoded[piece->at];
     for (int shift = 1; shift < batch->grid->level[batch->level].fanout; shift++)
         nonfinite |= *copy_from(batch, piece, shift);
     for (tile t = {.piece = piece}; next_tile(batch, &t);) {
-        const void *sum = add_copies(batch, &t, scratch);
+        const void *sum = add_copies(batch, &t, &copies, scratch);
         if (keep)
             memmove(room_to_keep(batch, piece) + t.skip * width, sum, t.n * width);
         else if (last && batch->mode == GSQ_BLOCK_SHARDS)
             nonfinite |= output_shard(batch, &t, sum, scratch);
         else
-            nonfinite |= encode_tile(batch, &t, sum, header);
+            nonfinite |= encode_tile(batch, &t, &onward, sum, header);
     }
     piece->kept = room_to_keep(batch, piece);
     set_header(header, nonfinite);
@@ -189,7 +218,8 @@ static int result_terms(const gsq_batch *batch, const gsq_piece *piece, const ch
     int source = batch->mode == GSQ_BLOCK_SWAP ? 1 - group->rank : piece->owner;
     bool pinned = batch->board && source != group->rank;
     terms[0] = terms[1] =
-        pinned ? pinned_by(batch, piece, source) : batch->round->result + piece->at;
+        pinned ? pinned_by(batch, source, batch->round->pinned_sums_at + piece->sum_at)
+               : batch->round->result + piece->sum_at;
     if (batch->mode != GSQ_BLOCK_SWAP)
         return 1;
     terms[group->rank] = batch->round->encoded + piece->at;
@@ -210,6 +240,7 @@ void gsq_piece_decode(const gsq_batch *batch, size_t index, size_t worker)
     void *scratch = gsq_engine_scratch(batch->stream->engine, worker, 0);
     const char *terms[2];
     int count = result_terms(batch, piece, terms);
+    coding c = coding_at(batch, piece, batch->mode == GSQ_BLOCK_SWAP ? 0 : batch->grid->levels);
     /* An exact sum shows Inf and NaN where they are. */
     bool lost = gsq_piece_flagged(batch, piece) && !gsq_item_is_exact(piece->item);
     for (tile t = {.piece = piece}; next_tile(batch, &t);) {
@@ -217,9 +248,9 @@ void gsq_piece_decode(const gsq_batch *batch, size_t index, size_t worker)
         if (lost)
             gsq_values_fill_nan(piece->item, t.n, sum);
         else if (count == 1)
-            decode_tile(batch, &t, terms[0], NULL, sum);
+            decode_tile(batch, &t, &c, terms[0], NULL, sum);
         else
-            decode_two_tiles(batch, &t, terms, sum);
+            decode_two_tiles(batch, &t, &c, terms, sum);
         gsq_port_write(port, piece->item, t.offset, t.n, sum);
     }
 }

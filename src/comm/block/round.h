@@ -13,9 +13,10 @@ typedef struct {
     char *encoded; /* this rank's values, for their owners */
     /* The peers' copies of this rank's range, nearest shift first. */
     char *incoming[GSQ_MAX_LEVELS];
-    char *kept;        /* this rank's unencoded share of its range on level 0 */
-    char *result;      /* the owners' sums; between two ranks, the other's values */
-    size_t next_piece; /* of the stage that reads or writes the port */
+    char *kept;            /* this rank's unencoded share of its range on level 0 */
+    char *result;          /* the owners' sums; between two ranks, the other's values */
+    size_t pinned_sums_at; /* where `result` starts in a slot of the board */
+    size_t next_piece;     /* of the stage that reads or writes the port */
     /* Transfers pending. */
     size_t scattering[GSQ_MAX_LEVELS], gathering[GSQ_MAX_LEVELS], sending;
 } gsq_round;

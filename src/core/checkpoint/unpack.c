@@ -71,7 +71,7 @@ static const gsq_codec *get_codec(gsq_unpacker *u, gsq_reader *in)
     if (!name || !*name)
         return NULL;
     const gsq_codec *codec = gsq_codec_find(name);
-    if (codec && codec->version == version)
+    if (codec && gsq_codec_reads(codec, version))
         return codec;
     if (!*u->first_lacking)
         snprintf(u->first_lacking, sizeof u->first_lacking, "'%.40s' version %" PRIu64, name,

@@ -136,7 +136,7 @@ gsq_status gsq_envelope_codec(const gsq_envelope *envelope, const gsq_codec **fo
     if (!codec)
         return GSQ_FAIL(GSQ_ERR_FORMAT, "the message needs the codec '%.40s'; register it first",
                         envelope->codec);
-    if (codec->version != envelope->codec_version)
+    if (!gsq_codec_reads(codec, envelope->codec_version))
         return GSQ_FAIL(GSQ_ERR_FORMAT,
                         "the message needs version %" PRIu32 " of the codec '%s', not %" PRIu32,
                         envelope->codec_version, codec->name, codec->version);

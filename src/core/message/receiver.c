@@ -50,6 +50,8 @@ gsq_status gsq_decompress(const void *message, size_t size, void *data, size_t c
     item.view.options = options;
     item.view.ndim = envelope.shape.flat ? 0 : envelope.shape.ndim;
     item.view.shape = envelope.shape.dims;
+    if (envelope.codec_version == item.codec->version) /* earlier ones knew no rows */
+        item.view.row_width = gsq_row_width(count, item.view.ndim, item.view.shape);
     item.view.step = envelope.step;
     item.view.shared_seed = envelope.seed;
     item.view.simd = gsq_simd_best();

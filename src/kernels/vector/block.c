@@ -309,6 +309,8 @@ VEC_INLINE bool encode_blocks(const gsq_block_format *format, block all, uint8_t
 static bool encode(const gsq_block_format *format, size_t n, const float *input, float *residual,
                    uint8_t *bytes)
 {
+    if (needs_scalar(format))
+        return gsq_block_kernels_for(GSQ_SIMD_SCALAR)->encode(format, n, input, residual, bytes);
     block all = {n, input, NULL};
     all.residual = residual;
     switch (format->type) {

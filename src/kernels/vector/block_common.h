@@ -19,6 +19,11 @@ VEC_INLINE bool is_usual(const gsq_block_format *format, size_t size)
            size == gsq_usual_block(format->type);
 }
 
+VEC_INLINE bool needs_scalar(const gsq_block_format *format)
+{
+    return format->row_slots || gsq_block_is_rotated(format->type);
+}
+
 VEC_INLINE uint64_t pack_nibbles(v8 codes)
 {
     v16_half pairs = (v16_half)codes & 0x0f0f;

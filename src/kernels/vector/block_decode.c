@@ -156,6 +156,10 @@ void VEC_NAME(gsq_block_decode)(const gsq_block_format *format, size_t n, const 
 {
 #define DECODE(kind, is_asymmetric)                                                                \
     decode_blocks(KNOWN(kind, is_asymmetric), n, bytes, addend, output)
+    if (needs_scalar(format)) {
+        gsq_block_kernels_for(GSQ_SIMD_SCALAR)->decode(format, n, bytes, addend, output);
+        return;
+    }
     switch (format->type) {
     case GSQ_BLOCK_F32: DECODE(GSQ_BLOCK_F32, false); break;
     case GSQ_BLOCK_BF16: DECODE(GSQ_BLOCK_BF16, false); break;
@@ -167,6 +171,7 @@ void VEC_NAME(gsq_block_decode)(const gsq_block_format *format, size_t n, const 
         format->asymmetric ? DECODE(GSQ_BLOCK_INT4, true) : DECODE(GSQ_BLOCK_INT4, false);
         break;
     case GSQ_BLOCK_ONEBIT: DECODE(GSQ_BLOCK_ONEBIT, false); break;
+    default: break;
     }
 }
 
@@ -210,7 +215,7 @@ void VEC_NAME(gsq_block_decode_sum)(const gsq_block_format *format, size_t n, co
 #define SUM(kind)                                                                                  \
     case kind: done = sum_usual_blocks(KNOWN(kind, false), n, first, second, output); break
     size_t done = 0;
-    if (!format->asymmetric) {
+    if (!format->asymmetric && !needs_scalar(format)) {
         switch (format->type) {
             SUM(GSQ_BLOCK_F32);
             SUM(GSQ_BLOCK_BF16);
