@@ -1,11 +1,13 @@
 scalar_kernels += src/kernels/cpu.c src/kernels/scalar/array.c src/kernels/scalar/block.c \
 	src/kernels/scalar/linear.c src/kernels/scalar/rotation.c src/kernels/scalar/sparse.c
 vector_kernels += src/kernels/vector/array.c src/kernels/vector/block.c \
-	src/kernels/vector/block_decode.c src/kernels/vector/linear.c src/kernels/vector/sparse.c
+	src/kernels/vector/block_decode.c src/kernels/vector/linear.c src/kernels/vector/rotation.c \
+	src/kernels/vector/rotation_decode.c src/kernels/vector/rows.c src/kernels/vector/sparse.c
 kernel_headers += src/kernels/array.h src/kernels/cpu.h src/kernels/dispatch.h \
 	src/kernels/block.h src/kernels/block_header.h src/kernels/vector/block_common.h \
 	src/kernels/linear.h src/kernels/rotation.h src/kernels/rows.h src/kernels/sparse.h \
-	src/kernels/lane.h src/kernels/vec.h src/kernels/vec_types.h \
+	src/kernels/vector/rotation_common.h src/kernels/neon/rotation_vec.h \
+	src/kernels/x86/rotation_vec.h src/kernels/lane.h src/kernels/vec.h src/kernels/vec_types.h \
 	src/kernels/avx2/block_vec.h src/kernels/avx2/linear_vec.h src/kernels/avx512/linear_vec.h \
 	src/kernels/avx2/vec.h src/kernels/avx512/vec.h src/kernels/neon/vec.h
 kernel_tests += tests/kernels/array_cases.c tests/kernels/block_cases.c \

@@ -18,6 +18,15 @@ enum {
 #define GSQ_ROT2_CELL 0.9816F
 #define GSQ_ROT4_CELL 0.27F
 
+/* What each code stands for. Its top bit is the sign. */
+#define GSQ_ROT2_LEVELS 3, 10, -3, -10
+#define GSQ_ROT4_LEVELS 1, 3, 5, 7, 9, 12, 16, 20, -1, -3, -5, -7, -9, -12, -16, -20
+
+static inline unsigned gsq_rot_code_bits(gsq_block_type type)
+{
+    return type == GSQ_BLOCK_ROT4 ? 4 : type == GSQ_BLOCK_ROT2 ? 2 : 1;
+}
+
 static inline uint32_t gsq_rot_pattern(const gsq_block_format *format)
 {
     return (uint32_t)format->seed % GSQ_ROT_PATTERNS;

@@ -1,27 +1,49 @@
 #include "base/numbers.h"
 #include "kernels/block.h"
 #include "kernels/harness.h"
+#include "kernels/rows.h"
 
 #include <math.h>
 #include <string.h>
 
+/* Makes some rows small, some tiny and some zero. */
+static void vary_rows(kernel_run *run, const gsq_block_format *format, float *input,
+                      float *residual)
+{
+    static const float factors[] = {1, 1, 1, 0.3F, 1e-3F, 1e-12F, 0};
+    float factor = 1;
+    for (size_t i = 0; i < run->n; i++) {
+        if ((format->row_phase + i) % format->row_width == 0)
+            factor = factors[kernel_choose(run, GSQ_COUNT_OF(factors))];
+        input[i] = gsq_canonical(input[i] * factor);
+        if (residual)
+            residual[i] = gsq_canonical(residual[i] * factor);
+    }
+}
+
+/* The format gets a table if it has a row width. */
 static void exercise(kernel_run *run, gsq_block_format format)
 {
     static const size_t blocks[] = {16, 17, 31, 50, 128, 256, 513, 16384};
     const gsq_block_kernels *kernels = gsq_block_kernels_for(run->simd);
     size_t n = run->n, size = 0;
     format.block = blocks[kernel_choose(run, GSQ_COUNT_OF(blocks))];
-    if (kernel_choose(run, 3) == 0)
+    if (kernel_choose(run, 3) == 0 || gsq_block_is_rotated(format.type))
         format.block = gsq_usual_block(format.type);
     format.seed = kernel_choose(run, UINT64_MAX);
     format.offset = format.block * kernel_choose(run, (uint64_t)1 << 33);
+    format.shared_seed = (uint32_t)kernel_choose(run, UINT32_MAX);
+    format.row_slots = gsq_row_slots(format.block, format.row_width, format.offset);
+    format.row_phase = format.row_slots ? format.offset % format.row_width : 0;
     for (size_t start = 0; start < n; start += format.block)
         size += gsq_block_size(&format, gsq_min(format.block, n - start));
 
-    const float *input = kernel_floats(run, n);
+    float *input = kernel_floats(run, n);
     float *output = kernel_floats(run, n);
     for (int feedback = 0; feedback < 2; feedback++) {
         float *residual = feedback ? kernel_floats(run, n) : NULL;
+        if (format.row_width)
+            vary_rows(run, &format, input, residual);
         uint8_t *bytes = kernel_noise(run, size, 1);
         kernels->decode(&format, n, bytes, feedback ? input : NULL,
                         kernel_noise(run, n, sizeof(float)));
@@ -78,4 +100,26 @@ KERNEL_CASE(block_clipped)
 KERNEL_CASE(block_onebit)
 {
     exercise(run, (gsq_block_format){.type = GSQ_BLOCK_ONEBIT});
+}
+
+KERNEL_CASE(block_rotated)
+{
+    gsq_block_type type = (gsq_block_type)(GSQ_BLOCK_ROT05 + kernel_choose(run, 4));
+    exercise(run, (gsq_block_format){.type = type});
+}
+
+KERNEL_CASE(block_rows)
+{
+    static const size_t widths[] = {1, 2, 9, 15, 16, 17, 64, 147, 300, 576};
+    gsq_block_format format = {.row_width = widths[kernel_choose(run, GSQ_COUNT_OF(widths))]};
+    uint64_t variant = kernel_choose(run, 16);
+    if (variant >= 12) {
+        format.type = (gsq_block_type)(GSQ_BLOCK_ROT05 + variant % 4);
+    } else {
+        format.type = kernel_choose(run, 2) ? GSQ_BLOCK_INT8 : GSQ_BLOCK_INT4;
+        format.asymmetric = variant < 8 && variant & 1;
+        format.stochastic = variant < 8 && variant & 2;
+        format.choose_range = variant < 4 ? around_the_ends : NULL;
+    }
+    exercise(run, format);
 }

@@ -52,11 +52,6 @@ static void rotate_back(float *x, uint32_t key)
     flip_signs(x, key, false);
 }
 
-static unsigned code_bits(gsq_block_type type)
-{
-    return type == GSQ_BLOCK_ROT4 ? 4 : type == GSQ_BLOCK_ROT2 ? 2 : 1;
-}
-
 /* The top bit is the sign. rot4's cells are twice as wide from the sixth on, which is within 2% of
  * the error of Lloyd-Max levels and needs no table. */
 static uint32_t code_of(gsq_block_type type, float t)
@@ -70,8 +65,8 @@ static uint32_t code_of(gsq_block_type type, float t)
 
 static float level_of(gsq_block_type type, uint32_t code)
 {
-    static const int8_t two[] = {3, 10, -3, -10};
-    static const int8_t four[] = {1, 3, 5, 7, 9, 12, 16, 20, -1, -3, -5, -7, -9, -12, -16, -20};
+    static const int8_t two[] = {GSQ_ROT2_LEVELS};
+    static const int8_t four[] = {GSQ_ROT4_LEVELS};
     return (float)(type == GSQ_BLOCK_ROT4   ? four[code]
                    : type == GSQ_BLOCK_ROT2 ? two[code]
                                             : 1 - 2 * (int)code);
@@ -81,7 +76,7 @@ static float level_of(gsq_block_type type, uint32_t code)
  * rot05 a byte, and the lanes' words lie side by side. */
 static size_t code_place(gsq_block_type type, size_t i)
 {
-    size_t word = type == GSQ_BLOCK_ROT05 ? 8 : 16, bit = i / GSQ_LANES * code_bits(type);
+    size_t word = type == GSQ_BLOCK_ROT05 ? 8 : 16, bit = i / GSQ_LANES * gsq_rot_code_bits(type);
     return (bit / word * GSQ_LANES + i % GSQ_LANES) * word + bit % word;
 }
 
@@ -140,8 +135,8 @@ void gsq_rot_decode_scalar(const gsq_block_format *format, size_t start, size_t 
     float x[SIZE] = {0};
     for (size_t i = 0; i < codes_sent(type); i++) {
         size_t place = code_place(type, i);
-        x[i] =
-            level_of(type, bytes[HEADER + place / 8] >> place % 8 & ((1U << code_bits(type)) - 1));
+        x[i] = level_of(type, bytes[HEADER + place / 8] >> place % 8 &
+                                  ((1U << gsq_rot_code_bits(type)) - 1));
     }
     rotate_back(x, gsq_rot_key(format, start, header % GSQ_ROT_PATTERNS));
     for (size_t i = 0; i < n; i++)

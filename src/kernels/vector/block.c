@@ -108,14 +108,6 @@ VEC_INLINE gsq_block_grid find_grid(const gsq_block_format *format, block b)
                         vf32_largest(highest));
 }
 
-VEC_INLINE vf32 noise(uint32_t first_counter)
-{
-    vi32 h = vi32_add(vi32_splat((int32_t)first_counter), vi32_iota());
-    h = vi32_mul(vi32_xor(h, vi32_shr(h, 16)), vi32_splat((int32_t)GSQ_NOISE_FIRST));
-    h = vi32_mul(vi32_xor(h, vi32_shr(h, 13)), vi32_splat((int32_t)GSQ_NOISE_SECOND));
-    return vf32_mul(vf32_from_i32(vi32_or(vi32_sar(h, 16), vi32_splat(1))), vf32_splat(0x1p-16F));
-}
-
 VEC_INLINE vf32 steps_on(const gsq_block_format *format, gsq_block_grid grid, vf32 x)
 {
     if (format->asymmetric)
@@ -306,13 +298,35 @@ VEC_INLINE bool encode_blocks(const gsq_block_format *format, block all, uint8_t
     return encode_range(format, (block){all.n, all.input, NULL}, bytes);
 }
 
-static bool encode(const gsq_block_format *format, size_t n, const float *input, float *residual,
-                   uint8_t *bytes)
+/* Feedback is rare with these, so it takes passes of its own. */
+static bool encode_rotated(const gsq_block_format *format, block all, uint8_t *bytes)
 {
-    if (needs_scalar(format))
-        return gsq_block_kernels_for(GSQ_SIMD_SCALAR)->encode(format, n, input, residual, bytes);
+    if (!all.residual)
+        return VEC_NAME(gsq_rot_encode)(format, all.n, all.input, bytes);
+    gsq_block_format own = *format;
+    for (size_t start = 0; start < all.n; start += GSQ_ROT_BLOCK, own.offset += GSQ_ROT_BLOCK) {
+        block b = block_at(all, start, gsq_min(GSQ_ROT_BLOCK, all.n - start));
+        float sent[GSQ_ROT_BLOCK];
+        add_to_residual(b.n, b.input, b.residual);
+        if (!VEC_NAME(gsq_rot_encode)(&own, b.n, b.residual, bytes))
+            return false;
+        VEC_NAME(gsq_rot_decode)(&own, b.n, bytes, NULL, sent);
+        if (!take_from_residual(b.n, sent, b.residual))
+            return false;
+        bytes += gsq_block_size(format, b.n);
+    }
+    return true;
+}
+
+bool VEC_NAME(gsq_block_encode)(const gsq_block_format *format, size_t n, const float *input,
+                                float *residual, uint8_t *bytes)
+{
+    if (format->row_slots)
+        return VEC_NAME(gsq_rows_encode)(format, n, input, residual, bytes);
     block all = {n, input, NULL};
     all.residual = residual;
+    if (gsq_block_is_rotated(format->type))
+        return encode_rotated(format, all, bytes);
     switch (format->type) {
     case GSQ_BLOCK_F32: return encode_plain(true, all, bytes);
     case GSQ_BLOCK_BF16: return encode_plain(false, all, bytes);
@@ -323,6 +337,7 @@ static bool encode(const gsq_block_format *format, size_t n, const float *input,
     bool int8 = format->type == GSQ_BLOCK_INT8;
     if (gsq_block_has_options(format)) {
         gsq_block_format integers = *format;
+        integers.row_slots = 0;
         integers.type = int8 ? GSQ_BLOCK_INT8 : GSQ_BLOCK_INT4;
         return encode_blocks(&integers, all, bytes);
     }
@@ -330,5 +345,5 @@ static bool encode(const gsq_block_format *format, size_t n, const float *input,
                 : encode_blocks(KNOWN(GSQ_BLOCK_INT4, false), all, bytes);
 }
 
-const gsq_block_kernels VEC_NAME(gsq_block_kernels) = {encode, VEC_NAME(gsq_block_decode),
-                                                       VEC_NAME(gsq_block_decode_sum)};
+const gsq_block_kernels VEC_NAME(gsq_block_kernels) = {
+    VEC_NAME(gsq_block_encode), VEC_NAME(gsq_block_decode), VEC_NAME(gsq_block_decode_sum)};

@@ -19,9 +19,18 @@ VEC_INLINE bool is_usual(const gsq_block_format *format, size_t size)
            size == gsq_usual_block(format->type);
 }
 
-VEC_INLINE bool needs_scalar(const gsq_block_format *format)
+/* gsq_scramble() of 16 counters in a row, right in the high half of each lane. */
+VEC_INLINE vi32 scramble_high(uint32_t first_counter)
 {
-    return format->row_slots || gsq_block_is_rotated(format->type);
+    vi32 h = vi32_add(vi32_splat((int32_t)first_counter), vi32_iota());
+    h = vi32_mul(vi32_xor(h, vi32_shr(h, 16)), vi32_splat((int32_t)GSQ_NOISE_FIRST));
+    return vi32_mul(vi32_xor(h, vi32_shr(h, 13)), vi32_splat((int32_t)GSQ_NOISE_SECOND));
+}
+
+VEC_INLINE vf32 noise(uint32_t first_counter)
+{
+    vi32 odd = vi32_or(vi32_sar(scramble_high(first_counter), 16), vi32_splat(1));
+    return vf32_mul(vf32_from_i32(odd), vf32_splat(0x1p-16F));
 }
 
 VEC_INLINE uint64_t pack_nibbles(v8 codes)
@@ -98,9 +107,42 @@ VEC_INLINE vf32 value_on(const gsq_block_format *format, gsq_block_grid grid, vf
     (&(const gsq_block_format){                                                                    \
         .type = (kind), .block = format->block, .asymmetric = (is_asymmetric)})
 
-void VEC_NAME(gsq_block_decode)(const gsq_block_format *format, size_t n, const uint8_t *bytes,
-                                const float *addend, float *output);
-void VEC_NAME(gsq_block_decode_sum)(const gsq_block_format *format, size_t n, const uint8_t *first,
-                                    const uint8_t *second, float *output);
+/* Feedback in passes of its own, before and after an encoding. */
+VEC_INLINE void add_to_residual(size_t n, const float *input, float *residual)
+{
+    VEC_LOOP(i, lanes, n, {
+        vec_prefetch(input, i + AHEAD);
+        vec_prefetch(residual, i + AHEAD);
+        vf32 x = vf32_add(vf32_load_n(input + i, lanes), vf32_load_n(residual + i, lanes));
+        vf32_store_n(residual + i, x, lanes);
+    });
+}
+
+/* Returns whether what is left is finite. */
+VEC_INLINE bool take_from_residual(size_t n, const float *sent, float *residual)
+{
+    vi32 magnitude = vi32_splat(0);
+    VEC_LOOP(i, lanes, n, {
+        vf32 x = vf32_sub(vf32_load_n(residual + i, lanes), vf32_load_n(sent + i, lanes));
+        magnitude = vi32_max(magnitude, vf32_magnitude_bits(x));
+        vf32_store_n(residual + i, x, lanes);
+    });
+    return vi32_largest(magnitude) < GSQ_INF_BITS;
+}
+
+typedef bool block_encoder(const gsq_block_format *format, size_t n, const float *input,
+                           float *residual, uint8_t *bytes);
+typedef void block_decoder(const gsq_block_format *format, size_t n, const uint8_t *bytes,
+                           const float *addend, float *output);
+typedef void block_adder(const gsq_block_format *format, size_t n, const uint8_t *first,
+                         const uint8_t *second, float *output);
+
+/* For any format; for those with a table of rows; and for rotated ones without. */
+block_encoder VEC_NAME(gsq_block_encode), VEC_NAME(gsq_rows_encode);
+block_decoder VEC_NAME(gsq_block_decode), VEC_NAME(gsq_rows_decode), VEC_NAME(gsq_rot_decode);
+block_adder VEC_NAME(gsq_block_decode_sum), VEC_NAME(gsq_rows_decode_sum),
+    VEC_NAME(gsq_rot_decode_sum);
+bool VEC_NAME(gsq_rot_encode)(const gsq_block_format *format, size_t n, const float *input,
+                              uint8_t *bytes);
 
 #endif

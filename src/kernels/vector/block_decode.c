@@ -156,8 +156,8 @@ void VEC_NAME(gsq_block_decode)(const gsq_block_format *format, size_t n, const 
 {
 #define DECODE(kind, is_asymmetric)                                                                \
     decode_blocks(KNOWN(kind, is_asymmetric), n, bytes, addend, output)
-    if (needs_scalar(format)) {
-        gsq_block_kernels_for(GSQ_SIMD_SCALAR)->decode(format, n, bytes, addend, output);
+    if (format->row_slots) {
+        VEC_NAME(gsq_rows_decode)(format, n, bytes, addend, output);
         return;
     }
     switch (format->type) {
@@ -171,7 +171,7 @@ void VEC_NAME(gsq_block_decode)(const gsq_block_format *format, size_t n, const 
         format->asymmetric ? DECODE(GSQ_BLOCK_INT4, true) : DECODE(GSQ_BLOCK_INT4, false);
         break;
     case GSQ_BLOCK_ONEBIT: DECODE(GSQ_BLOCK_ONEBIT, false); break;
-    default: break;
+    default: VEC_NAME(gsq_rot_decode)(format, n, bytes, addend, output);
     }
 }
 
@@ -214,8 +214,12 @@ void VEC_NAME(gsq_block_decode_sum)(const gsq_block_format *format, size_t n, co
 {
 #define SUM(kind)                                                                                  \
     case kind: done = sum_usual_blocks(KNOWN(kind, false), n, first, second, output); break
+    if (format->row_slots) {
+        VEC_NAME(gsq_rows_decode_sum)(format, n, first, second, output);
+        return;
+    }
     size_t done = 0;
-    if (!format->asymmetric && !needs_scalar(format)) {
+    if (!format->asymmetric) {
         switch (format->type) {
             SUM(GSQ_BLOCK_F32);
             SUM(GSQ_BLOCK_BF16);
@@ -223,7 +227,7 @@ void VEC_NAME(gsq_block_decode_sum)(const gsq_block_format *format, size_t n, co
             SUM(GSQ_BLOCK_INT8);
             SUM(GSQ_BLOCK_INT4);
             SUM(GSQ_BLOCK_ONEBIT);
-        default: break;
+        default: VEC_NAME(gsq_rot_decode_sum)(format, n, first, second, output); return;
         }
     }
     if (done == n)

@@ -19,6 +19,7 @@
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>
 #include <simde/x86/avx512/mov.h>
+#include <simde/x86/avx512/permutexvar.h>
 #include <simde/x86/avx512/set1.h>
 #include <simde/x86/avx512/shuffle.h>
 #include <simde/x86/avx512/sqrt.h>
@@ -47,6 +48,7 @@ typedef uint8_t shim_u8 __attribute__((vector_size(16)));
     JOIN(__m512i, _mm256_cvtepi8_epi32(a), _mm256_cvtepi8_epi32(_mm_srli_si128(a, 8)))
 #define _mm512_cvtepu8_epi32(a)                                                                    \
     JOIN(__m512i, _mm256_cvtepu8_epi32(a), _mm256_cvtepu8_epi32(_mm_srli_si128(a, 8)))
+#define _mm512_cvtepi16_epi32(a) BY_HALVES(__m512i, _mm256_cvtepi16_epi32, __m128i, a)
 #define _mm512_cvtepu16_epi32(a) BY_HALVES(__m512i, _mm256_cvtepu16_epi32, __m128i, a)
 #define _mm512_cvtpd_ps(a) BY_HALVES(__m256, _mm256_cvtpd_ps, __m256d, a)
 #define _mm512_cvtph_ps(a) BY_HALVES(__m512, _mm256_cvtph_ps, __m128i, a)
