@@ -2,20 +2,33 @@
 
 #include "base/numbers.h"
 #include "comm/port.h"
+#include "options/optimizer.h"
 
 #include <math.h>
 
 /* From the most compression to the least. */
-static const char *const choices[] = {"topk", "onebit", "int8", "fp16"};
-enum { TOPK, ONEBIT, INT8, FP16 };
+enum { TOPK, ONEBIT, INT8, FP16, KINDS };
+static const char *const choices[][KINDS] = {
+    [GSQ_OPTIMIZER_SGD] = {"topk", "onebit", "int8", "fp16"},
+    [GSQ_OPTIMIZER_ADAPTIVE] = {"rot05", "rot1", "int8", "fp16"},
+};
 
 /* A tensor keeps its codec until it is this far past a threshold. */
 static const double margin = 1.25;
 
+/* With feedback=on, no codec below 4 bits suits an adaptive optimizer. */
+static const gsq_codec *codec_of(int kind, const gsq_tensor_settings *settings)
+{
+    const gsq_codec *codec = gsq_codec_find(choices[settings->optimizer][kind]);
+    return gsq_optimizer_tolerates(settings, codec) ? codec : gsq_codec_find("int4");
+}
+
+/* A checkpoint may bring a choice that was made for another optimizer. */
 bool gsq_adaptive_is_due(const gsq_adaptive *adaptive, const gsq_tensor_settings *settings,
                          uint64_t step)
 {
-    return !adaptive->choice || step % settings->interval == 0;
+    return !adaptive->choice || step % settings->interval == 0 ||
+           !gsq_optimizer_tolerates(settings, adaptive->choice);
 }
 
 gsq_input_sums gsq_adaptive_measure(const gsq_item *item, const gsq_tensor_settings *settings,
@@ -57,13 +70,13 @@ void gsq_adaptive_update(gsq_adaptive *adaptive, const gsq_tensor_settings *sett
     adaptive->norm = sqrt(sums->sum_squares / ranks);
     adaptive->largest = sums->largest;
 
-    const gsq_codec *plain = gsq_codec_find(choices[classify(adaptive, settings, 1)]);
-    if (adaptive->choice != gsq_codec_find(choices[classify(adaptive, settings, margin)]) &&
-        adaptive->choice != gsq_codec_find(choices[classify(adaptive, settings, 1 / margin)]))
+    const gsq_codec *plain = codec_of(classify(adaptive, settings, 1), settings);
+    if (adaptive->choice != codec_of(classify(adaptive, settings, margin), settings) &&
+        adaptive->choice != codec_of(classify(adaptive, settings, 1 / margin), settings))
         adaptive->choice = plain;
 }
 
 const gsq_codec *gsq_adaptive_codec(const gsq_adaptive *adaptive)
 {
-    return adaptive->choice ? adaptive->choice : gsq_codec_find(choices[FP16]);
+    return adaptive->choice ? adaptive->choice : gsq_codec_find("fp16");
 }

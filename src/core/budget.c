@@ -1,7 +1,9 @@
 #include "core/budget.h"
 
 #include "base/numbers.h"
+#include "codecs/registry.h"
 #include "comm/port.h"
+#include "options/optimizer.h"
 
 #include <math.h>
 
@@ -78,18 +80,53 @@ gsq_squares gsq_budget_measure(gsq_claim *claim, const gsq_store *store, int mer
     return squares;
 }
 
-/* Independent roundings add their squares. With feedback a result also carries the error of the
- * step before. A sample that is zero or not finite says nothing, so the next step looks again. */
-void gsq_budget_update(gsq_claim *claim, const gsq_squares *squares, int roundings)
+static int rung_of(const gsq_codec *codec)
+{
+    int rung = 0;
+    while (gsq_rung_codec(rung) != codec)
+        rung++;
+    return rung;
+}
+
+/* A rotated codec's noise enlarges what the next rounding is given, and the last rounding may have
+ * other bits. With feedback, an error as large as the input would grow without bound. */
+static double rotated_error(const gsq_squares *squares, int rung, int last_rung, int roundings,
+                            bool feedback)
+{
+    double total = 0;
+    for (int i = 0; i < roundings; i++) {
+        double error = squares->error[i > 0 && i == roundings - 1 ? last_rung : rung];
+        total += (1 + total) * error / squares->input;
+    }
+    if (!feedback)
+        return total;
+    return total < 1 ? 2 * total / (1 - total) : INFINITY;
+}
+
+/* Relative, and squared. Independent roundings add their squares. With feedback a result also
+ * carries the error of the step before. */
+static double result_error(gsq_claim *claim, const gsq_store *store, const gsq_squares *squares,
+                           int rung, int roundings)
+{
+    const gsq_codec *codec = gsq_rung_codec(rung);
+    bool feedback = gsq_claim_has_feedback(claim, codec);
+    if (!gsq_codec_is_rotated(codec))
+        return squares->error[rung] * roundings * (feedback ? 2 : 1) / squares->input;
+    gsq_codec_view view = gsq_store_view(store, claim->entry, &claim->shape, codec);
+    int last_rung = rung_of(gsq_block_sum_codec(codec, view.options));
+    return rotated_error(squares, rung, last_rung, roundings, feedback);
+}
+
+/* A sample that is zero or not finite says nothing, so the next step looks again. */
+void gsq_budget_update(gsq_claim *claim, const gsq_store *store, const gsq_squares *squares,
+                       int roundings)
 {
     const gsq_tensor_settings *settings = &claim->entry->settings;
     if (!isfinite(squares->input) || squares->input == 0)
         return;
     claim->within_budget = 1;
-    for (int rung = 1; rung < GSQ_RUNGS; rung++) {
-        double steps = gsq_claim_has_feedback(claim, gsq_rung_codec(rung)) ? 2 : 1;
-        double error = sqrt(squares->error[rung] * roundings * steps / squares->input);
-        if (error < settings->error)
+    for (int rung = 1; rung < GSQ_RUNGS; rung++)
+        if (gsq_optimizer_tolerates(settings, gsq_rung_codec(rung)) &&
+            sqrt(result_error(claim, store, squares, rung, roundings)) < settings->error)
             claim->within_budget |= (gsq_rungs)(1 << rung);
-    }
 }

@@ -17,6 +17,7 @@ gsq_squares gsq_budget_measure(gsq_claim *claim, const gsq_store *store, int mer
                                void *more_scratch);
 
 /* Sets claim->within_budget, for a collective that rounds each value `roundings` times. */
-void gsq_budget_update(gsq_claim *claim, const gsq_squares *squares, int roundings);
+void gsq_budget_update(gsq_claim *claim, const gsq_store *store, const gsq_squares *squares,
+                       int roundings);
 
 #endif

@@ -102,7 +102,7 @@ void gsq_claim_use(gsq_claim *claim, const gsq_store *store, const gsq_codec *co
     item->codec = codec;
     item->warmup = settings->warmup;
     item->view = gsq_store_view(store, claim->entry, &claim->shape, codec);
-    item->view.step = step;
+    item->view.step = step + (gsq_codec_is_rotated(codec) ? store->step_offset : 0);
     item->view.local_seed =
         gsq_mix(gsq_mix(item->view.shared_seed, (uint64_t)store->rank), step + store->step_offset);
     /* A rule that asks for this is refused, but a policy may come upon such a codec in mid-run. */

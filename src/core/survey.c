@@ -143,7 +143,7 @@ void gsq_survey_conclude(gsq_survey *survey, int roundings)
             gsq_adaptive_update(&claim->adaptive, &claim->entry->settings, &next->sums,
                                 claim->shape.count, survey->butterfly.group->size);
         else
-            gsq_budget_update(claim, &next->squares, roundings);
+            gsq_budget_update(claim, survey->store, &next->squares, roundings);
         next++;
     }
 }

@@ -13,9 +13,15 @@ static const double as_fast = 1.05;   /* precision is worth this much time */
 static const double different = 1.5;  /* beyond noise */
 static const double long_step = 0.25; /* seconds; one such sample is reliable, and more are dear */
 
+/* rot1 sends what onebit does, or more on the way back. */
+static const char *const ladder[GSQ_RUNGS] = {"none", "fp16", "int8",   "int4",  "rot4",
+                                              "rot2", "rot1", "onebit", "rot05", "topk"};
+
+_Static_assert(GSQ_RUNGS <= 8 * sizeof(gsq_rungs), "a rung needs a bit");
+_Static_assert(SEARCH_STEPS / GSQ_RUNGS > FEWEST_SAMPLES, "a rung needs its samples, and a step");
+
 const gsq_codec *gsq_rung_codec(int rung)
 {
-    static const char *const ladder[GSQ_RUNGS] = {"none", "fp16", "int8", "int4", "onebit", "topk"};
     return gsq_codec_find(ladder[rung]);
 }
 
@@ -79,7 +85,9 @@ static void search(gsq_tuner *tuner, double cost, size_t elements)
         tuner->best = tuner->ceiling;
         tuner->best_cost = typical;
     }
-    if (hopeless || tuner->ceiling == 0)
+    /* A rotation may be slow for its arithmetic, which says nothing of the rungs below. */
+    bool rotated = gsq_codec_is_rotated(gsq_rung_codec(tuner->ceiling));
+    if ((hopeless && !rotated) || tuner->ceiling == 0)
         move_to(tuner, tuner->best, true);
     else
         move_to(tuner, gsq_rung_below(tuner->rungs, tuner->ceiling - 1), false);

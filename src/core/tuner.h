@@ -1,8 +1,9 @@
 /* codec=auto: finds, by timing real steps, the least compression that is as fast as any. No MPI.
  *
- * Codecs stand on a ladder, from none upwards. Each tensor has the set of rungs whose error is
- * within its budget, and takes the highest of them that is not above its call's ceiling. The tuner
- * moves that ceiling. All its inputs are agreed, so every rank's tuner decides alike.
+ * Codecs stand on a ladder, from none up to the fewest bytes. Each tensor has the set of rungs
+ * whose error is within its budget, and takes the highest of them that is not above its call's
+ * ceiling. The tuner moves that ceiling. All its inputs are agreed, so every rank's tuner decides
+ * alike.
  */
 #ifndef GSQ_CORE_TUNER_H
 #define GSQ_CORE_TUNER_H
@@ -11,7 +12,7 @@
 
 #include <stdbool.h>
 
-enum { GSQ_RUNGS = 6, GSQ_MOST_SAMPLES = 13 };
+enum { GSQ_RUNGS = 10, GSQ_MOST_SAMPLES = 13 };
 
 typedef uint16_t gsq_rungs; /* a bit for each */
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/names.h"
 #include "base/numbers.h"
+#include "codecs/registry.h"
 
 #include <stdatomic.h>
 #include <string.h>
@@ -21,21 +22,16 @@ const char *gsq_optimizer_word(const char *name)
     return name;
 }
 
-static bool is(const gsq_codec *codec, const char *name)
-{
-    return strcmp(codec->name, name) == 0;
-}
-
 /* Nothing is known of a plug-in's block codec. */
 static const char *replacement(const gsq_codec *codec)
 {
-    return !codec->block ? "rot05" : is(codec, "onebit") ? "rot1" : NULL;
+    return !codec->block ? "rot05" : strcmp(codec->name, "onebit") == 0 ? "rot1" : NULL;
 }
 
 static bool has_harmful_feedback(const gsq_tensor_settings *settings, const gsq_codec *codec)
 {
-    return settings->feedback == GSQ_FEEDBACK_ON &&
-           (is(codec, "rot05") || is(codec, "rot1") || is(codec, "rot2"));
+    return settings->feedback == GSQ_FEEDBACK_ON && gsq_codec_is_rotated(codec) &&
+           codec != &gsq_codec_rot4;
 }
 
 bool gsq_optimizer_tolerates(const gsq_tensor_settings *settings, const gsq_codec *codec)

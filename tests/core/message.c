@@ -185,12 +185,12 @@ END_TEST
 
 START_TEST(auto_compresses_as_far_as_its_budget_allows)
 {
-    static const double budgets[] = {1e-6, 2e-3, 0.02, 0.2};
+    static const double budgets[] = {1e-6, 2e-3, 0.02, 0.2, 0.5, 0.8, 1.6};
     size_t last = SIZE_MAX;
     random_fill(input, COUNT, 4);
     for (size_t i = 0; i < GSQ_COUNT_OF(budgets); i++) {
-        char options[40];
-        snprintf(options, sizeof options, "auto, error=%g", budgets[i]);
+        char options[64];
+        snprintf(options, sizeof options, "auto, optimizer=adam, error=%g", budgets[i]);
         gsq_compressor *c = compressor_with(options);
         size_t size = round_trip(c, &matrix, NULL, output);
         ck_assert_double_le(relative_error(), budgets[i]);

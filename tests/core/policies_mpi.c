@@ -1,6 +1,8 @@
 /* codec=adaptive and codec=auto on real ranks. The tuner's search has its own test, on a model. */
 #include "core/job.h"
 
+#include <unistd.h>
+
 const char test_rank_counts[] = "2 3 6";
 
 enum { N = 40000 };
@@ -131,8 +133,91 @@ START_TEST(auto_starts_with_the_most_that_the_budget_allows)
     ck_assert_str_eq(reduce(ctx, "default", 0, 1, 1), "int8");
     ck_assert_str_eq(reduce(ctx, "tight", 0, 1, 1), "fp16");
     ck_assert_str_eq(reduce(ctx, "zero", 0, 1, 1), "none");
-    ck_assert_str_eq(reduce(ctx, "loose", 0, 1, 1), "int4");
+    ck_assert_str_eq(reduce(ctx, "loose", 0, 1, 1), "rot4");
     ck_assert_str_eq(reduce(ctx, "sparse", 0, 1, 1009), "topk");
+    job_close(ctx);
+}
+END_TEST
+
+START_TEST(auto_gives_an_adaptive_optimizer_only_unbiased_codecs)
+{
+    gsq_context *ctx = job_open(FLAT, "auto, error=10, optimizer=adamw; sgd: optimizer=sgd; "
+                                      "sparse: error=0.05; fed*: feedback=on");
+    ck_assert_str_eq(reduce(ctx, "sgd", 0, 1, 1), "topk");
+    ck_assert_str_eq(reduce(ctx, "adam", 0, 1, 1), "rot05");
+    ck_assert_str_eq(reduce(ctx, "sparse", 0, 1, 1009), "int4");
+    ck_assert_str_eq(reduce(ctx, "fed", 0, 1, 1), "rot4");
+    job_close(ctx);
+}
+END_TEST
+
+/* A first step takes the most that the budget allows, whatever the clock says. */
+START_TEST(auto_keeps_a_budget_that_admits_rotated_codecs)
+{
+    static const char *const return_bits[] = {"auto", "4", "1"};
+    int rotated = 0;
+    for (int i = 0; i < 20; i++) {
+        char options[80];
+        double budget = 0.1 * pow(1.2, i);
+        snprintf(options, sizeof options, "auto, optimizer=adam, error=%g, return_bits=%s", budget,
+                 return_bits[i % 3]);
+        gsq_context *ctx = job_open(_i, options);
+        float *values = job_inputs(i, N);
+        job_sum(ctx, "w", values, N);
+        ck_assert_double_lt(job_error(values, i, 0, N, 1), 1.02 * budget); /* from a sample */
+        rotated += strncmp(job_tensor_stats(ctx, "w").codec, "rot", 3) == 0;
+        free(values);
+        job_close(ctx);
+    }
+    ck_assert_int_gt(rotated, 8);
+}
+END_TEST
+
+START_TEST(adaptive_gives_an_adaptive_optimizer_rotated_codecs_even_after_a_load)
+{
+    char path[] = "/tmp/gsq-policies-XXXXXX";
+    close(mkstemp(path));
+    gsq_context *ctx = job_open(FLAT, "adaptive");
+    ck_assert_str_eq(reduce(ctx, "faint", 0, 5e-5, 1), "onebit");
+    assert_ok(gsq_save(ctx, path));
+    assert_ok(gsq_set_options(ctx, "adaptive, optimizer=adam; fed: feedback=on"));
+    assert_ok(gsq_load(ctx, path));
+    ck_assert_str_eq(reduce(ctx, "faint", 1, 5e-5, 1), "rot1");
+    ck_assert_str_eq(reduce(ctx, "sparse", 0, 1, 10), "rot05");
+    ck_assert_str_eq(reduce(ctx, "fed", 0, 1, 10), "int4");
+    ck_assert_str_eq(reduce(ctx, "middling", 0, 5e-3, 1), "int8");
+    remove(path);
+    job_close(ctx);
+}
+END_TEST
+
+/* A process warns only once, so each launch tries another setting. */
+START_TEST(a_setting_that_spoils_adam_is_obeyed_with_one_warning)
+{
+    static const struct {
+        const char *rule, *codec, *advice;
+    } cases[] = {{"onebit", "onebit", "use rot1 instead"},
+                 {"momentum=0.9", "int8", "set momentum=0"},
+                 {"rot2, feedback=on", "rot2", "leave feedback off"}};
+    size_t which = (size_t)world_size / 3 % GSQ_COUNT_OF(cases);
+    char options[200];
+    snprintf(options, sizeof options,
+             "optimizer=adam; sgd: topk, optimizer=sgd; small: topk, min_size=1M; r: rot1; w*: %s",
+             cases[which].rule);
+    gsq_context *ctx = job_open(FLAT, options);
+    const char *const names[] = {"sgd", "small", "r", "other", "w1", "w2", "w1"}, *codec = NULL;
+    job_capture_stderr();
+    for (size_t i = 0; i < GSQ_COUNT_OF(names); i++)
+        codec = reduce(ctx, names[i], 0, 1, 1);
+    char *said = job_captured_stderr();
+    ck_assert_str_eq(codec, cases[which].codec);
+    if (world_rank == 0)
+        ck_assert_msg(strstr(said, "'w1'") && strstr(said, cases[which].advice) &&
+                          strchr(said, '\n') == strrchr(said, '\n'),
+                      "%s", said);
+    else
+        ck_assert_str_eq(said, "");
+    free(said);
     job_close(ctx);
 }
 END_TEST
@@ -218,6 +303,10 @@ Suite *test_suite(void)
     tcase_add_test(cases, auto_starts_with_the_most_that_the_budget_allows);
     tcase_add_loop_test(cases, auto_agrees_and_keeps_its_budget_while_it_searches, 0, PAIRS);
     tcase_add_loop_test(cases, auto_keeps_its_budget_where_topk_selects_from_a_sum, FLAT, LAYOUTS);
+    tcase_add_test(cases, auto_gives_an_adaptive_optimizer_only_unbiased_codecs);
+    tcase_add_loop_test(cases, auto_keeps_a_budget_that_admits_rotated_codecs, GRID, PAIRS);
+    tcase_add_test(cases, adaptive_gives_an_adaptive_optimizer_rotated_codecs_even_after_a_load);
+    tcase_add_test(cases, a_setting_that_spoils_adam_is_obeyed_with_one_warning);
     tcase_add_test(cases, printed_choices_reproduce_the_results);
     suite_add_tcase(suite, cases);
     return suite;

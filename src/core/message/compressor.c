@@ -103,7 +103,7 @@ static const gsq_codec *auto_choice(gsq_compressor *self, gsq_claim *claim)
     if (gsq_budget_is_due(claim)) {
         void *input = self->scratch[0], *spare = self->scratch[1];
         gsq_squares squares = gsq_budget_measure(claim, &self->store, 1, input, spare);
-        gsq_budget_update(claim, &squares, 1);
+        gsq_budget_update(claim, &self->store, &squares, 1);
     }
     return gsq_rung_codec(gsq_rung_below(claim->within_budget, GSQ_RUNGS - 1));
 }
