@@ -23,6 +23,7 @@ src_dropin_libdropin_la_SOURCES = \
 	src/dropin/reduce.c src/dropin/reduce.h \
 	src/dropin/report.c src/dropin/report.h \
 	src/dropin/reserve.c src/dropin/reserve.h \
+	src/dropin/stand_in.c src/dropin/stand_in.h \
 	src/dropin/waits.c
 src_dropin_libdropin_la_LIBADD = src/dropin/libinference.la
 
@@ -55,7 +56,8 @@ tests_dropin_shortage_mpi_LDFLAGS = $(allocation_flags) \
 
 check_PROGRAMS += tests/dropin/guest tests/dropin/tiny
 tests_dropin_guest_SOURCES = tests/dropin/guest.c tests/dropin/guest.h \
-	tests/dropin/concurrency.c tests/dropin/exactness.c tests/dropin/identity.c
+	tests/dropin/concurrency.c tests/dropin/exactness.c tests/dropin/identity.c \
+	tests/dropin/unbiased.c
 tests_dropin_guest_LDADD = tests/libparallel.la
 tests_dropin_tiny_SOURCES = tests/dropin/tiny.c
 tests_dropin_tiny_LDADD = $(MPI_LIBS)

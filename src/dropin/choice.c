@@ -71,7 +71,7 @@ static bool needs_state(const gsq_tensor_settings *settings)
                                                       : settings->feedback == GSQ_FEEDBACK_ON;
 }
 
-/* int8 stands in, unless the rules may have meant something more precise. */
+/* Another codec stands in, unless the rules may have meant something more precise. */
 static gsq_choice_made unidentified(gsq_record *kind)
 {
     const gsq_tensor_settings *settings = &kind->settings;

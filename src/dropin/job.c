@@ -6,6 +6,7 @@
 #include "dropin/contexts.h"
 #include "dropin/peers.h"
 #include "dropin/report.h"
+#include "dropin/stand_in.h"
 
 #include <unistd.h>
 
@@ -16,8 +17,7 @@ static bool saw_init;
 
 /* Library momentum would be missing from every call that stays exact, so the optimizer keeps it. */
 static const char first_rules[] = "momentum=0";
-static const char last_rules[] = "env=off; *: momentum=0; " GSQ_STAND_IN_NAME
-                                 ": codec=int8, block=256, scale=minmax, feedback=off, warmup=0";
+static const char last_rules[] = "env=off; *: momentum=0";
 
 void gsq_job_abort(const char *message)
 {
@@ -49,8 +49,8 @@ static bool options_ask_for_thread(void)
 static char *join_options(const gsq_environment *environment)
 {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
-    const char *parts[] = {first_rules, own_argument(), environment->file_text,
-                           environment->variable, last_rules};
+    const char *parts[] = {first_rules,           own_argument(), environment->file_text,
+                           environment->variable, last_rules,     gsq_stand_in_rules};
     size_t size = 1, used = 0, mark = strlen(byte_order_mark);
     for (size_t i = 0; i < GSQ_COUNT_OF(parts); i++) {
         parts[i] = parts[i] ? parts[i] : "";

@@ -12,9 +12,6 @@
 /* The drop-in is loaded with the program, so its thread-local data can be the fast kind. */
 #define GSQ_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
-/* The rule for a tensor whose codec needs state, while it is not clear which tensor it is. */
-#define GSQ_STAND_IN_NAME "gsq-stand-in"
-
 enum { GSQ_REAL_TYPES = 6 };
 
 /* Constant while `running`, and the same on all ranks but for `rank`. */

@@ -24,8 +24,9 @@ typedef struct gsq_peers {
     char label[32];
     MPI_Comm private_comm; /* of the same group, or MPI_COMM_NULL until it is needed */
     gsq_context *ctx;
-    bool refused;       /* there can be no context */
-    uint64_t shortages; /* sums that have gone without one for lack of memory */
+    bool refused;           /* there can be no context */
+    uint64_t shortages;     /* sums that have gone without one for lack of memory */
+    uint64_t library_calls; /* the same on all ranks */
     gsq_records records;
     gsq_cycles *cycles;
     bool seeks_cycles; /* from the first sum that needs one on */

@@ -20,6 +20,7 @@ typedef struct gsq_record {
     gsq_checks checks;
     gsq_outcome verdict; /* of the latest check that kept a sum exact */
     bool seen_parallel;
+    uint64_t stand_ins; /* sums that have had one for a sparse codec */
 
     struct gsq_record *next_in_bucket;
     struct gsq_record *prev, *next; /* least recently used first */

@@ -1,6 +1,7 @@
 #include "dropin/reduce.h"
 
 #include "base/clock.h"
+#include "base/numbers.h"
 #include "base/tensor.h"
 #include "codecs/registry.h"
 #include "core/context.h"
@@ -10,6 +11,7 @@
 #include "dropin/device.h"
 #include "dropin/job.h"
 #include "dropin/report.h"
+#include "dropin/stand_in.h"
 
 static int start_exactly(const gsq_peers *peers, const gsq_sum *sum, MPI_Request *request)
 {
@@ -110,10 +112,14 @@ static gsq_status compress(gsq_peers *peers, const gsq_sum *sum, gsq_choice_made
 {
     GSQ_TRY(open_context(peers));
     gsq_context *ctx = peers->ctx;
-    const char *name = choice.outcome == GSQ_STAND_IN ? GSQ_STAND_IN_NAME : choice.record->name;
+    const char *name = choice.outcome == GSQ_STAND_IN ? gsq_stand_in_next(choice.record, sum->count)
+                                                      : choice.record->name;
     void *output = gsq_job.settings->report == GSQ_REPORT_ONLY
                        ? rehearsal_buffer(peers, sum->count * gsq_dtype_size(sum->dtype))
                        : sum->recv;
+    /* A name starts afresh when its count changes or its record is dropped. If its random numbers
+     * did too, an unbiased codec would make the same error every time. */
+    ctx->store.step_offset = gsq_mix(0, peers->library_calls++);
     gsq_stats before = ctx->totals;
     GSQ_TRY(call_library(ctx, name, sum, output));
     choice.record->in_library |= choice.outcome == GSQ_COMPRESSED;

@@ -40,5 +40,6 @@ Suite *test_suite(void)
     add_exactness_cases(suite);
     add_concurrency_cases(suite);
     add_identity_cases(suite);
+    add_unbiased_cases(suite);
     return suite;
 }

@@ -22,5 +22,6 @@ bool compresses(int count, uint64_t step, MPI_Comm comm);
 void add_exactness_cases(Suite *suite);
 void add_concurrency_cases(Suite *suite);
 void add_identity_cases(Suite *suite);
+void add_unbiased_cases(Suite *suite);
 
 #endif

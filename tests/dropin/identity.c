@@ -6,7 +6,7 @@
 #include <malloc.h>
 #include <math.h>
 
-enum { LAYERS = 4, STEPS = 60 };
+enum { LAYERS = 4, STEPS = 60, BLOCK = 256 };
 
 static float values[COUNT];
 
@@ -21,19 +21,21 @@ static void sum(int count, MPI_Comm comm, bool nonblocking)
     MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
-/* Layer k alone has a value at index k. It is too small for topk to send at once, so it waits in a
- * residual. Returns whether it was held back. */
+/* Layer k alone has a value in block k, whose noise under a stand-in reaches no other block. It is
+ * too small for topk to send at once, so it waits in a residual. Returns whether it was held back.
+ */
 static bool sum_tagged(int layer, int step, MPI_Comm comm, bool nonblocking, double *delivered)
 {
     fill_gradient(values, COUNT, (uint64_t)step * LAYERS + layer);
-    for (int k = 0; k < LAYERS; k++)
-        values[k] = k == layer;
+    int tag = layer * BLOCK;
+    for (int i = 0; i < LAYERS * BLOCK; i++)
+        values[i] = i == tag;
     sum(COUNT, comm, nonblocking);
-    for (int k = 0; k < LAYERS; k++)
-        ck_assert_msg(k == layer || values[k] == 0, "step %d: layer %d got the tag of %d", step,
-                      layer, k);
-    *delivered += values[layer];
-    return values[layer] == 0;
+    for (int i = 0; i < LAYERS * BLOCK; i += BLOCK)
+        ck_assert_msg(i == tag || values[i] == 0, "step %d: layer %d got the tag of %d", step,
+                      layer, i / BLOCK);
+    *delivered += values[tag];
+    return values[tag] == 0;
 }
 
 enum { BY_LANDMARK, BY_LANDMARK_NONBLOCKING, BY_HINT, WAYS };
@@ -62,19 +64,24 @@ START_TEST(tags_stay_in_their_layers)
 }
 END_TEST
 
+/* topk would leave most of a result zero. */
 START_TEST(nothing_is_held_back_from_layers_that_cannot_be_told_apart)
 {
-    double delivered = 0;
     MPI_Comm comm;
     MPI_Comm_dup(MPI_COMM_WORLD, &comm);
-    for (int step = 0; step < STEPS; step++)
-        for (int layer = 0; layer < LAYERS; layer++)
-            ck_assert(!sum_tagged(layer, step, comm, false, &delivered));
+    for (int call = 0; call < STEPS * LAYERS; call++) {
+        fill_gradient(values, COUNT, (uint64_t)call);
+        sum(COUNT, comm, false);
+        int zeros = 0;
+        for (int i = 0; i < COUNT; i++)
+            zeros += values[i] == 0;
+        ck_assert_int_lt(zeros, COUNT / 100);
+    }
     MPI_Comm_free(&comm);
 }
 END_TEST
 
-/* Options: "scale=percentile, percentile=50". What it clipped would never be fed back. */
+/* Options: "int4, scale=percentile, percentile=50". What it clipped would never be fed back. */
 START_TEST(the_stand_in_does_not_clip)
 {
     float input[COUNT - 1];
@@ -156,9 +163,13 @@ void add_identity_cases(Suite *suite)
     tcase_set_tags(tests, "topk");
     tcase_add_loop_test(tests, tags_stay_in_their_layers, 0, WAYS);
     tcase_add_test(tests, nothing_is_held_back_from_layers_that_cannot_be_told_apart);
-    tcase_add_test(tests, the_stand_in_does_not_clip);
     tcase_add_test(tests, a_hint_selects_rules_and_gives_the_shape);
     tcase_add_test(tests, memory_is_bounded_when_counts_never_repeat);
+    suite_add_tcase(suite, tests);
+
+    tests = tcase_create("clipping");
+    tcase_set_tags(tests, "clipping");
+    tcase_add_test(tests, the_stand_in_does_not_clip);
     suite_add_tcase(suite, tests);
 
     tests = tcase_create("feedback");

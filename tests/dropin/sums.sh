@@ -21,10 +21,20 @@ printed '^gradsqueeze' 0
 cases assumed 2 'assume=gradients, report=off'
 printed 'gradsqueeze' 0
 
-cases topk 2 'topk, ratio=10%, min_size=100, scale=percentile, percentile=50
+cases topk 2 'topk, ratio=10%, min_size=100
     hinted.*: powersgd, rank=1; exact: none'
 printed '/6000/1\.3: topk$'
-printed '\(all others\): int8, standing in'
+printed '\(all others\): rot2, standing in'
+cases clipping 2 'int4, scale=percentile, percentile=50'
+printed 'int8, standing in'
+
+cases rotated 3 rot1
+printed 'world/6000/any: rot1$'
+printed 'standing in|exact' 0
+for pair in 'onebit rot1' 'topk rot05' 'rot1,feedback=on rot1'; do
+    cases shuffled 2 "${pair% *}"
+    printed " 200 .*world/5999/any: ${pair#* }, standing in"
+done
 
 cases unchanged 3 'onebit, report=only'
 printed 'Estimated gain: .* speed-up of [0-9]'
@@ -37,4 +47,5 @@ printed 'is summed exactly: .*max_state' 1
 for codec in int4 onebit 'dgc, ratio=10%, warmup=10' 'powersgd, rank=8' adaptive auto; do
     cases feedback 2 "$codec"
     printed "world/6000/1\.0: "
+    [[ $codec != dgc* ]] || printed 'rot4, standing in' # as precise as its warm-up
 done

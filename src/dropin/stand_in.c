@@ -1,0 +1,50 @@
+#include "dropin/stand_in.h"
+
+#include "base/numbers.h"
+#include "codecs/registry.h"
+#include "codecs/sparse/selection.h"
+#include "dropin/job.h"
+
+#include <math.h>
+
+#define NAME(codec) "gsq-stand-in." #codec
+#define RULE(codec) "\n" NAME(codec) ": " #codec ", feedback=off, warmup=0"
+
+const char gsq_stand_in_rules[] =
+    RULE(rot05) RULE(rot1) RULE(rot2) RULE(rot4) RULE(int8) ", block=256, scale=minmax";
+
+/* A sparse entry takes 32 bits, so each stands in for the shares around its own size. */
+static const struct {
+    const char *codec, *name;
+    double largest_share;
+} rotated[] = {{"rot05", NAME(rot05), 0.025},
+               {"rot1", NAME(rot1), 0.05},
+               {"rot2", NAME(rot2), 0.1},
+               {"rot4", NAME(rot4), 0.25}};
+
+/* Follows the codec's warm-up, in which the user has asked for more precision. */
+static const char *for_sparse(const gsq_record *kind, size_t count, uint64_t step)
+{
+    const gsq_codec *codec = kind->settings.codec;
+    double values[GSQ_CODEC_MAX_OPTIONS];
+    gsq_options_codec(gsq_job.options, kind->name, codec, values);
+    gsq_codec_view view = {.size = sizeof view, .options = values, .count = count, .step = step};
+    size_t entries = gsq_selection_plan(codec, &view, kind->settings.warmup, NULL, NULL).k;
+    for (size_t i = 0; i < GSQ_COUNT_OF(rotated); i++)
+        if ((double)entries <= ceil(rotated[i].largest_share * (double)count))
+            return rotated[i].name;
+    return NAME(int8);
+}
+
+const char *gsq_stand_in_next(gsq_record *kind, size_t count)
+{
+    const gsq_codec *codec = kind->settings.codec;
+    if (!codec)
+        return NAME(int8);
+    if (codec->sparse)
+        return for_sparse(kind, count, kind->stand_ins++);
+    for (size_t i = 0; i < GSQ_COUNT_OF(rotated); i++) /* with feedback=on */
+        if (codec == gsq_codec_find(rotated[i].codec))
+            return rotated[i].name;
+    return codec == gsq_codec_find("onebit") ? NAME(rot1) : NAME(int8);
+}
