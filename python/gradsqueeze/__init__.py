@@ -5,6 +5,7 @@ Importing starts neither MPI nor the C library; the first Context does.
 
 from ._context import Context, Request
 from ._errors import (
+    AccuracyWarning,
     ArgumentError,
     Error,
     FileError,
@@ -19,6 +20,7 @@ from ._library import library_version
 from ._stats import Stats, TensorStats
 
 __all__ = [
+    "AccuracyWarning",
     "ArgumentError",
     "Context",
     "Error",

@@ -1,4 +1,4 @@
-"""An exception for each gsq_status."""
+"""An exception for each gsq_status, and the package's warning."""
 
 
 class Error(Exception):
@@ -35,6 +35,10 @@ class FormatError(Error):
 
 class TimedOutError(Error, TimeoutError):
     """The option `timeout` ran out. The context can only be closed."""
+
+
+class AccuracyWarning(UserWarning):
+    """The settings work, but are known to train a worse model."""
 
 
 BY_STATUS: dict[int, type[Error]] = {

@@ -22,6 +22,7 @@ from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_
 from torch.nn.parallel import DistributedDataParallel
 
 from . import _exit
+from ._adam import AdamCheck
 from ._context import Context, Request
 from ._errors import ArgumentError, Error, MPIError
 from ._tensors import check_device
@@ -118,6 +119,7 @@ class Hook:
             parameter: name.replace("_orig_mod.", "")
             for name, parameter in model.module.named_parameters()
         }
+        self._adam_check = AdamCheck(self._names)
         self._group = model.process_group
         self._requests: list[Request] = []
         self._results: list[
@@ -222,6 +224,12 @@ class Hook:
             raise errors[0]
         for future, buffer in results:
             future.set_result(buffer)
+        if self.context.rank == 0:
+            self._adam_check.after_step(self._codecs)
+
+    def _codecs(self) -> dict[str, str]:
+        context = self.context
+        return {name: context.tensor_stats(name).codec for name in context.names()}
 
 
 def _check_model(model: Any, comm: "MPI.Comm") -> None:

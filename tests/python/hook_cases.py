@@ -1,6 +1,7 @@
 import copy
 import io
 import time
+import warnings
 from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest import mock
@@ -10,6 +11,7 @@ import torch
 from cases import MPI, is_last, raises, rank, run, same_everywhere, size, world
 from gradsqueeze.torch import init_process_group, register
 from torch import nn
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 WIDTH = 512  # a weight fills the first bucket, which old versions fix at 1 MiB
@@ -280,6 +282,53 @@ def test_uneven_inputs_under_join():
         model.join(divide_by_initial_world_size=False),
     ):
         step(model, 0)
+
+
+def assert_warnings(options, make_optimizer, *wanted):
+    model, _ = hooked(options)
+    optimizer = make_optimizer(model.module)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for seed in range(4):
+            step(model, seed)
+            optimizer.step()
+    said = [str(w.message) for w in caught if w.category is gsq.AccuracyWarning]
+    assert len(said) == (rank == 0 and bool(wanted)), (options, said)
+    assert all(part in message for message in said for part in wanted), said
+
+
+def test_a_codec_that_spoils_adam_is_warned_of_once():
+    class Lion(torch.optim.SGD):
+        def __init__(self, parameters, lr):
+            super().__init__(parameters, lr)
+            self.defaults["betas"] = (0.9, 0.99)
+
+    def of(kind):
+        return lambda net: kind(net.parameters(), lr=1e-4)
+
+    def sharded(kind):
+        return lambda net: ZeroRedundancyOptimizer(net.parameters(), kind, lr=1e-4)
+
+    def adam_on_first(net):
+        return torch.optim.Adam(net.first.parameters())
+
+    optim = torch.optim
+    assert_warnings("onebit", of(optim.AdamW), "with onebit", "AdamW", "Use rot1")
+    assert_warnings("topk", of(optim.RMSprop), "RMSprop", "Use rot05")
+    assert_warnings("powersgd, warmup=3", of(Lion), "with powersgd", "Lion")
+    assert_warnings("adaptive", of(optim.Adam), "optimizer=adam")
+    # Whichever rank's shard it is in.
+    for layer in "first", "last":
+        options = f"int8; {layer}.*: onebit"
+        assert_warnings(options, sharded(optim.Adam), f"'{layer}.weight'", "with Adam")
+
+    assert_warnings("rot1", of(optim.AdamW))
+    assert_warnings("adaptive, optimizer=adam", of(optim.AdamW))
+    assert_warnings("int8; last.*: onebit", adam_on_first)
+    of_another_model = of(optim.Adam)(Net())
+    assert_warnings("onebit", of(optim.SGD))
+    assert_warnings("onebit", sharded(optim.SGD))
+    del of_another_model
 
 
 def test_tensors_are_reduced_in_place_or_named():
