@@ -64,6 +64,12 @@ class Bench(unittest.TestCase):
         self.assertEqual(done.returncode, 1)
         self.assertIn("spike", done.stderr)
 
+    def test_the_probe_sees_a_wrong_scale_under_the_noise_of_a_rotation(self):
+        flags = ["--count", "1M", "--baseline", "none"]
+        done = bench(*flags, "rot05, clip=1", "rot1, clip=0.0001")
+        self.assertRegex(done.stdout, r"ok +rot05.*\n.*FAILED +rot1")
+        self.assertIn("biased", done.stderr)
+
     def test_bad_input_is_explained_once(self):
         for flags, words in [
             (["onebitt"], "onebitt"),

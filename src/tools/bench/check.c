@@ -27,29 +27,53 @@ static size_t exact_sum(double *sum, const workload *w, data_source source, size
     return n;
 }
 
-double check_error(const workload *w, distribution kind, uint64_t step)
+static void add_element(check_sums *sums, double difference, double exact)
 {
-    double wrong = 0;
-    double whole = 0;
+    double along = difference * exact;
+    sums->wrong += difference * difference;
+    sums->whole += exact * exact;
+    sums->along += along;
+    sums->spread += along * along;
+}
+
+check_sums check_compare(const workload *w, distribution kind, uint64_t step, const bool *skipped)
+{
+    check_sums own = {0};
     size_t chunk = 0;
     for (size_t t = 0; t < w->n; t++) {
         const char *data = w->tensors[t].data;
         for (size_t start = 0; start < tensor_count(&w->tensors[t]); start += DATA_CHUNK) {
-            if (chunk++ % (size_t)job.ranks != (size_t)job.rank)
+            if (chunk++ % (size_t)job.ranks != (size_t)job.rank || (skipped && skipped[t]))
                 continue;
             double sum[DATA_CHUNK] = {0};
             double result[DATA_CHUNK];
             size_t n = exact_sum(sum, w, (data_source){.kind = kind, .step = step}, t, start);
             elements_load(result, data + start * element_size(w->dtype), w->dtype, n);
-            for (size_t i = 0; i < n; i++) {
-                wrong += (result[i] - sum[i]) * (result[i] - sum[i]);
-                whole += sum[i] * sum[i];
-            }
+            for (size_t i = 0; i < n; i++)
+                add_element(&own, result[i] - sum[i], sum[i]);
         }
     }
-    wrong = job_sum(wrong);
-    whole = job_sum(whole);
-    return sqrt(whole > 0 ? wrong / whole : wrong);
+    own.wrong = job_sum(own.wrong);
+    own.whole = job_sum(own.whole);
+    own.along = job_sum(own.along);
+    own.spread = job_sum(own.spread);
+    return own;
+}
+
+double check_relative(check_sums sums)
+{
+    return sqrt(sums.whole > 0 ? sums.wrong / sums.whole : sums.wrong);
+}
+
+bool check_is_biased(check_sums sums, double tolerance)
+{
+    enum { DEVIATIONS = 5 };
+    return fabs(sums.along) > tolerance * sums.whole + DEVIATIONS * sqrt(sums.spread);
+}
+
+double check_error(const workload *w, distribution kind, uint64_t step)
+{
+    return check_relative(check_compare(w, kind, step, NULL));
 }
 
 bool check_ranks_agree(const workload *w)

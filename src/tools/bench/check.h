@@ -6,6 +6,21 @@
 
 #include <stdbool.h>
 
+/* Sums over elements, of the difference d between a result and the exact sum s. */
+typedef struct {
+    double wrong, whole;  /* of d^2 and of s^2 */
+    double along, spread; /* of d s, and of its square */
+} check_sums;
+
+/* Collective. Against all ranks' inputs at that step, leaving out tensor t if `skipped` is not NULL
+ * and skipped[t] is set. */
+check_sums check_compare(const workload *w, distribution kind, uint64_t step, const bool *skipped);
+double check_relative(check_sums sums);
+
+/* Whether the results are too large or too small on the whole, by more than `tolerance` and what
+ * chance explains. */
+bool check_is_biased(check_sums sums, double tolerance);
+
 /* Collective. The relative L2 distance from the tensors to the exact sum of all ranks' inputs at
  * that step. Not finite if any result is not. */
 double check_error(const workload *w, distribution kind, uint64_t step);

@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #define PROBE_TOLERANCE 0.02 /* a few roundings to bf16 */
@@ -155,14 +156,47 @@ void contender_count_bytes(contender *c)
     r->sent_bytes = job_max(sent);
 }
 
-/* A single spike is sparse, has rank one and takes two values, so that selection, factoring and
- * quantisation all carry it. It shows a lost rank, a wrong scale and a wrong position. */
-void contender_probe(contender *c)
+static bool was_rotated(const contender *c, const gsq_tensor *tensor)
 {
+    static const char *const rotated[] = {"rot05", "rot1", "rot2", "rot4"};
+    gsq_tensor_stats stats = {.size = sizeof stats, .codec = ""};
+    if (c->context)
+        job_require(gsq_get_tensor_stats(c->context, tensor->name, &stats));
+    for (size_t i = 0; i < GSQ_COUNT_OF(rotated); i++)
+        if (strcmp(stats.codec, rotated[i]) == 0)
+            return true;
+    return false;
+}
+
+/* One step from a clean state. Sums over the tensors that were rotated, or over the others, and
+ * returns whether that left any out. */
+static bool probe_step(contender *c, distribution kind, bool rotated, check_sums *sums)
+{
+    const workload *w = c->workload;
     if (c->context)
         job_require(gsq_forget(c->context, NULL));
-    refill(c, 0, DATA_SPIKES);
+    refill(c, 0, kind);
     reduce(c, 0);
-    expect(c, !(check(c, DATA_SPIKES) > PROBE_TOLERANCE),
+    bool *skipped = job_allocate(w->n, sizeof *skipped), any = false;
+    for (size_t t = 0; t < w->n; t++)
+        any |= skipped[t] = was_rotated(c, &w->tensors[t]) != rotated;
+    *sums = isnan(check(c, kind)) ? (check_sums){0} : check_compare(w, kind, c->steps, skipped);
+    free(skipped);
+    return any;
+}
+
+/* A single spike is sparse, has rank one and takes two values, so that selection, factoring and
+ * quantisation all carry it. A rotation spreads noise around it, but is right on the whole for
+ * dense data. Both show a lost rank, a wrong scale and a wrong position. */
+void contender_probe(contender *c)
+{
+    check_sums sums;
+    bool any_rotated = probe_step(c, DATA_SPIKES, false, &sums);
+    expect(c, !(check_relative(sums) > PROBE_TOLERANCE),
            "one spike in each tensor was summed wrongly (see --no-probe)");
+    if (!any_rotated)
+        return;
+    probe_step(c, DATA_FAINT, true, &sums);
+    expect(c, !check_is_biased(sums, PROBE_TOLERANCE),
+           "the sums of a rotated codec are biased (see --no-probe)");
 }

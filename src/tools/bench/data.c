@@ -38,7 +38,7 @@ static double tensor_scale(const data_source *source, size_t tensor)
     double exponent = -7 + 3 * (2 * uniform(SEED_SCALE, tensor) - 1);
     if (source->kind == DATA_HEAVY)
         exponent += 2 * sin(0.1 * (double)source->step + (double)tensor);
-    return exp2(exponent);
+    return exp2(source->kind == DATA_FAINT ? exponent - 10 : exponent);
 }
 
 static void draw_dense(float *restrict values, const data_source *source, size_t tensor,

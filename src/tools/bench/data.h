@@ -7,7 +7,8 @@
 typedef enum {
     DATA_NORMAL, /* each tensor has its own fixed scale, from 0.001 to 0.06 */
     DATA_HEAVY,  /* normal times log-normal, and the scale drifts by a factor of 4 either way */
-    DATA_SPIKES  /* zero but for one entry of each tensor, at the same place on all ranks */
+    DATA_SPIKES, /* zero but for one entry of each tensor, at the same place on all ranks */
+    DATA_FAINT   /* normal, and as far below a usual clip as the spikes are */
 } distribution;
 
 enum { DATA_CHUNK = 1024 };

@@ -211,8 +211,8 @@ static void apply_flag(settings *s, int flag, const char *value, const char *wri
 
 static void add_default_options(settings *s)
 {
-    static const char *const codecs[] = {"fp16",   "bf16", "int8",    "int4",
-                                         "onebit", "topk", "powersgd"};
+    static const char *const codecs[] = {"fp16", "bf16", "int8",   "int4", "rot4",
+                                         "rot2", "rot1", "onebit", "topk", "powersgd"};
     for (size_t i = 0; i < GSQ_COUNT_OF(codecs); i++)
         add_options(s, codecs[i], DEFAULT_WARMUP);
     add_options(s, "dgc", DGC_WARMUP);
