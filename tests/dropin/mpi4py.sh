@@ -19,6 +19,8 @@ if [[ $kind == "${MPI_KIND:?}" ]]; then
     job 0 -np 2 "$run" -o onebit "$python" "$here/fit.py"
     printed ' 1[0-9][0-9] .*/5120/1\.0: onebit$'
     printed 'exact, nearly parallel'
+    job 0 -np 2 "$run" -o rot1 "$python" "$here/fit.py"
+    printed ' 200 .*/5120/any: rot1$'
 else
     launch 1 "$run" "$python" "$here/fit.py"
     printed 'this program uses another MPI'
