@@ -42,6 +42,7 @@ CLEANFILES =
 
 include src/base/Makefile.inc
 include src/kernels/Makefile.inc
+include src/gpu/Makefile.inc
 include src/quant/Makefile.inc
 include src/codecs/block/Makefile.inc
 include src/codecs/sparse/Makefile.inc

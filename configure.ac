@@ -51,6 +51,8 @@ GSQ_ISA([NEON], [], [arm_neon.h], [[
     float32x4_t v = vld1q_f32(x);
     return vmaxvq_s32(vcvtnq_s32_f32(vfmaq_f32(v, v, v)));]])
 
+GSQ_CUDA
+
 # What the library needs
 GSQ_MPI
 AM_CONDITIONAL([HAVE_MPICH], [test "$MPI_KIND" = mpich])
@@ -108,6 +110,7 @@ AC_OUTPUT
 AC_MSG_NOTICE([$PACKAGE_STRING will be installed under $prefix
     MPI              $MPI_KIND, launched by $MPIRUN
     kernels          $gsq_kernels
+    GPU kernels      $have_cuda
     drop-in          $have_dropin
     JSON tools       $have_jansson
     example trainer  $have_trainer

@@ -30,6 +30,7 @@ check_PROGRAMS += $(test_programs)
 TESTS = $(test_programs) $(test_scripts)
 LOG_COMPILER = $(top_srcdir)/tests/support/run-test
 AM_TESTS_ENVIRONMENT = export MPIRUN='$(MPIRUN)' MPICC='$(MPICC)' MPI_KIND='$(MPI_KIND)' \
+	NVCC='$(NVCC)' \
 	top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)' \
 	BUILD_CC='$(CC)' BUILD_CFLAGS='$(CFLAGS)' BUILD_CXX='$(CXX)' BUILD_CXXFLAGS='$(CXXFLAGS)';
 EXTRA_DIST += tests/support/run-test tests/support/leaks.supp tests/support/races.supp \

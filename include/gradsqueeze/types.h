@@ -28,7 +28,8 @@ typedef enum {
     GSQ_ERR_MPI = -5, /* afterwards the context can only be destroyed */
     GSQ_ERR_IO = -6,
     GSQ_ERR_FORMAT = -7,
-    GSQ_ERR_TIMEOUT = -8 /* afterwards the context can only be destroyed */
+    GSQ_ERR_TIMEOUT = -8, /* afterwards the context can only be destroyed */
+    GSQ_ERR_DEVICE = -9   /* a GPU or its driver has failed */
 } gsq_status;
 
 /* Codecs work in fp32: a compressed GSQ_F64 beyond its range, 3.4e38, counts as Inf. */

@@ -55,6 +55,7 @@ const char *gsq_strerror(gsq_status status)
     case GSQ_ERR_IO: return "input or output failed";
     case GSQ_ERR_FORMAT: return "bad data format";
     case GSQ_ERR_TIMEOUT: return "timed out";
+    case GSQ_ERR_DEVICE: return "the GPU failed";
     }
     return "unknown status";
 }

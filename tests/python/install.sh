@@ -9,7 +9,7 @@ command -v git >/dev/null || skip "git was not found"
 
 finished=$GSQ_LIBRARY
 unset GSQ_LIBRARY PYTHONPATH MAKEFLAGS
-export CFLAGS=-O0 CPPFLAGS=-DGSQ_VEC_QUICK_BUILD
+export NVCC=no CFLAGS=-O0 CPPFLAGS=-DGSQ_VEC_QUICK_BUILD
 cd "$work"
 
 # install_and_use FOLDER SOURCE

@@ -1,0 +1,82 @@
+/* A context's hold on one GPU: a private stream, memory and kernels. No MPI.
+ *
+ * Work is queued on the private stream, in order. As on the wire, failures are sticky: whatever
+ * follows one does nothing, and gsq_gpu_status reports it. Any thread may call, one at a time, with
+ * any CUDA context current or none; only the functions on marks may run beside the others. */
+#ifndef GSQ_GPU_DEVICE_H
+#define GSQ_GPU_DEVICE_H
+
+#include "gpu/driver.h"
+#include "gpu/kernel_list.h"
+
+typedef struct gsq_gpu gsq_gpu;
+
+/* Opens the CUDA context of that memory, or its device's primary one. It has no kernels yet. */
+gsq_status gsq_gpu_open(const gsq_location *memory, gsq_gpu **gpu);
+void gsq_gpu_close(gsq_gpu *gpu);
+
+/* Fails if the memory belongs to another GPU or CUDA context; `name` is its tensor's. */
+gsq_status gsq_gpu_check_location(const gsq_gpu *gpu, const gsq_location *memory, const char *name);
+
+gsq_status gsq_gpu_load_kernels(gsq_gpu *gpu);
+void gsq_gpu_unload_kernels(gsq_gpu *gpu);
+bool gsq_gpu_has_kernels(const gsq_gpu *gpu);
+
+/* ---- Marks: places in a caller's stream ---- */
+
+gsq_status gsq_gpu_mark(const gsq_gpu *gpu, void *stream, CUevent *mark);
+/* Whether the work before the mark has ended, well or not. Once true, the mark is gone. */
+bool gsq_gpu_reached(gsq_gpu *gpu, CUevent *mark);
+void gsq_gpu_drop_mark(const gsq_gpu *gpu, CUevent *mark);
+
+/* ---- Memory. Running out of it is not sticky. ---- */
+
+/* Zeroed floats on the device. Freeing waits for all work on the device. */
+gsq_status gsq_gpu_alloc(gsq_gpu *gpu, size_t count, float **array);
+void gsq_gpu_free(gsq_gpu *gpu, float *array);
+
+typedef enum {
+    GSQ_ON_GPU,
+    GSQ_PINNED /* host memory that kernels read and write at the same address */
+} gsq_gpu_space;
+
+/* Scratch that only grows, and then loses its contents. Starts as {0}. */
+typedef struct {
+    void *data;
+    size_t capacity;
+    gsq_gpu *gpu;
+    gsq_gpu_space space;
+} gsq_gpu_buffer;
+
+gsq_status gsq_gpu_reserve(gsq_gpu *gpu, gsq_gpu_space space, gsq_gpu_buffer *buffer, size_t bytes);
+void gsq_gpu_buffer_free(gsq_gpu_buffer *buffer);
+
+/* ---- Work ---- */
+
+/* Between any two kinds of memory, which must stay as they are until it has ended. */
+void gsq_gpu_copy(gsq_gpu *gpu, void *to, const void *from, size_t bytes);
+/* `count` elements of 2 or 4 bytes. */
+void gsq_gpu_fill(gsq_gpu *gpu, void *to, uint32_t bits, size_t width, size_t count);
+/* A grid of x by y blocks of GSQ_GPU_THREADS threads. */
+void gsq_gpu_launch(gsq_gpu *gpu, gsq_gpu_kernel kernel, size_t x, size_t y, void *argument);
+
+/* A fence is passed when the work queued before it has ended, or after a failure. It is never 0. */
+uint64_t gsq_gpu_fence(gsq_gpu *gpu);
+bool gsq_gpu_passed(gsq_gpu *gpu, uint64_t fence);
+/* Whether a fence has not yet been seen to pass, so that its poller must not sleep in MPI. */
+bool gsq_gpu_is_busy(const gsq_gpu *gpu);
+
+/* Waits for all queued work, and returns gsq_gpu_status. */
+gsq_status gsq_gpu_finish(gsq_gpu *gpu);
+gsq_status gsq_gpu_status(const gsq_gpu *gpu);
+bool gsq_gpu_has_failed(const gsq_gpu *gpu);
+
+/* Copies device memory to the host and waits. The bytes stay until the next call, and are zeros
+ * after a failure. */
+enum { GSQ_GPU_READ_BYTES = 1 << 20 };
+void *gsq_gpu_read(gsq_gpu *gpu, const void *from, size_t bytes);
+
+/* For benchmarks. */
+CUstream gsq_gpu_stream(const gsq_gpu *gpu);
+
+#endif
