@@ -20,9 +20,8 @@ static const struct {
     const char *options;
     bool fits;
 } variants[] = {
-    {"fp16, segment=auto", true},
-    {"int4, segment=auto, threads=3", true},
-    {"onebit, block=100", true},
+    {"fp16, segment=auto", true},    {"int4, segment=auto, threads=3", true},
+    {"onebit, block=100", true},     {"rot1, return_bits=4, segment=auto", true},
     {"bf16, segment=70000", true}, /* fewer slots than the window */
     {"bf16, segment=400000", false},
 };

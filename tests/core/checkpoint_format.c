@@ -1,7 +1,8 @@
 /* The parser and the file, without MPI.
  *
  * valid.gsqc is from step 12 of 2 ranks on 2 hosts, at loss scale 8, after one mean of inputs that
- * are (rank + 1) x (index + 1): "w" of 64 with topk and momentum, "m" of 8 x 8 with powersgd. */
+ * are (rank + 1) x (index + 1): "w" of 64 with topk and momentum, "m" of 8 x 8 with powersgd.
+ * integers-v1.gsqc is from the same ranks, and version 1 of int4 and int8. */
 #include "base/numbers.h"
 #include "core/checkpoint/file.h"
 #include "core/checkpoint/records.h"
@@ -18,6 +19,7 @@ static const gsq_layout two_ranks = {.ranks = 2, .hosts = 2, .lanes = 1, .places
 static gsq_store store;
 static gsq_frame frame;
 static uint64_t step;
+static bool lacked_a_codec; /* which gsq_load warns of */
 
 static void set_up(void)
 {
@@ -50,6 +52,7 @@ static gsq_status load(gsq_read_fn read, void *user, uint64_t seed)
     if (status == GSQ_OK)
         gsq_unpacker_commit(&unpacker);
     step = unpacker.step;
+    lacked_a_codec = *unpacker.first_lacking;
     gsq_unpacker_free(&unpacker);
     return status;
 }
@@ -91,6 +94,20 @@ START_TEST(the_golden_checkpoint_is_read)
     for (const float *r = m->state.codec_state, *end = r + 8; r < end; r++)
         squares += *r * *r;
     ck_assert_float_eq_tol(squares, 1, 1e-5F);
+}
+END_TEST
+
+/* After one sum of 3 x 20 values with feedback, of which 1000 sets the scale and the others, all
+ * (rank + 1) / 4, round to zero. */
+START_TEST(integer_codecs_of_an_earlier_version_keep_their_residuals)
+{
+    assert_ok(load_file(golden_path("integers-v1", "gsqc")));
+    ck_assert(!lacked_a_codec);
+    const char *name = _i ? "int8" : "int4";
+    const gsq_entry *entry = gsq_table_find(&store.table, name);
+    ck_assert_str_eq(entry->last_codec->name, name);
+    for (size_t i = 1; i < 60; i++)
+        ck_assert_float_eq(entry->state.residual[i], 0.5F);
 }
 END_TEST
 
@@ -214,6 +231,7 @@ Suite *test_suite(void)
     TCase *all = tcase_create("all");
     tcase_add_checked_fixture(all, set_up, tear_down);
     tcase_add_test(all, the_golden_checkpoint_is_read);
+    tcase_add_loop_test(all, integer_codecs_of_an_earlier_version_keep_their_residuals, 0, 2);
     tcase_add_loop_test(all, broken_checkpoints_are_refused_with_the_cause, 0,
                         GSQ_COUNT_OF(broken));
     tcase_add_test(all, every_cut_and_every_flipped_bit_is_refused);

@@ -13,8 +13,9 @@ static const gsq_tensor matrix = {.name = "w", .data = input, .ndim = 2, .shape 
 static const struct {
     const char *name;
     double bits; /* an element, at most */
-} codecs[] = {{"none", 32.1},  {"fp16", 16.2}, {"bf16", 16.1}, {"int8", 8.2},    {"int4", 4.3},
-              {"onebit", 1.2}, {"topk", 0.35}, {"dgc", 0.06},  {"powersgd", 1.5}};
+} codecs[] = {{"none", 32.1},    {"fp16", 16.2},  {"bf16", 16.1}, {"int8", 8.25},
+              {"int4", 4.35},    {"onebit", 1.2}, {"topk", 0.35}, {"dgc", 0.06},
+              {"powersgd", 1.5}, {"rot1", 1.25},  {"rot2", 2.25}, {"rot4", 4.25}};
 
 static gsq_compressor *compressor_of(int codec, const char *more)
 {

@@ -9,10 +9,16 @@ enum { ROWS = 16, COLUMNS = 24, COUNT = ROWS * COLUMNS };
 
 /* Each file is the first message of "w", below, under "CODEC, min_size=0, warmup=0". */
 static const struct {
-    const char *codec;
-    double error; /* relative */
-} valid[] = {{"none", 0},     {"fp16", 1e-3}, {"bf16", 1e-2}, {"int8", 0.02},    {"int4", 0.2},
-             {"onebit", 0.8}, {"topk", 0.96}, {"dgc", 0.99},  {"powersgd", 1e-6}};
+    const char *file;
+    const char *codec; /* NULL if an earlier version of it wrote the file */
+    double error;      /* relative */
+} valid[] = {
+    {"none", "none", 0},      {"fp16", "fp16", 1e-3},    {"bf16", "bf16", 1e-2},
+    {"int8", NULL, 0.02},     {"int8-v2", "int8", 0.02}, {"int4", NULL, 0.2},
+    {"int4-v2", "int4", 0.2}, {"onebit", "onebit", 0.8}, {"rot05", "rot05", 1.7},
+    {"rot1", "rot1", 0.9},    {"rot2", "rot2", 0.45},    {"rot4", "rot4", 0.13},
+    {"topk", "topk", 0.96},   {"dgc", "dgc", 0.99},      {"powersgd", "powersgd", 1e-6},
+};
 
 static float element(size_t i)
 {
@@ -22,7 +28,7 @@ static float element(size_t i)
 START_TEST(golden_messages_are_read_and_written_again)
 {
     float input[COUNT], output[COUNT];
-    golden g = golden_read(valid[_i].codec, "gsqm");
+    golden g = golden_read(valid[_i].file, "gsqm");
     assert_ok(gsq_decompress(g.bytes, g.size, output, COUNT, GSQ_F32));
     double error = 0, exact = 0;
     for (size_t i = 0; i < COUNT; i++) {
@@ -31,6 +37,8 @@ START_TEST(golden_messages_are_read_and_written_again)
         exact += pow(input[i], 2);
     }
     ck_assert_double_le(sqrt(error / exact), valid[_i].error);
+    if (!valid[_i].codec)
+        return;
 
     char options[60];
     snprintf(options, sizeof options, "%s, min_size=0, warmup=0", valid[_i].codec);
@@ -66,7 +74,7 @@ static const char *const broken[][2] = {
     {"later-version", "version 2, from a later release"},
     {"reserved-flag", "header is not valid"},
     {"unknown-codec", "needs the codec 'int9'"},
-    {"later-codec", "version 2 of the codec 'int8'"},
+    {"later-codec", "version 99 of the codec 'int8'"},
     {"zero-block", "block=0"},
     {"index-too-large", "not 384 elements encoded by 'topk'"},
 };
@@ -80,7 +88,7 @@ END_TEST
 
 START_TEST(every_cut_and_every_flipped_bit_is_refused)
 {
-    golden g = golden_read(valid[_i].codec, "gsqm");
+    golden g = golden_read(valid[_i].file, "gsqm");
     size_t accepted = receive(g.bytes, g.size + 1) != GSQ_ERR_FORMAT;
     for (size_t at = 0; at < g.size; at++) {
         accepted += receive(g.bytes, at) != GSQ_ERR_FORMAT;
@@ -94,7 +102,7 @@ END_TEST
 
 START_TEST(random_fields_under_a_right_checksum_are_safe)
 {
-    const golden original = golden_read(valid[_i].codec, "gsqm");
+    const golden original = golden_read(valid[_i].file, "gsqm");
     size_t refused = 0, trials = 2000;
     for (uint64_t trial = 0; trial < trials; trial++) {
         golden g = original;

@@ -66,13 +66,21 @@ static const char *draw_rules(bool conserving)
                                          "int4,range=asymmetric",
                                          "onebit",
                                          "onebit,warmup=2",
+                                         "rot1",
+                                         "rot2,return_bits=4",
+                                         "rot4,return_bits=1",
                                          "topk",
                                          "topk,ratio=0.2,warmup=3",
                                          "powersgd",
                                          "powersgd,rank=1",
                                          "adaptive,interval=2"};
-    static const char *const extras[] = {
-        "", ",feedback=off", ",feedback=on", ",codec=dgc", ",clip=20", ",momentum=0.5,nesterov=on"};
+    static const char *const extras[] = {"",
+                                         ",feedback=off",
+                                         ",feedback=on",
+                                         ",codec=dgc",
+                                         ",clip=20",
+                                         ",momentum=0.5,nesterov=on",
+                                         ",codec=rot05"};
     static char rules[600];
     int used = sprintf(rules, "min_size=%d", draw(3) ? 0 : 4096);
     for (int t = 0; t < TENSORS; t++) {

@@ -20,6 +20,18 @@ static shards make_shards(size_t unit)
     return s;
 }
 
+START_TEST(a_rotated_shard_may_start_anywhere)
+{
+    gsq_context *ctx = job_open(_i, "rot4");
+    shards s = make_shards(9000);
+    float *values = job_inputs(0, s.total);
+    assert_ok(gsq_reduce_scatter(ctx, "w", MPI_IN_PLACE, values, s.counts, GSQ_F32, GSQ_SUM));
+    ck_assert_double_lt(job_error(values, 0, s.first, s.own, 1), _i == PAIRS ? 0.15 : 0.12);
+    free(values);
+    job_close(ctx);
+}
+END_TEST
+
 START_TEST(each_rank_gets_its_shard_in_every_way_of_calling)
 {
     gsq_context *ctx = job_open(_i, "int8; exact: none");
@@ -112,6 +124,7 @@ Suite *test_suite(void)
     Suite *suite = suite_create("shards");
     TCase *cases = tcase_create("shards");
     tcase_add_loop_test(cases, each_rank_gets_its_shard_in_every_way_of_calling, 0, LAYOUTS);
+    tcase_add_loop_test(cases, a_rotated_shard_may_start_anywhere, 0, LAYOUTS);
     tcase_add_loop_test(cases, feedback_loses_nothing_with_any_kind, 0, LAYOUTS);
     tcase_add_loop_test(cases, inf_in_one_shard_shows_in_all, 0, LAYOUTS);
     tcase_add_test(cases, it_sends_one_encoding_and_checks_the_counts);

@@ -39,8 +39,12 @@ static void drain_and_check(gsq_context *ctx, int step, double scale, double *ba
     job_close(ctx);
 }
 
-static const char *const with_feedback[] = {"fp16, feedback=on", "bf16, feedback=on",
-                                            "int8, feedback=on", "int4", "onebit"};
+static const char *const with_feedback[] = {"fp16, feedback=on",
+                                            "bf16, feedback=on",
+                                            "int8, feedback=on",
+                                            "int4",
+                                            "onebit",
+                                            "rot2, feedback=on, return_bits=1"};
 
 START_TEST(feedback_loses_nothing)
 {

@@ -20,14 +20,18 @@ static const struct {
     {"int8", 0.009, 1 + 4 / 256.},
     {"int4", 0.15, 0.5 + 4 / 128.},
     {"onebit", 0.7, 0.125 + 8 / 512.},
+    {"rot1", 0.9, 0.125 + 4 / 256.},
+    {"rot2", 0.4, 0.25 + 4 / 256.},
+    {"rot4", 0.12, 0.5 + 4 / 256.},
 };
-enum { CODECS = GSQ_COUNT_OF(codecs), MOST_ROUNDINGS = 4 };
+/* The first few carry a block of equal magnitudes exactly. */
+enum { CODECS = GSQ_COUNT_OF(codecs), UNROTATED = 6, MOST_ROUNDINGS = 4 };
 
 static gsq_context *open_all_codecs(layout where, const char *more)
 {
     return job_open(where,
                     "min_size=0, %s; none*: none; fp16*: fp16; bf16*: bf16; int8*: int8;"
-                    "int4*: int4; onebit*: onebit",
+                    "int4*: int4; onebit*: onebit; rot1*: rot1; rot2*: rot2; rot4*: rot4",
                     more);
 }
 
@@ -114,7 +118,7 @@ START_TEST(half_precision_means_do_not_overflow)
     enum { N = 20000 };
     uint16_t large = gsq_to_f16(49152), *values = job_alloc(N, sizeof *values);
     gsq_context *ctx = open_all_codecs(_i, "seed=1");
-    for (size_t c = 0; c < CODECS; c++) {
+    for (size_t c = 0; c < UNROTATED; c++) {
         for (size_t i = 0; i < N; i++)
             values[i] = large;
         assert_ok(gsq_allreduce(ctx, codecs[c].name, MPI_IN_PLACE, values, N, GSQ_F16, GSQ_MEAN));
@@ -135,7 +139,7 @@ START_TEST(zero_blocks_stay_zero_and_full_blocks_do_not_wrap)
             values[i] = i < ZEROS ? 0 : i % 2 ? 3.f : -3.f;
         job_sum(ctx, codecs[c].name, values, N);
         size_t wrong = 0;
-        for (size_t i = 0; i < N; i++) {
+        for (size_t i = 0; i < (c < UNROTATED ? N : ZEROS); i++) {
             double expected = (i < ZEROS ? 0 : i % 2 ? 3. : -3.) * world_size;
             wrong += fabs(values[i] - expected) > 1e-6 * fabs(expected);
         }

@@ -69,6 +69,7 @@ void fuzz_make_seeds(void)
         add_message("none", dtype, 0, 5);
         add_message("int8, block=17, range=asymmetric", dtype, 15, 20);
         add_message("int4, block=33, rounding=stochastic", dtype, 15, 20);
+        add_message("rot2", dtype, 15, 20);
         add_message("powersgd, rank=2", dtype, 17, 23);
     }
     /* Long ones cross chunks, and the gaps that a sparse offset cannot span. */

@@ -16,3 +16,11 @@ tests_codecs_block_LDADD = tests/libunit.la
 test_programs += tests/codecs/scale_mpi
 tests_codecs_scale_mpi_SOURCES = tests/codecs/scale_mpi.c
 tests_codecs_scale_mpi_LDADD = tests/core/libjob.la
+
+test_programs += tests/codecs/rotated
+tests_codecs_rotated_SOURCES = tests/codecs/rotated.c
+tests_codecs_rotated_LDADD = tests/libunit.la
+
+test_programs += tests/codecs/rotated_mpi
+tests_codecs_rotated_mpi_SOURCES = tests/codecs/rotated_mpi.c
+tests_codecs_rotated_mpi_LDADD = tests/core/libjob.la

@@ -12,7 +12,8 @@ static const char *const names[TENSORS] = {"a", "b", "c", "d", "e", "f", "g", "h
 static const char *const rules[] = {
     "a: fp16; b: int4, rounding=stochastic; c: onebit, clip=100; d: topk; e: dgc, momentum=0.5;"
     "f: powersgd; g: adaptive, interval=1; h: none; shard.b: onebit; shard.s: topk; timed: auto",
-    "momentum=0.5; a: powersgd; b: int8; c: topk; d: bf16; e: none; f: onebit; g: dgc; h: adaptive;"
+    "momentum=0.5; a: powersgd; b: rot1, return_bits=4; c: topk; d: bf16; e: none; f: onebit; g: "
+    "dgc; h: adaptive;"
     "timed: auto"};
 
 static float pool[ALL + LIFE_CALLS], values[ALL];

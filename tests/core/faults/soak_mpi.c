@@ -8,8 +8,8 @@ const char test_rank_counts[] = "2";
 enum { SMALL = 32 * 32, SMALL_CALLS_IN_A_ROUND = 100, OFFSETS = 1 << 16, QUARTERS = 4 };
 enum { LOWEST_TAG_BOUND = 32767, SLACK_KIB = 4096 };
 
-static const char *const codecs[] = {"none", "fp16", "bf16",     "int8",     "int4", "onebit",
-                                     "topk", "dgc",  "powersgd", "adaptive", "auto"};
+static const char *const codecs[] = {"none", "fp16", "bf16", "int8",     "int4",     "onebit",
+                                     "rot1", "topk", "dgc",  "powersgd", "adaptive", "auto"};
 enum { CODECS = GSQ_COUNT_OF(codecs) };
 
 typedef struct {
