@@ -40,9 +40,9 @@ VEC_INLINE vi16 vi16_load(const void *from)
     return vi16_from_v16(v16_load(from));
 }
 
-VEC_INLINE vi16 vi16_from_u8(v8 a)
+VEC_INLINE vi16 vi16_load_twice(const void *from)
 {
-    return (vi16){{vmovl_u8(vget_low_u8(a)), vmovl_high_u8(a)}};
+    return (vi16){{vld1q_u16(from), vld1q_u16(from)}};
 }
 
 VEC_INLINE vi32 vi32_load_i16(const vi16 *from)

@@ -31,7 +31,6 @@ VEC_INLINE void butterfly(reg_f32 *a, reg_f32 *b)
 /* The stages between vectors, on one register of each. */
 VEC_INLINE void transform_across(reg_f32 x[VECTORS])
 {
-    enum { HALF = VECTORS / 2 };
     FOR_EACH (half, 2)
         FOR_EACH (stage, 3)
             FOR_EACH (i, HALF / 2) {

@@ -5,7 +5,8 @@
  *   reg_lookup(table, entries, index) of 4 or 8 entries, repeated to fill the table
  *   reg_by_sign(signs, a, b)          a where `signs` is negative, else b
  *   vi16, reg_i16, reg_u16, VI16_EACH  16 lanes of 16 bits
- *   vi16_load, vi16_from_u8, vi16_from_v16, vi32_load_i16, vi16_sum
+ *   vi16_load, vi16_from_v16, vi32_load_i16, vi16_sum
+ *   vi16_load_twice(from)             8 lanes, into both halves
  *   vi16_sign(a, signs)               -a where `signs` is negative; no lane of that may be 0
  *   vi16_lookup(table, index)         of each byte, which must be below 16
  *   vi16_zip(a, b)                    in each half, interleaves the first four lanes into a and the
@@ -18,7 +19,12 @@
 #include "kernels/rotation.h"
 #include "kernels/vector/block_common.h"
 
-enum { SIZE = GSQ_ROT_BLOCK, VECTORS = SIZE / GSQ_LANES, HEADER = sizeof(uint32_t) };
+enum {
+    SIZE = GSQ_ROT_BLOCK,
+    VECTORS = SIZE / GSQ_LANES,
+    HALF = VECTORS / 2,
+    HEADER = sizeof(uint32_t)
+};
 
 /* A loop that vanishes, so that the arrays it indexes can live in registers. */
 #define FOR_EACH(i, n) _Pragma("GCC unroll 16") for (int i = 0; i < (n); i++)

@@ -17,42 +17,52 @@ typedef struct {
     float scale;
 } integers;
 
-VEC_INLINE vi16 levels_of(gsq_block_type type, const uint8_t *codes, int v)
-{
-    static const int8_t two[GSQ_LANES] = {GSQ_ROT2_LEVELS}, four[GSQ_LANES] = {GSQ_ROT4_LEVELS};
-    if (type == GSQ_BLOCK_ROT05 && v >= VECTORS / 2)
-        return vi16_splat(0);
-    int bits = (int)gsq_rot_code_bits(type), place = v * bits % 16;
-    vi16 word = type == GSQ_BLOCK_ROT05 ? vi16_from_u8(v8_load(codes))
-                                        : vi16_load(codes + (size_t)(v * bits / 16) * sizeof word);
-    if (bits == 1)
-        return vi16_or(vi16_sar(vi16_shl(word, 15 - place), 15), vi16_splat(1));
-    /* Looked up in the high byte, from which the sign can be extended. */
-    word = place < 8 ? vi16_shl(word, 8 - place) : vi16_sar(word, place - 8);
-    word = vi16_and(word, vi16_splat((int16_t)(((1 << bits) - 1) << 8)));
-    return vi16_sar(vi16_lookup(bits == 2 ? two : four, word), 8);
-}
+/* ---- Levels ---- */
 
-/* Returns whether the transform's results will fit. */
+/* Of rot2 and rot4. Returns whether the transform's results will fit. */
 VEC_INLINE bool load_levels(gsq_block_type type, const uint8_t *codes, vi16 *restrict x)
 {
+    static const int8_t two[GSQ_LANES] = {GSQ_ROT2_LEVELS}, four[GSQ_LANES] = {GSQ_ROT4_LEVELS};
+    int bits = (int)gsq_rot_code_bits(type);
     vi16 squares = vi16_splat(0);
     FOR_EACH (v, VECTORS) {
-        x[v] = levels_of(type, codes, v);
+        int place = v * bits % 16;
+        vi16 word = vi16_load(codes + (size_t)(v * bits / 16) * sizeof word);
+        /* Looked up in the high byte, from which the sign can be extended. */
+        word = place < 8 ? vi16_shl(word, 8 - place) : vi16_sar(word, place - 8);
+        word = vi16_and(word, vi16_splat((int16_t)(((1 << bits) - 1) << 8)));
+        x[v] = vi16_sar(vi16_lookup(bits == 2 ? two : four, word), 8);
         squares = vi16_add(squares, vi16_mul(x[v], x[v]));
     }
-    return type <= GSQ_BLOCK_ROT1 || vi16_sum(squares) < SQUARES_LIMIT;
+    return vi16_sum(squares) < SQUARES_LIMIT;
 }
 
-static bool load_levels_as(gsq_block_type type, const uint8_t *codes, vi16 x[VECTORS])
+/* The transform of a byte's eight signs: how far it agrees with each row of the matrix. */
+#define AGREEMENT(byte, row) (8 - 2 * __builtin_popcount((byte) ^ (row)))
+#define TRANSFORMED(byte)                                                                          \
+    {AGREEMENT(byte, 0x00), AGREEMENT(byte, 0xaa), AGREEMENT(byte, 0xcc), AGREEMENT(byte, 0x66),   \
+     AGREEMENT(byte, 0xf0), AGREEMENT(byte, 0x5a), AGREEMENT(byte, 0x3c), AGREEMENT(byte, 0x96)},
+#define FOUR_BYTES(first)                                                                          \
+    TRANSFORMED(first) TRANSFORMED((first) + 1) TRANSFORMED((first) + 2) TRANSFORMED((first) + 3)
+#define SIXTEEN_BYTES(first)                                                                       \
+    FOUR_BYTES(first) FOUR_BYTES((first) + 4) FOUR_BYTES((first) + 8) FOUR_BYTES((first) + 12)
+#define QUARTER(first)                                                                             \
+    SIXTEEN_BYTES(first)                                                                           \
+    SIXTEEN_BYTES((first) + 16) SIXTEEN_BYTES((first) + 32) SIXTEEN_BYTES((first) + 48)
+static const _Alignas(GSQ_CACHE_LINE) int16_t transformed[256][8] = {QUARTER(0) QUARTER(64)
+                                                                         QUARTER(128) QUARTER(192)};
+
+/* Of rot05 and rot1: one lane's levels, after the stages between vectors and the transposition. */
+VEC_INLINE vi16 transformed_lane(gsq_block_type type, const uint8_t *codes, size_t lane)
 {
-    switch (type) {
-    case GSQ_BLOCK_ROT05: return load_levels(GSQ_BLOCK_ROT05, codes, x);
-    case GSQ_BLOCK_ROT1: return load_levels(GSQ_BLOCK_ROT1, codes, x);
-    case GSQ_BLOCK_ROT2: return load_levels(GSQ_BLOCK_ROT2, codes, x);
-    default: return load_levels(GSQ_BLOCK_ROT4, codes, x);
-    }
+    static const int16_t signs[] = {1, 1, 1, 1, 1, 1, 1, 1, -1, -1, -1, -1, -1, -1, -1, -1};
+    if (type == GSQ_BLOCK_ROT05)
+        return vi16_load_twice(transformed[codes[lane]]);
+    return vi16_add(vi16_load_twice(transformed[codes[2 * lane]]),
+                    vi16_sign(vi16_load_twice(transformed[codes[2 * lane + 1]]), vi16_load(signs)));
 }
+
+/* ---- The transform ---- */
 
 VEC_INLINE void butterfly(vi16 *a, vi16 *b)
 {
@@ -61,23 +71,26 @@ VEC_INLINE void butterfly(vi16 *a, vi16 *b)
     *a = sum;
 }
 
-/* One stage between vectors, and one between lanes, for which the two trade places. */
-VEC_INLINE void two_stages(vi16 *x, int stride)
+/* One stage between vectors. If it transposes, it trades places with one between lanes, and takes
+ * that as well. */
+VEC_INLINE void stage(vi16 *x, int stride, bool transposes)
 {
     butterfly(x, x + stride);
-    if (stride == VECTORS / 2)
+    if (!transposes)
+        return;
+    if (stride == HALF)
         vi16_zip_halves(x, x + stride);
     else
         vi16_zip(x, x + stride);
     butterfly(x, x + stride);
 }
 
-/* Six of a round's eight stages, on half of the vectors. */
-VEC_INLINE void transform_half(vi16 x[VECTORS / 2])
+/* All strides but the longest, on half of the vectors. */
+VEC_INLINE void transform_half(vi16 x[HALF], bool transposes)
 {
-    FOR_EACH (stage, 3)
-        FOR_EACH (i, VECTORS / 4)
-            two_stages(x + first_of_pair(i, 4 >> stage), 4 >> stage);
+    FOR_EACH (s, 3)
+        FOR_EACH (i, HALF / 2)
+            stage(x + first_of_pair(i, 4 >> s), 4 >> s, transposes);
 }
 
 /* Setting the lowest bit keeps every lane from 0. */
@@ -88,30 +101,34 @@ VEC_INLINE vi16 flip(vi16 x, vi16 signs, int bit)
                             : vi16_or(vi16_shl(signs, 15), one));
 }
 
-static void rotate_back(vi16 *restrict x, uint32_t key)
+/* rot2 and rot4 have their levels in x already. */
+VEC_INLINE void rotate_back(gsq_block_type type, const uint8_t *codes, uint32_t key,
+                            vi16 *restrict x)
 {
-    enum { HALF = VECTORS / 2 };
+    bool loaded = type > GSQ_BLOCK_ROT1;
     vi32 words = sign_words(key);
     vi16 first = vi16_from_v16(vi32_to_u16(vi32_and(words, vi32_splat(UINT16_MAX))));
     vi16 second = vi16_from_v16(vi32_to_u16(vi32_shr(words, 16)));
     vi16 y[VECTORS];
     FOR_EACH (v, HALF) {
-        y[v] = x[v];
-        y[v + HALF] = x[v + HALF];
-        two_stages(y + v, HALF);
+        y[v] = loaded ? x[v] : transformed_lane(type, codes, (size_t)v);
+        y[v + HALF] = loaded ? x[v + HALF] : transformed_lane(type, codes, (size_t)v + HALF);
+        stage(y + v, HALF, loaded);
     }
     FOR_EACH (half, 2) {
-        transform_half(y + (ptrdiff_t)half * HALF);
+        transform_half(y + (ptrdiff_t)half * HALF, loaded);
         FOR_EACH (v, HALF)
             y[half * HALF + v] = flip(y[half * HALF + v], second, half * HALF + v);
-        transform_half(y + (ptrdiff_t)half * HALF);
+        transform_half(y + (ptrdiff_t)half * HALF, true);
     }
     FOR_EACH (v, HALF) {
-        two_stages(y + v, HALF);
+        stage(y + v, HALF, true);
         x[v] = flip(y[v], first, v);
         x[v + HALF] = flip(y[v + HALF], first, v + HALF);
     }
 }
+
+/* ---- Blocks ---- */
 
 /* Returns false for the rare block that is left to the scalar kernel. */
 static bool open_block(const gsq_block_format *format, size_t start, const uint8_t *bytes,
@@ -124,9 +141,17 @@ static bool open_block(const gsq_block_format *format, size_t start, const uint8
         memset(block->x, 0, sizeof block->x);
         return true;
     }
-    if (!load_levels_as(format->type, bytes + HEADER, block->x))
+    uint32_t key = gsq_rot_key(format, start, header % GSQ_ROT_PATTERNS);
+    const uint8_t *codes = bytes + HEADER;
+    if (format->type == GSQ_BLOCK_ROT05)
+        rotate_back(GSQ_BLOCK_ROT05, codes, key, block->x);
+    else if (format->type == GSQ_BLOCK_ROT1)
+        rotate_back(GSQ_BLOCK_ROT1, codes, key, block->x);
+    else if (format->type == GSQ_BLOCK_ROT2 ? load_levels(GSQ_BLOCK_ROT2, codes, block->x)
+                                            : load_levels(GSQ_BLOCK_ROT4, codes, block->x))
+        rotate_back(GSQ_BLOCK_ROT4, codes, key, block->x);
+    else
         return false;
-    rotate_back(block->x, gsq_rot_key(format, start, header % GSQ_ROT_PATTERNS));
     return fabsf(block->scale) < SCALE_LIMIT;
 }
 

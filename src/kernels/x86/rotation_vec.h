@@ -65,9 +65,9 @@ VEC_INLINE vi16 vi16_load(const void *from)
     return vi16_of(_mm256_loadu_si256(from));
 }
 
-VEC_INLINE vi16 vi16_from_u8(v8 a)
+VEC_INLINE vi16 vi16_load_twice(const void *from)
 {
-    return vi16_of(_mm256_cvtepu8_epi16((__m128i)a));
+    return vi16_of(_mm256_broadcastsi128_si256(_mm_loadu_si128(from)));
 }
 
 VEC_INLINE vi16 vi16_from_v16(v16 a)
