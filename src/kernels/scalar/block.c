@@ -142,15 +142,21 @@ static uint32_t largest_magnitude(size_t n, const float *values)
     return magnitude;
 }
 
+/* Where a slot's row ends in the block of n elements that begins at `start`. */
+static size_t end_of_row(const gsq_block_format *format, size_t start, size_t n, size_t slot)
+{
+    return gsq_min(n, (slot + 1) * format->row_width -
+                          (format->row_phase + start) % format->row_width);
+}
+
 /* Slots that this block leaves unused are 0. */
 static block raise_rows(const gsq_block_format *format, block b, size_t start, uint8_t *table,
                         float *raised)
 {
     uint32_t largest = largest_magnitude(b.n, b.values);
     memset(table, 0, gsq_block_table_size(format));
-    for (size_t slot = 0, i = 0, end = 0; i < b.n; slot++) {
-        while (end < b.n && gsq_row_slot(format, start, end) == slot)
-            end++;
+    for (size_t slot = 0, i = 0; i < b.n; slot++) {
+        size_t end = end_of_row(format, start, b.n, slot);
         uint32_t code = gsq_row_code(largest_magnitude(end - i, b.values + i), largest);
         put_code(table, slot, 4, code);
         for (; i < end; i++)
@@ -184,9 +190,10 @@ static void decode_block(const gsq_block_format *format, size_t start, size_t n,
     else
         for (size_t i = 0; i < n; i++)
             values[i] = decoded_at(format, bytes, i);
-    for (size_t i = 0; format->row_slots && i < n; i++) {
-        uint32_t code = get_code(table, gsq_row_slot(format, start, i), 4);
-        values[i] = fmaf(values[i], gsq_row_lowerer(code), 0);
+    for (size_t slot = 0, i = 0; format->row_slots && i < n; slot++) {
+        float lowerer = gsq_row_lowerer(get_code(table, slot, 4));
+        for (size_t end = end_of_row(format, start, n, slot); i < end; i++)
+            values[i] = fmaf(values[i], lowerer, 0);
     }
 }
 
