@@ -108,6 +108,22 @@ KERNEL_CASE(block_rotated)
     exercise(run, (gsq_block_format){.type = type});
 }
 
+/* A spike's codes, all raised to the largest magnitude, decode to more than 16 bits hold. */
+KERNEL_CASE(block_rotated_loud)
+{
+    const gsq_block_kernels *kernels = gsq_block_kernels_for(run->simd);
+    bool four = kernel_choose(run, 2);
+    gsq_block_format format = {.type = four ? GSQ_BLOCK_ROT4 : GSQ_BLOCK_ROT2,
+                               .block = GSQ_ROT_BLOCK,
+                               .seed = kernel_choose(run, UINT64_MAX)};
+    size_t size = gsq_block_size(&format, GSQ_ROT_BLOCK);
+    uint8_t *bytes = kernel_noise(run, size, 1);
+    kernels->encode(&format, 1, &(float){1}, NULL, bytes);
+    for (size_t i = gsq_block_header_size(&format); i < size; i++)
+        bytes[i] |= four ? 0x77 : 0x55;
+    kernels->decode(&format, 1, bytes, NULL, kernel_floats(run, 1));
+}
+
 KERNEL_CASE(block_rows)
 {
     static const size_t widths[] = {1, 2, 9, 15, 16, 17, 64, 147, 300, 576};
