@@ -32,7 +32,15 @@ GSQ_API gsq_status gsq_create(MPI_Comm comm, const char *options, gsq_context **
  * Returns the first error of those requests. */
 GSQ_API gsq_status gsq_destroy(gsq_context **ctx);
 
-/* ---- Reductions ---- */
+/* ---- Reductions ----
+ *
+ * Any buffer may lie in host or in CUDA device memory, which is recognised by itself. All of a
+ * context's device memory must be on one GPU. */
+
+/* Local. The cudaStream_t or CUstream that later calls take device memory from; at first NULL, the
+ * legacy default stream. A reduction reads its input after the work that the stream held at the
+ * call. Its result is complete when it has finished, for any stream. */
+GSQ_API gsq_status gsq_set_stream(gsq_context *ctx, void *stream);
 
 /* Collective. MPI_Allreduce with a name, which selects the rules and owns the state. send may be
  * MPI_IN_PLACE. A NULL name, here or in a tensor, means a plain exact sum with no rules, momentum
@@ -129,6 +137,9 @@ typedef struct {
     double error;         /* relative L2 error of results, sampled if `summary` is on; else NaN */
     /* The inputs, as all ranks agreed on them for codec=adaptive; NaN under other codecs. */
     double variance, small_share, norm, largest;
+    /* In the last step: "host", "gpu", or "staged" from a GPU through host memory. */
+    const char *memory;
+    const char *staged_because; /* a phrase, or "" */
 } gsq_tensor_stats;
 
 GSQ_API gsq_status gsq_get_stats(gsq_context *ctx, gsq_stats *stats);

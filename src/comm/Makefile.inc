@@ -4,6 +4,8 @@ libgsq_la_SOURCES += \
 	src/comm/block/cut.c src/comm/block/cut.h \
 	src/comm/block/exchange.c src/comm/block/exchange.h \
 	src/comm/block/grid.c src/comm/block/grid.h \
+	src/comm/block/on_cpu.c src/comm/block/on_cpu.h \
+	src/comm/block/on_gpu.c src/comm/block/on_gpu.h \
 	src/comm/block/pipeline.c src/comm/block/pipeline.h \
 	src/comm/block/round.c src/comm/block/round.h \
 	src/comm/block/turn.c src/comm/block/turn.h \

@@ -2,6 +2,8 @@
 #ifndef GSQ_COMM_ITEM_H
 #define GSQ_COMM_ITEM_H
 
+#include "gpu/device.h"
+
 #include <gradsqueeze/codec.h>
 
 #include <stdatomic.h>
@@ -19,6 +21,7 @@ typedef struct {
     /* ---- Given by the core, for the whole tensor ---- */
     const void *input;
     void *output;
+    gsq_gpu *gpu; /* NULL, or input, output, residual and velocity lie in its memory */
     gsq_dtype dtype;
     size_t count;
     size_t output_begin, output_count; /* the elements that `output` holds: all, or a shard */

@@ -17,6 +17,14 @@ gsq_status gsq_stream_prepare(gsq_stream *stream, gsq_item **items, size_t item_
     return stream->collective->prepare(stream);
 }
 
+gsq_gpu *gsq_stream_gpu(const gsq_stream *stream)
+{
+    for (size_t i = 0; stream->engine->gpu && i < stream->item_count; i++)
+        if (stream->items[i]->gpu)
+            return stream->engine->gpu;
+    return NULL;
+}
+
 gsq_step gsq_stream_advance(gsq_stream *stream)
 {
     if (!stream->item_count)

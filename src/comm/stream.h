@@ -33,6 +33,7 @@ typedef struct {
     const gsq_array_kernels *kernels;
     gsq_simd simd;
     gsq_buffer scratch;
+    gsq_gpu *gpu;           /* NULL unless the current call has memory on it */
     size_t tile;            /* elements that this core's L1 cache holds through several passes */
     size_t segment, fanout; /* the options, equal on all ranks */
 } gsq_engine;
@@ -48,6 +49,9 @@ typedef struct gsq_stream gsq_stream;
 typedef struct {
     /* Optional. Whether it beats an exact sum for this whole tensor among `ranks`. */
     bool (*pays)(const gsq_item *item, int ranks);
+    /* Optional. NULL if it can work on the item in GPU memory, or else why not, as a phrase for the
+     * summary. The item has a built-in codec and its view, but no state yet. */
+    const char *(*gpu_obstacle)(const gsq_stream *stream, const gsq_item *item, bool momentum);
     /* Allocates all that the call needs, in stream->self, which is NULL at first and kept between
      * calls, and sets stream->transfers. The call may yet be refused, so this sends nothing and
      * writes neither the caller's buffers nor any state. */
@@ -83,6 +87,9 @@ extern const gsq_collective gsq_linear_collective;
 /* Readies a stream for these items. It allocates only for a larger call than any before, so
  * preparing again for one of several lists that were each prepared once cannot fail. */
 gsq_status gsq_stream_prepare(gsq_stream *stream, gsq_item **items, size_t item_count);
+/* NULL if all its items are in host memory. */
+gsq_gpu *gsq_stream_gpu(const gsq_stream *stream);
+
 gsq_step gsq_stream_advance(gsq_stream *stream);
 void gsq_stream_destroy(gsq_stream *stream);
 

@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/tensor.h"
+#include "kernels/lane.h"
 
 #include <float.h>
 #include <math.h>
@@ -28,7 +29,9 @@ const float *gsq_values_floats(const gsq_array_kernels *kernels, const gsq_item 
                                const void *buffer, size_t first, size_t n, float *scratch)
 {
     const void *values = (const char *)buffer + first * gsq_dtype_size(item->dtype);
-    if (item->dtype == GSQ_F32)
+    if (item->gpu)
+        values = gsq_gpu_read(item->gpu, values, n * gsq_dtype_size(item->dtype));
+    else if (item->dtype == GSQ_F32)
         return values;
     kernels->widen(n, values, item->dtype, scratch);
     return scratch;
@@ -58,7 +61,12 @@ const void *gsq_values_load(const gsq_array_kernels *kernels, const gsq_item *it
     return scratch;
 }
 
-static void *output_at(const gsq_item *item, size_t first)
+const void *gsq_values_input_at(const gsq_item *item, size_t first)
+{
+    return (const char *)item->input + first * gsq_dtype_size(item->dtype);
+}
+
+void *gsq_values_output_at(const gsq_item *item, size_t first)
 {
     return (char *)item->output + (first - item->output_begin) * gsq_dtype_size(item->dtype);
 }
@@ -67,7 +75,7 @@ void *gsq_values_place(const gsq_item *item, size_t first, size_t n)
 {
     bool inside =
         first >= item->output_begin && first + n <= item->output_begin + item->output_count;
-    return inside && has_working_type(item) ? output_at(item, first) : NULL;
+    return inside && has_working_type(item) ? gsq_values_output_at(item, first) : NULL;
 }
 
 static void store_in_shard(const gsq_array_kernels *kernels, const gsq_item *item, size_t first,
@@ -78,7 +86,7 @@ static void store_in_shard(const gsq_array_kernels *kernels, const gsq_item *ite
     if (begin >= end)
         return;
     const void *from = (const char *)sums + (begin - first) * gsq_item_width(item);
-    void *to = output_at(item, begin);
+    void *to = gsq_values_output_at(item, begin);
     if (item->divisor == 1 && has_working_type(item)) {
         if (from != to)
             kernels->copy((end - begin) * gsq_item_width(item), from, to);
@@ -152,4 +160,13 @@ void gsq_values_fill_nan(const gsq_item *item, size_t n, void *values)
         else
             ((float *)values)[i] = NAN;
     }
+}
+
+void gsq_values_fill_gpu_nan(const gsq_item *item, size_t first, size_t n)
+{
+    uint32_t bits = item->dtype == GSQ_F32   ? GSQ_NAN_BITS
+                    : item->dtype == GSQ_F16 ? gsq_to_f16(NAN)
+                                             : gsq_to_bf16(NAN);
+    gsq_gpu_fill(item->gpu, gsq_values_output_at(item, first), bits, gsq_dtype_size(item->dtype),
+                 n);
 }

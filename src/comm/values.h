@@ -26,7 +26,8 @@ static inline size_t gsq_item_width(const gsq_item *item)
     return gsq_item_is_wide(item) ? sizeof(double) : sizeof(float);
 }
 
-/* Elements of the item's input or output buffer as floats: in scratch, or where they lie. */
+/* Elements of the item's input or output buffer as floats: in scratch, or where they lie. Of all
+ * functions here, only this and gsq_values_fill_gpu_nan take an item on a GPU. */
 const float *gsq_values_floats(const gsq_array_kernels *kernels, const gsq_item *item,
                                const void *buffer, size_t first, size_t n, float *scratch);
 
@@ -46,5 +47,12 @@ void gsq_values_add(const gsq_array_kernels *kernels, const gsq_item *item, size
 bool gsq_values_finite(const gsq_array_kernels *kernels, const gsq_item *item, size_t n,
                        const void *values);
 void gsq_values_fill_nan(const gsq_item *item, size_t n, void *values);
+
+/* Queues NaN for these elements of the output. */
+void gsq_values_fill_gpu_nan(const gsq_item *item, size_t first, size_t n);
+
+/* Where the input or the output has that element. */
+const void *gsq_values_input_at(const gsq_item *item, size_t first);
+void *gsq_values_output_at(const gsq_item *item, size_t first);
 
 #endif

@@ -7,6 +7,7 @@ libgsq_la_SOURCES += \
 	src/core/control.c \
 	src/core/environment.c src/core/environment.h \
 	src/core/headroom.c src/core/headroom.h \
+	src/core/placement.c src/core/placement.h \
 	src/core/plan.c src/core/plan.h \
 	src/core/progress.c src/core/progress.h \
 	src/core/quant_merge.c \
@@ -15,6 +16,7 @@ libgsq_la_SOURCES += \
 	src/core/reduction.c src/core/reduction.h \
 	src/core/ride.c src/core/ride.h \
 	src/core/routes.c src/core/routes.h \
+	src/core/state.c src/core/state.h \
 	src/core/stats.c \
 	src/core/store.c src/core/store.h \
 	src/core/survey.c src/core/survey.h \

@@ -14,6 +14,10 @@ typedef struct {
     const size_t *counts; /* a reduce-scatter's, one for each rank; else NULL */
     size_t ranks;
     bool recv_holds_input;
+    /* Found in the caller's thread. */
+    bool may_use_cuda;   /* the process has the driver */
+    gsq_gpu *gpu;        /* NULL unless some buffer is in its memory */
+    CUevent input_ready; /* then the place of the call in the caller's stream */
     /* Not a reduction but a statement for the ranks to agree on; NULL otherwise. */
     const char *statement;
     /* What was already wrong on this rank, and why. */

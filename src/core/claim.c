@@ -172,12 +172,11 @@ gsq_status gsq_claim_allocate(gsq_claim *claim, const gsq_store *store, size_t p
         next->codec_state = NULL;
     next->codec = codec;
     next->codec_state_size = state_size;
-    if (residual && !next->residual &&
-        !(next->residual = gsq_array_alloc(item->count, sizeof(float))))
-        return GSQ_ERR_MEMORY;
-    if (velocity && !next->velocity &&
-        !(next->velocity = gsq_array_alloc(item->count, sizeof(float))))
-        return GSQ_ERR_MEMORY;
+    GSQ_TRY(gsq_state_move(next, item->count, item->gpu));
+    if (residual && !next->residual)
+        GSQ_TRY(gsq_state_alloc(next->gpu, item->count, &next->residual));
+    if (velocity && !next->velocity)
+        GSQ_TRY(gsq_state_alloc(next->gpu, item->count, &next->velocity));
     if (state_size && !next->codec_state && !(next->codec_state = gsq_array_alloc(state_size, 1)))
         return GSQ_ERR_MEMORY;
 
@@ -188,22 +187,11 @@ gsq_status gsq_claim_allocate(gsq_claim *claim, const gsq_store *store, size_t p
     return GSQ_OK;
 }
 
-/* Frees the arrays of `dropped` that `kept` does not share. */
-static void free_unshared(const gsq_state *dropped, const gsq_state *kept)
-{
-    if (dropped->residual != kept->residual)
-        gsq_array_free(dropped->residual);
-    if (dropped->velocity != kept->velocity)
-        gsq_array_free(dropped->velocity);
-    if (dropped->codec_state != kept->codec_state)
-        gsq_array_free(dropped->codec_state);
-}
-
 void gsq_claim_cancel(gsq_claim *claim, gsq_store *store)
 {
     if (!claim->entry)
         return;
-    free_unshared(&claim->next, &claim->entry->state);
+    gsq_state_free_unshared(&claim->next, &claim->entry->state);
     if (!claim->entry->last_codec)
         gsq_table_remove(&store->table, claim->entry);
 }
@@ -220,10 +208,12 @@ void gsq_claim_commit(gsq_claim *claim, gsq_store *store)
     }
     if (store->rank == 0)
         gsq_optimizer_check(&entry->settings, claim->item.codec, entry->name);
-    free_unshared(&entry->state, &claim->next);
+    gsq_state_free_unshared(&entry->state, &claim->next);
     entry->state = claim->next;
     entry->shape = claim->shape;
     entry->last_codec = claim->item.codec;
+    entry->in_gpu_memory = claim->item.gpu || claim->staging.reason;
+    entry->staged_because = claim->staging.reason;
     entry->adaptive = claim->adaptive;
     entry->tuner.within_budget = claim->within_budget;
     gsq_table_account(&store->table, entry, claim->parts);
@@ -232,7 +222,9 @@ void gsq_claim_commit(gsq_claim *claim, gsq_store *store)
 /* Outside the item's part they are zero already. */
 static void clear_part(float *values, const gsq_item *item)
 {
-    if (values)
+    if (values && item->gpu)
+        gsq_gpu_fill(item->gpu, values, 0, sizeof *values, item->count);
+    else if (values)
         memset(values + item->begin, 0, item->view.count * sizeof *values);
 }
 
@@ -244,7 +236,7 @@ void gsq_claim_settle(gsq_claim *claim, gsq_store *store)
         return;
     gsq_state *state = &entry->state;
     if (item->drain && !claim->feedback) {
-        gsq_array_free(state->residual);
+        gsq_state_free(state->gpu, state->residual);
         state->residual = NULL;
         gsq_table_account(&store->table, entry, claim->parts);
     }

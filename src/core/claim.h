@@ -8,8 +8,18 @@
 #include "comm/item.h"
 #include "core/store.h"
 
+/* How a tensor in GPU memory reaches a collective that needs it on the host. */
+typedef struct {
+    const char *reason; /* NULL unless it is staged */
+    bool copied_in;
+    /* The caller's buffers, each NULL unless it is on the GPU. The item has pinned copies. */
+    const void *input;
+    void *output;
+} gsq_staging;
+
 typedef struct {
     gsq_item item;
+    gsq_staging staging;
     gsq_entry *entry; /* NULL for an unnamed tensor */
     gsq_shape shape;
     bool afresh;    /* the name is new, or had another shape */

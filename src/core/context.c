@@ -42,6 +42,7 @@ static gsq_status set_up_together(gsq_context *ctx)
     gsq_store_init(&ctx->store, ctx->store.options,
                    machine->memory_bytes / 2 / (size_t)ctx->hosts.machine_ranks);
     ctx->store.rank = ctx->world.rank;
+    ctx->placement.staging_only = settings->gpu_staging;
     ctx->store.cache_bytes = machine->l2_bytes;
     GSQ_TRY(start_engine(ctx, settings));
     gsq_routes_init(&ctx->routes, &ctx->engine, &ctx->world, &ctx->hosts);
@@ -69,6 +70,7 @@ static void free_context(gsq_context *ctx, bool together)
     gsq_trace_close(ctx->trace);
     gsq_routes_free(&ctx->routes);
     gsq_reduction_free(&ctx->reduction);
+    gsq_placement_free(&ctx->placement);
     free(ctx);
 }
 

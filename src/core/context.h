@@ -2,6 +2,7 @@
 #define GSQ_CORE_CONTEXT_H
 
 #include "comm/watch.h"
+#include "core/placement.h"
 #include "core/queue.h"
 #include "core/reduction.h"
 #include "core/routes.h"
@@ -20,6 +21,7 @@ struct gsq_context {
     gsq_hosts hosts;
     gsq_engine engine;
     gsq_routes routes;
+    gsq_placement placement;
     gsq_reduction reduction;
     gsq_queue queue;
     gsq_watch watch;

@@ -49,6 +49,13 @@ gsq_status gsq_forget(gsq_context *ctx, const char *name)
     return GSQ_OK;
 }
 
+gsq_status gsq_set_stream(gsq_context *ctx, void *stream)
+{
+    GSQ_NEED_CONTEXT(ctx);
+    ctx->placement.stream = stream;
+    return GSQ_OK;
+}
+
 gsq_status gsq_set_step(gsq_context *ctx, uint64_t step)
 {
     GSQ_NEED_CONTEXT(ctx);

@@ -39,7 +39,7 @@ static void raise_peak(float *peak, float value)
 }
 
 void gsq_headroom_measure(gsq_ballot *ballot, const gsq_array_kernels *kernels,
-                          const gsq_claim *claims, size_t n, int ranks)
+                          const gsq_claim *claims, size_t n, int ranks, gsq_gpu_task *gpu_scratch)
 {
     peaks *seats = (void *)ballot->riders;
     size_t taken = 0;
@@ -52,8 +52,10 @@ void gsq_headroom_measure(gsq_ballot *ballot, const gsq_array_kernels *kernels,
             *seat = (peaks){0};
             ballot->floats += sizeof(peaks) / sizeof(float);
         }
-        raise_peak(&seat->input,
-                   (float)(kernels->largest(item->count, item->input, GSQ_F16) * item->clip));
+        float largest =
+            item->gpu ? gsq_gpu_largest(item->gpu, gpu_scratch, item->count, item->input, GSQ_F16)
+                      : kernels->largest(item->count, item->input, GSQ_F16);
+        raise_peak(&seat->input, (float)(largest * item->clip));
         if (item->drain)
             raise_peak(&seat->drained, kernels->largest(item->count, item->residual, GSQ_F32));
     }

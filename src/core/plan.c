@@ -101,6 +101,7 @@ gsq_status gsq_plan_open(gsq_context *ctx)
         return GSQ_FAIL(GSQ_ERR_ARGUMENT, "the operation %d is neither GSQ_SUM nor GSQ_MEAN",
                         (int)r->call->op);
     GSQ_TRY(open_claims(ctx));
+    GSQ_TRY(gsq_placement_find(&ctx->placement, r->call, r->claims, r->claim_count));
     gsq_claims_clip(r->claims, r->claim_count, &ctx->store, gsq_engine_scratch(&ctx->engine, 0, 0));
     if (ctx->trace)
         GSQ_TRY(gsq_trace_reserve(ctx->trace, r->claim_count));
@@ -150,9 +151,11 @@ gsq_status gsq_plan_complete(gsq_context *ctx)
         gsq_claim_use(claim, &ctx->store, policy_choice(r, claim));
         if (!gsq_routes_pay(&ctx->routes, &claim->item))
             gsq_claim_use(claim, &ctx->store, &gsq_codec_none);
+        gsq_placement_choose(&ctx->routes, r->call, claim);
         size_t parts = gsq_routes_parts(&ctx->routes, &claim->item);
         GSQ_TRY(gsq_claim_allocate(claim, &ctx->store, parts, &growth));
     }
+    GSQ_TRY(gsq_placement_stage(&ctx->placement, r->call, r->claims, r->claim_count));
     r->riding = gsq_ride_fits(r->claims, r->claim_count);
     if (r->riding)
         return GSQ_OK;

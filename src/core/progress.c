@@ -20,6 +20,7 @@ static gsq_request *first_request(gsq_queue *queue)
 static void complete(gsq_queue *queue, gsq_status status, const char *message)
 {
     gsq_request *request = queue->current;
+    gsq_gpu_drop_mark(request->call.gpu, &request->call.input_ready);
     request->status = status;
     if (status != GSQ_OK)
         snprintf(request->message, sizeof request->message, "%s", message);
@@ -60,10 +61,11 @@ static gsq_status keep_watch(gsq_context *ctx, const char *activity)
     return GSQ_OK;
 }
 
-/* Waiting inside MPI hides both the clock and the other ranks of the host. */
+/* Waiting inside MPI hides the clock, the other ranks of the host and the GPU. */
 static bool can_wait_in_mpi(const gsq_context *ctx)
 {
-    return !ctx->watch.stall && !ctx->watch.timeout && !ctx->hosts.shared;
+    return !ctx->watch.stall && !ctx->watch.timeout && !ctx->hosts.shared &&
+           !(ctx->engine.gpu && gsq_gpu_is_busy(ctx->engine.gpu));
 }
 
 /* Sets *moved if a transfer finished. A failure breaks the context down. */

@@ -76,6 +76,8 @@ static void enqueue(gsq_context *ctx, gsq_request *request)
     request->ctx = ctx;
     request->behind = NULL;
     atomic_init(&request->done, false);
+    if (call->status == GSQ_OK)
+        call->status = gsq_placement_mark(&ctx->placement, call, ctx->world.rank);
     pthread_mutex_lock(&queue->lock);
     if (call->status == GSQ_OK)
         call->status = check_names(queue, call);

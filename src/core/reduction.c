@@ -35,7 +35,7 @@ static void vote(gsq_context *ctx, gsq_status status)
         gsq_ride_board(ballot, ctx->engine.kernels, r->claims, r->claim_count);
     else if (status == GSQ_OK && r->planned)
         gsq_headroom_measure(ballot, ctx->engine.kernels, r->claims, r->claim_count,
-                             ctx->world.size);
+                             ctx->world.size, ctx->placement.tasks.data);
     if (status == GSQ_OK && r->tuner)
         ballot->largest = r->tuner->timed_cost;
 }
@@ -50,6 +50,14 @@ static gsq_status prepare(gsq_context *ctx, const gsq_call *call)
     return gsq_survey_is_needed(&ctx->reduction.survey) ? GSQ_OK : gsq_plan_complete(ctx);
 }
 
+static void open_vote(gsq_context *ctx)
+{
+    gsq_reduction *r = &ctx->reduction;
+    r->started = gsq_now();
+    r->sent_before = ctx->engine.wire.sent_bytes;
+    vote(ctx, prepare(ctx, r->call));
+}
+
 void gsq_reduction_start(gsq_context *ctx, const gsq_call *call)
 {
     gsq_reduction *r = &ctx->reduction;
@@ -57,9 +65,21 @@ void gsq_reduction_start(gsq_context *ctx, const gsq_call *call)
     r->claim_count = 0;
     r->planned = r->riding = false;
     r->tuner = NULL;
-    r->started = gsq_now();
-    r->sent_before = ctx->engine.wire.sent_bytes;
-    vote(ctx, prepare(ctx, call));
+    r->phase = GSQ_AWAITING_INPUT;
+    if (!(ctx->engine.gpu = call->gpu))
+        open_vote(ctx);
+}
+
+/* Planning may read the input, and must not block the caller until its stream has caught up. So the
+ * wait is here, and not on the private stream. A fault of the caller's kernels then fails the vote.
+ */
+static gsq_step await_input(gsq_context *ctx)
+{
+    const gsq_call *call = ctx->reduction.call;
+    if (!gsq_gpu_reached(call->gpu, call->input_ready))
+        return GSQ_WAITING;
+    open_vote(ctx);
+    return GSQ_WORKED;
 }
 
 static void cancel_claims(gsq_context *ctx)
@@ -83,19 +103,24 @@ static void commit(gsq_context *ctx)
 }
 
 /* The Inf or NaN may lie in another rank's shard, and a loss scaler on this one must see it too. */
-static void finish_shard(const gsq_context *ctx, const gsq_claim *claim)
+static void spoil_shard(const gsq_context *ctx, const gsq_item *item)
 {
-    const gsq_call *call = ctx->reduction.call;
-    const gsq_item *item = &claim->item;
     void *nans = gsq_engine_scratch(&ctx->engine, 0, 0);
-    for (size_t at = 0; claim->entry && item->nonfinite && at < item->output_count;
-         at += GSQ_CHUNK) {
+    if (item->gpu)
+        gsq_values_fill_gpu_nan(item, item->output_begin, item->output_count);
+    for (size_t at = 0; !item->gpu && at < item->output_count; at += GSQ_CHUNK) {
         size_t n = gsq_min(GSQ_CHUNK, item->output_count - at);
         gsq_values_fill_nan(item, n, nans);
         gsq_values_store(ctx->engine.kernels, item, item->output_begin + at, n, nans);
     }
-    if (call->recv_holds_input && item->output_count)
-        memmove(call->recv, item->output, item->output_count * gsq_dtype_size(item->dtype));
+}
+
+/* The other ranks have gone on, so a failure of the GPU is this rank's alone. */
+static void deliver(gsq_reduction *r)
+{
+    r->agreement.verdict = gsq_placement_deliver(r->call, r->claims, r->claim_count);
+    if (r->agreement.verdict != GSQ_OK)
+        snprintf(r->agreement.message, sizeof r->agreement.message, "%s", gsq_last_error());
 }
 
 static void count_traffic(gsq_context *ctx, const gsq_claim *claim)
@@ -124,14 +149,18 @@ static void settle(gsq_context *ctx)
     gsq_reduction *r = &ctx->reduction;
     double now = r->riding ? r->agreed : gsq_now();
     gsq_survey_tally_errors(&r->survey);
-    if (r->call->counts)
-        finish_shard(ctx, r->claims);
+    if (r->call->counts && r->claims->entry && r->claims->item.nonfinite)
+        spoil_shard(ctx, &r->claims->item);
     for (size_t i = 0; i < r->claim_count; i++) {
         gsq_claim_settle(&r->claims[i], &ctx->store);
         count_traffic(ctx, &r->claims[i]);
         if (r->claims[i].saturated)
             warn_of_saturation(ctx, &r->claims[i]);
     }
+    if (r->call->gpu || r->call->counts)
+        deliver(r);
+    if (r->call->gpu)
+        now = gsq_now();
     if (r->tuner) {
         r->tuner->timed_ceiling = r->ceiling;
         r->tuner->timed_cost = (now - r->agreed) / (double)r->tuned_elements;
@@ -193,6 +222,7 @@ static gsq_step advance_survey(gsq_context *ctx)
 gsq_step gsq_reduction_advance(gsq_context *ctx)
 {
     switch (ctx->reduction.phase) {
+    case GSQ_AWAITING_INPUT: return await_input(ctx);
     case GSQ_VOTING: return advance_vote(ctx);
     case GSQ_SURVEYING: return advance_survey(ctx);
     case GSQ_RUNNING: return advance_run(ctx);
@@ -203,6 +233,12 @@ gsq_step gsq_reduction_advance(gsq_context *ctx)
 
 void gsq_reduction_abandon(gsq_context *ctx)
 {
+    if (ctx->engine.gpu) { /* no kernel may write to the caller's memory afterwards */
+        char cause[GSQ_ERROR_SIZE];
+        snprintf(cause, sizeof cause, "%s", gsq_last_error());
+        gsq_gpu_finish(ctx->engine.gpu);
+        gsq_error_set("%s", cause);
+    }
     if (ctx->reduction.phase < GSQ_RUNNING)
         cancel_claims(ctx);
 }

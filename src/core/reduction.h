@@ -1,6 +1,6 @@
 /* The call that a context is working on, as a state machine:
  *
- *     vote -> [survey -> vote again] -> run the streams -> [trace]
+ *     [await the GPU] -> vote -> [survey -> vote again] -> run the streams -> [trace]
  *
  * Everything is allocated before a vote, and nothing but scratch is written until the last vote has
  * passed, so a refusal leaves no mark. */
@@ -12,7 +12,7 @@
 
 #include <gradsqueeze.h>
 
-typedef enum { GSQ_VOTING, GSQ_SURVEYING, GSQ_RUNNING, GSQ_TRACING } gsq_phase;
+typedef enum { GSQ_AWAITING_INPUT, GSQ_VOTING, GSQ_SURVEYING, GSQ_RUNNING, GSQ_TRACING } gsq_phase;
 
 typedef struct {
     const gsq_call *call;

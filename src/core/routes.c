@@ -87,6 +87,18 @@ bool gsq_routes_pay(const gsq_routes *routes, const gsq_item *item)
     return !collective->pays || collective->pays(item, routes->hosts);
 }
 
+const char *gsq_routes_gpu_obstacle(const gsq_routes *routes, const gsq_item *item, bool momentum)
+{
+    const gsq_stream *stream = &routes->streams[kind_of(item)];
+    if (gsq_item_is_exact(item))
+        return "it is summed exactly";
+    if (!stream->collective->gpu_obstacle || !gsq_codec_is_built_in(item->codec))
+        return "its codec has no GPU kernels";
+    if (stream->port.shared)
+        return "the ranks of a host add in its memory, unless topology=flat";
+    return stream->collective->gpu_obstacle(stream, item, momentum);
+}
+
 size_t gsq_routes_parts(const gsq_routes *routes, const gsq_item *item)
 {
     return is_shared(routes, item) ? (size_t)routes->lanes : 1;

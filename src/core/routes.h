@@ -27,6 +27,9 @@ void gsq_routes_free(gsq_routes *routes);
 /* Whether the item's codec beats an exact sum here. */
 bool gsq_routes_pay(const gsq_routes *routes, const gsq_item *item);
 
+/* As in gsq_collective. */
+const char *gsq_routes_gpu_obstacle(const gsq_routes *routes, const gsq_item *item, bool momentum);
+
 /* The number of ranks on a host that divide the item's state among them. */
 size_t gsq_routes_parts(const gsq_routes *routes, const gsq_item *item);
 

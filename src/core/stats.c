@@ -47,13 +47,23 @@ static double sampled_error(const gsq_context *ctx, const gsq_entry *entry)
     return tally->error_squares ? sqrt(tally->error_squares / tally->exact_squares) : 0;
 }
 
+static double residual_norm(const gsq_context *ctx, const gsq_entry *entry)
+{
+    const gsq_state *state = &entry->state;
+    double squares = 0;
+    for (size_t at = 0, n; state->residual && (n = entry->shape.count - at); at += n) {
+        const float *values = gsq_state_read(state, state->residual, at, &n);
+        squares += ctx->engine.kernels->sum_squares(n, values);
+    }
+    bool lost = state->residual && state->gpu && gsq_gpu_has_failed(state->gpu);
+    return lost ? NAN : sqrt(squares) / ctx->store.loss_scale;
+}
+
 static gsq_tensor_stats entry_stats(const gsq_context *ctx, const gsq_entry *entry)
 {
     const gsq_tally *tally = &entry->tally;
     const gsq_adaptive unknown = {NULL, NAN, NAN, NAN, NAN};
     const gsq_adaptive *seen = entry->adaptive.choice ? &entry->adaptive : &unknown;
-    const float *residual = entry->state.residual;
-    double squares = residual ? ctx->engine.kernels->sum_squares(entry->shape.count, residual) : 0;
     return (gsq_tensor_stats){
         .codec = entry->last_codec->name,
         .count = entry->shape.count,
@@ -65,12 +75,16 @@ static gsq_tensor_stats entry_stats(const gsq_context *ctx, const gsq_entry *ent
         .nonfinite = tally->nonfinite,
         .shape_changes = tally->shape_changes,
         .seconds = tally->seconds,
-        .residual_norm = sqrt(squares) / ctx->store.loss_scale,
+        .residual_norm = residual_norm(ctx, entry),
         .error = sampled_error(ctx, entry),
         .variance = seen->variance,
         .small_share = seen->small_share,
         .norm = seen->norm,
         .largest = seen->largest,
+        .memory = entry->staged_because  ? "staged"
+                  : entry->in_gpu_memory ? "gpu"
+                                         : "host",
+        .staged_because = entry->staged_because ? entry->staged_because : "",
     };
 }
 
@@ -115,6 +129,25 @@ static void print_figure(FILE *out, double value)
         fprintf(out, " %10s", "-");
 }
 
+static void print_staging(const gsq_context *ctx, FILE *out)
+{
+    size_t on_gpu = 0, staged = 0;
+    for (const gsq_entry *entry = ctx->store.table.head; is_known(entry); entry = entry->hh.next) {
+        on_gpu += entry->in_gpu_memory;
+        staged += entry->staged_because != NULL;
+    }
+    if (on_gpu)
+        fprintf(out, "# tensors in GPU memory: %zu encoded there, %zu staged through the host\n",
+                on_gpu - staged, staged);
+    for (const gsq_entry *entry = ctx->store.table.head; is_known(entry); entry = entry->hh.next) {
+        if (!entry->staged_because)
+            continue;
+        fprintf(out, "# staged (%s): ", entry->staged_because);
+        gsq_json_escape(out, entry->name);
+        fputc('\n', out);
+    }
+}
+
 static gsq_status print_summary(gsq_context *ctx, FILE *out)
 {
     gsq_stats total = total_stats(ctx);
@@ -135,6 +168,7 @@ static gsq_status print_summary(gsq_context *ctx, FILE *out)
         gsq_json_escape(out, entry->name);
         fputc('\n', out);
     }
+    print_staging(ctx, out);
     return GSQ_OK;
 }
 

@@ -76,15 +76,31 @@ gsq_status gsq_loss_scale_check(double scale)
 
 /* Runs of zeros are skipped: they may be pages that this rank has never needed. A value that
  * overflows shows as Inf in the next step, which then clears the state. */
-static void rescale_array(const gsq_array_kernels *kernels, float *values, size_t count,
-                          float factor)
+static bool rescale_values(const gsq_array_kernels *kernels, float *values, size_t count,
+                           float factor)
 {
     enum { RUN = 4096 };
     static const char zeros[RUN * sizeof(float)];
-    for (size_t at = 0; values && at < count; at += RUN) {
+    bool changed = false;
+    for (size_t at = 0; at < count; at += RUN) {
         size_t n = gsq_min(RUN, count - at);
-        if (memcmp((const char *)(values + at), zeros, n * sizeof(float)) != 0)
+        if (memcmp((const char *)(values + at), zeros, n * sizeof(float)) != 0) {
             kernels->scale(n, values + at, factor, values + at);
+            changed = true;
+        }
+    }
+    return changed;
+}
+
+/* A failure of the GPU shows in the next step too. */
+static void rescale_array(const gsq_array_kernels *kernels, const gsq_entry *entry, float *array,
+                          float factor)
+{
+    gsq_gpu *gpu = entry->state.gpu;
+    for (size_t at = 0, n; array && (n = entry->shape.count - at); at += n) {
+        float *values = gsq_state_read(&entry->state, array, at, &n);
+        if (rescale_values(kernels, values, n, factor) && gpu)
+            gsq_gpu_copy(gpu, array + at, values, n * sizeof *values);
     }
 }
 
@@ -98,8 +114,8 @@ void gsq_store_set_loss_scale(gsq_store *store, double scale)
     double factor = scale / store->loss_scale;
     for (gsq_entry *entry = store->table.head; entry; entry = entry->hh.next) {
         const gsq_state *state = &entry->state;
-        rescale_array(kernels, state->residual, entry->shape.count, (float)factor);
-        rescale_array(kernels, state->velocity, entry->shape.count, (float)factor);
+        rescale_array(kernels, entry, state->residual, (float)factor);
+        rescale_array(kernels, entry, state->velocity, (float)factor);
         if (!state->codec_state || !state->codec->rescale)
             continue;
         gsq_codec_view view = gsq_store_view(store, entry, &entry->shape, state->codec);

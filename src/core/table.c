@@ -53,9 +53,7 @@ static void set_usage(gsq_table *table, gsq_entry *entry, gsq_usage usage)
 
 static void free_entry(gsq_entry *entry)
 {
-    gsq_array_free(entry->state.residual);
-    gsq_array_free(entry->state.velocity);
-    gsq_array_free(entry->state.codec_state);
+    gsq_state_free_unshared(&entry->state, &(gsq_state){0});
     free(entry);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "core/adaptive.h"
+#include "core/state.h"
 #include "core/tuner.h"
 #include "options/options.h"
 
@@ -14,20 +15,6 @@ typedef struct {
     size_t dims[GSQ_MAX_DIMS];
     bool flat;
 } gsq_shape;
-
-/* What carries over from step to step, in units of the sum. Which arrays exist, and all the other
- * fields but their contents, are equal on all ranks. */
-typedef struct {
-    float *residual, *velocity; /* NULL, or one for each element */
-    const gsq_codec *codec;     /* the owner of codec_state */
-    void *codec_state;
-    size_t codec_state_size;
-    uint64_t step;
-    double warmth; /* 1 - momentum^t, for bias correction */
-    /* Ranks of a host may hold values outside the parts that they own as lanes. */
-    bool spread;
-    bool averaged; /* the last step was a mean, so another number of ranks rescales what is held */
-} gsq_state;
 
 typedef struct {
     uint64_t calls, input_bytes, sent_bytes, plain_bytes, nonfinite, shape_changes;
@@ -47,6 +34,8 @@ typedef struct {
     gsq_usage usage; /* as counted in the table's total */
     gsq_tally tally;
     const gsq_codec *last_codec; /* NULL until a step or a load has completed */
+    bool in_gpu_memory;          /* the tensor, in its last step */
+    const char *staged_because;  /* NULL unless that step took it through host memory */
     gsq_adaptive adaptive;
     gsq_tuner tuner;
 

@@ -227,13 +227,10 @@ static bool has_happened(gsq_gpu *gpu, CUevent event)
     return false;
 }
 
-bool gsq_gpu_reached(gsq_gpu *gpu, CUevent *mark)
+bool gsq_gpu_reached(gsq_gpu *gpu, CUevent mark)
 {
     gpu->was_reset = !is_alive(gpu);
-    if (*mark && !has_happened(gpu, *mark))
-        return false;
-    gsq_gpu_drop_mark(gpu, mark);
-    return true;
+    return has_happened(gpu, mark);
 }
 
 /* ---- Memory ---- */

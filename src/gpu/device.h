@@ -2,7 +2,7 @@
  *
  * Work is queued on the private stream, in order. As on the wire, failures are sticky: whatever
  * follows one does nothing, and gsq_gpu_status reports it. Any thread may call, one at a time, with
- * any CUDA context current or none; only the functions on marks may run beside the others. */
+ * any CUDA context current or none; only making and dropping marks may run beside the rest. */
 #ifndef GSQ_GPU_DEVICE_H
 #define GSQ_GPU_DEVICE_H
 
@@ -25,9 +25,10 @@ bool gsq_gpu_has_kernels(const gsq_gpu *gpu);
 /* ---- Marks: places in a caller's stream ---- */
 
 gsq_status gsq_gpu_mark(const gsq_gpu *gpu, void *stream, CUevent *mark);
-/* Whether the work before the mark has ended, well or not. Once true, the mark is gone. */
-bool gsq_gpu_reached(gsq_gpu *gpu, CUevent *mark);
 void gsq_gpu_drop_mark(const gsq_gpu *gpu, CUevent *mark);
+
+/* Whether the work before the mark has ended, well or not. */
+bool gsq_gpu_reached(gsq_gpu *gpu, CUevent mark);
 
 /* ---- Memory. Running out of it is not sticky. ---- */
 

@@ -13,7 +13,7 @@ enum { GSQ_GPU_THREADS = 256 };
  *   decode:  output = (terms[0]... + input + terms[1]...) / divisor, added in this order
  *   largest: of the input's magnitudes
  */
-typedef struct {
+typedef struct gsq_gpu_task {
     const void *input; /* may be NULL for decoding */
     float *residual;   /* may be NULL */
     uint8_t *encoding;

@@ -83,6 +83,8 @@ const gsq_key gsq_local_keys[] = {
      .help = "instruction set; auto is the best available"},
     {CONTEXT(threads, INTEGER, "1"), .min = 1, .max = 1024, .words = "auto",
      .help = "threads that encode and decode; auto is every core this rank owns"},
+    {CONTEXT(gpu_staging, SWITCH, "off"),
+     .help = "take all GPU tensors through host memory, and use no GPU kernels"},
     {CONTEXT(host, INTEGER, "0"), .max = INT32_MAX,
      .help = "ranks share memory only if this label is equal"},
     {.name = "plugin",

@@ -19,6 +19,7 @@ typedef struct {
     gsq_simd simd;              /* local; the best available */
     size_t threads;             /* local; 1. `auto` is 0: every core this rank owns */
     size_t host;                /* local; 0. Ranks share memory only if this label is equal */
+    bool gpu_staging;           /* local; off */
     gsq_topology_mode topology; /* auto */
     gsq_progress_mode progress; /* auto: a thread if MPI_THREAD_MULTIPLE */
     size_t segment;             /* elements in a message; `auto` is 0 */

@@ -23,5 +23,23 @@ tests_gpu_kernels_SOURCES = tests/gpu/kernels.c $(gpu_program) tests/gpu/cases.c
 	tests/gpu/block_cases.c
 tests_gpu_kernels_LDADD = tests/libunit.la
 
-test_scripts += tests/gpu/declarations.sh
+gpu_twins = tests/gpu/twins.c tests/gpu/twins.h $(gpu_program)
+
+test_programs += tests/gpu/sums_mpi
+tests_gpu_sums_mpi_SOURCES = tests/gpu/sums_mpi.c $(gpu_twins)
+tests_gpu_sums_mpi_LDADD = tests/core/libjob.la
+
+test_programs += tests/gpu/state_mpi
+tests_gpu_state_mpi_SOURCES = tests/gpu/state_mpi.c $(gpu_twins)
+tests_gpu_state_mpi_LDADD = tests/core/libjob.la
+
+test_programs += tests/gpu/streams_mpi
+tests_gpu_streams_mpi_SOURCES = tests/gpu/streams_mpi.c $(gpu_twins)
+tests_gpu_streams_mpi_LDADD = tests/core/libjob.la
+
+test_programs += tests/gpu/memory_mpi
+tests_gpu_memory_mpi_SOURCES = tests/gpu/memory_mpi.c $(gpu_twins)
+tests_gpu_memory_mpi_LDADD = tests/core/libjob.la
+
+test_scripts += tests/gpu/declarations.sh tests/gpu/waits.sh
 endif

@@ -32,11 +32,13 @@ static bool open_rounds(gsq_stream *stream)
 static bool encode(gsq_stream *stream)
 {
     gsq_pipeline *p = stream->self;
-    gsq_turn t;
-    gsq_turn_start(&t, gsq_piece_encode);
-    gsq_turn_add_ready(&t, stream, p->done.encoded, p->cutter.round, gsq_port_can_read);
-    gsq_turn_run(stream, &t, GSQ_ENCODING);
-    for (const gsq_batch *b = t.batches; b < t.batches + t.batch_count; b++) {
+    gsq_turn *t = &p->encoding;
+    if (gsq_turn_start(t, GSQ_STAGE_ENCODE))
+        gsq_turn_add_ready(t, stream, p->done.encoded, p->cutter.round, gsq_port_can_read);
+    gsq_step step = gsq_turn_run(stream, t, GSQ_ENCODING);
+    if (step != GSQ_FINISHED)
+        return step == GSQ_WORKED;
+    for (const gsq_batch *b = t->batches; b < t->batches + t->batch_count; b++) {
         if (b->end > b->first) {
             const gsq_piece *last = &b->round->pieces[b->end - 1];
             gsq_port_did_read(&stream->port, last->item, last->offset + last->n);
@@ -46,7 +48,7 @@ static bool encode(gsq_stream *stream)
             p->done.encoded++;
         }
     }
-    return t.batch_count != 0;
+    return t->batch_count != 0;
 }
 
 static void collect_flags(const gsq_batch *batch)
@@ -70,28 +72,39 @@ static void pass_sums_on(gsq_stream *stream, const gsq_batch *batch)
         collect_flags(batch);
 }
 
-static bool reduce(gsq_stream *stream, int level)
+static void add_arrived(gsq_stream *stream, gsq_turn *t, int level)
 {
     gsq_pipeline *p = stream->self;
     size_t available = level ? p->done.reduced[level - 1] : p->done.encoded;
-    size_t *next = &p->done.reduced[level], before = *next;
-    gsq_turn t;
-    gsq_turn_start(&t, gsq_piece_reduce);
-    for (; *next < available && gsq_turn_has_room(stream, &t); ++*next) {
-        gsq_round *round = gsq_round_at(p, *next);
+    for (size_t next = p->done.reduced[level]; next < available && gsq_turn_has_room(stream, t);
+         next++) {
+        gsq_round *round = gsq_round_at(p, next);
         if (!gsq_exchange_has_copies(stream, round, level))
-            break;
-        if (p->mode == GSQ_BLOCK_SWAP)
-            continue;
+            return;
         gsq_range own = gsq_grid_range(&p->grid, level, 0);
-        gsq_turn_add(&t, stream, round, level, round->slices[own.first].piece,
-                     round->slices[own.end].piece);
+        if (p->mode == GSQ_BLOCK_SWAP) /* the copy is added while decoding */
+            p->done.reduced[level]++;
+        else
+            gsq_turn_add(t, stream, round, level, round->slices[own.first].piece,
+                         round->slices[own.end].piece);
     }
+}
+
+static bool reduce(gsq_stream *stream, int level)
+{
+    gsq_pipeline *p = stream->self;
+    size_t before = p->done.reduced[level];
+    gsq_turn *t = &p->reducing[level];
+    if (gsq_turn_start(t, GSQ_STAGE_REDUCE))
+        add_arrived(stream, t, level);
     bool writes_output = p->mode == GSQ_BLOCK_SHARDS && level + 1 == p->grid.levels;
-    gsq_turn_run(stream, &t, writes_output ? GSQ_DECODING : GSQ_ENCODING);
-    for (size_t i = 0; i < t.batch_count; i++)
-        pass_sums_on(stream, &t.batches[i]);
-    return *next != before;
+    gsq_step step = gsq_turn_run(stream, t, writes_output ? GSQ_DECODING : GSQ_ENCODING);
+    if (step != GSQ_FINISHED)
+        return step == GSQ_WORKED;
+    for (size_t i = 0; i < t->batch_count; i++)
+        pass_sums_on(stream, &t->batches[i]);
+    p->done.reduced[level] += t->batch_count;
+    return p->done.reduced[level] != before;
 }
 
 /* Once a level's sums are all here, they form this rank's range on the level above. */
@@ -111,11 +124,13 @@ static bool forward(gsq_stream *stream, int level)
 static bool decode(gsq_stream *stream)
 {
     gsq_pipeline *p = stream->self;
-    gsq_turn t;
-    gsq_turn_start(&t, gsq_piece_decode);
-    gsq_turn_add_ready(&t, stream, p->done.decoded, p->done.gathered[0], gsq_port_can_write);
-    gsq_turn_run(stream, &t, GSQ_DECODING);
-    for (const gsq_batch *b = t.batches; b < t.batches + t.batch_count; b++) {
+    gsq_turn *t = &p->decoding;
+    if (gsq_turn_start(t, GSQ_STAGE_DECODE))
+        gsq_turn_add_ready(t, stream, p->done.decoded, p->done.gathered[0], gsq_port_can_write);
+    gsq_step step = gsq_turn_run(stream, t, GSQ_DECODING);
+    if (step != GSQ_FINISHED)
+        return step == GSQ_WORKED;
+    for (const gsq_batch *b = t->batches; b < t->batches + t->batch_count; b++) {
         collect_flags(b);
         for (size_t i = b->first; i < b->end; i++) {
             const gsq_piece *piece = &b->round->pieces[i];
@@ -124,7 +139,7 @@ static bool decode(gsq_stream *stream)
         if (gsq_batch_close(p, b))
             gsq_exchange_release(stream, gsq_round_at(p, p->done.decoded++));
     }
-    return t.batch_count != 0;
+    return t->batch_count != 0;
 }
 
 /* The owners of shards have written their output already. */
@@ -185,6 +200,7 @@ static gsq_step advance(gsq_stream *stream)
 }
 
 const gsq_collective gsq_block_collective = {
+    .gpu_obstacle = gsq_block_gpu_obstacle,
     .prepare = gsq_pipeline_prepare,
     .advance = advance,
     .destroy = gsq_pipeline_destroy,

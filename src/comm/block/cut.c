@@ -67,9 +67,16 @@ static void add_pieces(const gsq_cutter *cutter, size_t index, size_t offset, si
         size_t size = piece_size(item, item->codec, n);
         size_t sum_size = cutter->recodes ? piece_size(item, unit->sum_codec, n) : size;
         if (pieces)
-            pieces[tail->piece] =
-                (gsq_piece){item,     unit,       offset,       n,   tail->at, size, tail->sum_at,
-                            sum_size, (int)slice, tail->raw_at, NULL};
+            pieces[tail->piece] = (gsq_piece){.item = item,
+                                              .unit = unit,
+                                              .offset = offset,
+                                              .n = n,
+                                              .at = tail->at,
+                                              .size = size,
+                                              .sum_at = tail->sum_at,
+                                              .sum_size = sum_size,
+                                              .owner = (int)slice,
+                                              .raw_at = tail->raw_at};
         tail->piece++;
         tail->at += size;
         tail->sum_at += sum_size;

@@ -30,6 +30,8 @@ typedef struct {
     int owner;               /* its slice */
     size_t raw_at;           /* bytes in the round's unencoded values */
     const void *kept;        /* this rank's share of the sum, while it waits for the others' */
+    /* On a GPU: the tasks of the stage under way. Either may be NULL. */
+    const struct gsq_gpu_task *summing, *encoding;
 } gsq_piece;
 
 /* Where a slice starts. */

@@ -103,6 +103,35 @@ static size_t lay_out_window(gsq_pipeline *p, const round_sizes *sizes, char *me
     return used;
 }
 
+/* Reducing takes whole ranges, so a turn may end a round past its limit. */
+static size_t lay_out_tasks(gsq_pipeline *p, const round_sizes *sizes, char *memory)
+{
+    size_t used = 0, bytes = (GSQ_PIECES_A_TURN + sizes->pieces) * sizeof(gsq_gpu_task);
+    for (int i = -2; i < p->grid.levels; i++) {
+        gsq_turn *turn = i == -2 ? &p->encoding : i == -1 ? &p->decoding : &p->reducing[i];
+        turn->tasks.sums = carve(memory, &used, bytes);
+        turn->tasks.encodings = carve(memory, &used, bytes);
+    }
+    return used;
+}
+
+static gsq_status allocate_window(gsq_pipeline *p, const round_sizes *sizes)
+{
+    size_t bytes = lay_out_window(p, sizes, NULL);
+    if (!p->gpu) {
+        GSQ_TRY(gsq_buffer_reserve(&p->memory, bytes, 1));
+        lay_out_window(p, sizes, p->memory.data);
+        return GSQ_OK;
+    }
+    GSQ_TRY(gsq_gpu_reserve(p->gpu, GSQ_PINNED, &p->pinned, bytes + lay_out_tasks(p, sizes, NULL)));
+    GSQ_TRY(gsq_gpu_reserve(p->gpu, GSQ_ON_GPU, &p->kept_on_gpu, p->window * sizes->kept));
+    lay_out_window(p, sizes, p->pinned.data);
+    lay_out_tasks(p, sizes, (char *)p->pinned.data + bytes);
+    for (size_t i = 0; sizes->kept && i < p->window; i++)
+        p->rounds[i].kept_on_gpu = (char *)p->kept_on_gpu.data + i * sizes->kept;
+    return GSQ_OK;
+}
+
 static size_t count_transfers(const gsq_pipeline *p)
 {
     size_t peers = 0;
@@ -155,9 +184,8 @@ gsq_status gsq_pipeline_prepare(gsq_stream *stream)
     choose_board(p, stream, pinned_sums_at(p, &sizes) + sizes.result);
     while (p->window > 1 && lay_out_window(p, &sizes, NULL) > MOST_SCRATCH)
         p->window--;
-    GSQ_TRY(gsq_buffer_reserve(&p->memory, lay_out_window(p, &sizes, NULL), 1));
-    lay_out_window(p, &sizes, p->memory.data);
-    return GSQ_OK;
+    p->gpu = gsq_stream_gpu(stream);
+    return allocate_window(p, &sizes);
 }
 
 void gsq_pipeline_destroy(void *self)
@@ -165,5 +193,7 @@ void gsq_pipeline_destroy(void *self)
     gsq_pipeline *p = self;
     gsq_buffer_free(&p->units);
     gsq_buffer_free(&p->memory);
+    gsq_gpu_buffer_free(&p->pinned);
+    gsq_gpu_buffer_free(&p->kept_on_gpu);
     free(p);
 }

@@ -2,10 +2,23 @@
 #ifndef GSQ_COMM_BLOCK_PIPELINE_H
 #define GSQ_COMM_BLOCK_PIPELINE_H
 
-#include "comm/block/round.h"
+#include "comm/block/on_gpu.h"
 #include "comm/butterfly.h"
 
 enum { GSQ_MAX_WINDOW = 8 };
+
+/* MPI moves long messages only while it is polled, so a large round takes several turns. */
+enum { GSQ_PIECES_A_TURN = 128 };
+
+/* The pieces that a stage works on at once; see turn.h. */
+typedef struct {
+    gsq_stage stage;
+    size_t batch_count, pieces;
+    gsq_batch batches[GSQ_MAX_WINDOW]; /* of consecutive rounds */
+    gsq_task_lists tasks;
+    uint64_t fence; /* 0 unless the GPU is at work on it */
+    double started;
+} gsq_turn;
 
 typedef struct {
     gsq_block_mode mode;
@@ -15,6 +28,11 @@ typedef struct {
     gsq_round rounds[GSQ_MAX_WINDOW];
     size_t window;
     gsq_buffer units, memory;
+    gsq_turn encoding, reducing[GSQ_MAX_LEVELS], decoding;
+
+    gsq_gpu *gpu;          /* NULL if all of this call's items are in host memory */
+    gsq_gpu_buffer pinned; /* with a GPU, the window lies here instead, and the turns' tasks */
+    gsq_gpu_buffer kept_on_gpu;
 
     /* Rounds that have passed each stage. A stage takes rounds in order, so that messages with one
      * tag are posted in the same order everywhere. */

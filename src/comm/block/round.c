@@ -1,135 +1,33 @@
-/* Pieces are worked in tiles that stay in the L1 cache from conversion to encoding, so each
- * element crosses the memory bus once in each direction. Tiles are whole granules, so their size
- * does not change the bytes. */
 #include "comm/block/round.h"
-
-#include "base/numbers.h"
 
 #include <string.h>
 
-/* Elements [skip, skip + n) of a piece. */
-typedef struct {
-    const gsq_piece *piece;
-    size_t skip, n;
-    size_t offset; /* in the item's part */
-} tile;
-
-/* How a piece is encoded at one stage of its way. */
-typedef struct {
-    const gsq_codec *codec;
-    gsq_codec_view view;
-    size_t unit_bytes;
-} coding;
-
-/* Stage l goes to the owners on level l, and the stage after the last level is their sums. */
-static coding coding_at(const gsq_batch *batch, const gsq_piece *piece, int stage)
+gsq_coding gsq_piece_coding(const gsq_batch *batch, const gsq_piece *piece, int stage)
 {
     const gsq_unit *unit = piece->unit;
     bool sums = stage == batch->grid->levels;
-    coding c = {sums ? unit->sum_codec : piece->item->codec, piece->item->view,
-                sums ? unit->sum_bytes : unit->bytes};
+    gsq_coding c = {sums ? unit->sum_codec : piece->item->codec, piece->item->view,
+                    sums ? unit->sum_bytes : unit->bytes};
     c.view.stage = (unsigned)stage;
     return c;
 }
 
-/* Bytes from a piece's header to the tile's encoding. */
-static size_t place_of(const tile *t, const coding *c)
-{
-    return GSQ_PIECE_HEADER + t->skip / t->piece->unit->elements * c->unit_bytes;
-}
-
-static bool next_tile(const gsq_batch *batch, tile *t)
-{
-    const gsq_piece *piece = t->piece;
-    size_t unit = piece->unit->elements;
-    t->skip += t->n;
-    t->n = gsq_min(piece->n - t->skip, gsq_max(unit, batch->stream->engine->tile / unit * unit));
-    t->offset = piece->offset + t->skip;
-    return t->n != 0;
-}
-
-/* NULL without feedback. */
-static float *residual_of(const tile *t)
-{
-    const gsq_item *item = t->piece->item;
-    return item->residual && !item->drain ? item->residual + item->begin + t->offset : NULL;
-}
-
-/* Returns whether a value was not finite. */
-static bool encode_tile(const gsq_batch *batch, const tile *t, const coding *c, const void *values,
-                        char *header)
-{
-    const gsq_item *item = t->piece->item;
-    char *bytes = header + place_of(t, c);
-    if (!gsq_item_is_wide(item))
-        return c->codec->block->encode(&c->view, t->offset, t->n, values, residual_of(t), bytes);
-    memcpy(bytes, values, t->n * sizeof(double));
-    return !gsq_values_finite(batch->stream->port.kernels, item, t->n, values);
-}
-
-__attribute__((nonnull(6))) static void decode_tile(const gsq_batch *batch, const tile *t,
-                                                    const coding *c, const char *header,
-                                                    const void *addend, void *sum)
-{
-    const gsq_item *item = t->piece->item;
-    const char *bytes = header + place_of(t, c);
-    if (!gsq_item_is_wide(item))
-        c->codec->block->decode(&c->view, t->offset, t->n, bytes, addend, sum);
-    else if (addend)
-        gsq_values_add(batch->stream->port.kernels, item, t->n, addend, bytes, sum);
-    else
-        memcpy(sum, bytes, t->n * sizeof(double));
-}
-
-static void decode_two_tiles(const gsq_batch *batch, const tile *t, const coding *c,
-                             const char *const headers[2], void *sum)
-{
-    const gsq_item *item = t->piece->item;
-    const char *first = headers[0] + place_of(t, c), *second = headers[1] + place_of(t, c);
-    if (gsq_item_is_wide(item))
-        gsq_values_add(batch->stream->port.kernels, item, t->n, first, second, sum);
-    else
-        gsq_block_decode_sum(c->codec, &c->view, t->offset, t->n, first, second, sum);
-}
-
-static void set_header(char *header, bool nonfinite)
+void gsq_piece_set_header(char *header, bool nonfinite)
 {
     memset(header, 0, GSQ_PIECE_HEADER);
     header[0] = (char)nonfinite;
 }
 
-static bool in_own_range(const gsq_batch *batch, int level, size_t index)
+bool gsq_piece_is_own(const gsq_batch *batch, int level, size_t index)
 {
     gsq_range own = gsq_grid_range(batch->grid, level, 0);
     const gsq_slice *slices = batch->round->slices;
     return index >= slices[own.first].piece && index < slices[own.end].piece;
 }
 
-static char *room_to_keep(const gsq_batch *batch, const gsq_piece *piece)
+size_t gsq_piece_kept_at(const gsq_batch *batch, const gsq_piece *piece)
 {
-    const gsq_round *round = batch->round;
-    gsq_range own = gsq_grid_range(batch->grid, 0, 0);
-    return round->kept + (piece->raw_at - round->slices[own.first].raw_at);
-}
-
-void gsq_piece_encode(const gsq_batch *batch, size_t index, size_t worker)
-{
-    const gsq_port *port = &batch->stream->port;
-    gsq_piece *piece = &batch->round->pieces[index];
-    char *header = batch->round->encoded + piece->at;
-    bool nonfinite = false;
-    if (batch->mode != GSQ_BLOCK_SWAP && in_own_range(batch, 0, index)) {
-        piece->kept =
-            gsq_port_read(port, piece->item, piece->offset, piece->n, room_to_keep(batch, piece));
-    } else {
-        void *scratch = gsq_engine_scratch(batch->stream->engine, worker, 0);
-        coding own = coding_at(batch, piece, 0);
-        for (tile t = {.piece = piece}; next_tile(batch, &t);) {
-            const void *values = gsq_port_read(port, piece->item, t.offset, t.n, scratch);
-            nonfinite |= encode_tile(batch, &t, &own, values, header);
-        }
-    }
-    set_header(header, nonfinite);
+    return piece->raw_at - batch->round->slices[gsq_grid_range(batch->grid, 0, 0).first].raw_at;
 }
 
 static const char *pinned_by(const gsq_batch *batch, int rank, size_t at)
@@ -137,82 +35,54 @@ static const char *pinned_by(const gsq_batch *batch, int rank, size_t at)
     return gsq_board_slot(batch->board, rank, batch->round->index) + at;
 }
 
-/* The copy of a piece that came from the peer `shift` places on. */
-static const char *copy_from(const gsq_batch *batch, const gsq_piece *piece, int shift)
+size_t gsq_batch_copy_stride(const gsq_batch *batch)
+{
+    gsq_range own = gsq_grid_range(batch->grid, batch->level, 0);
+    return batch->round->slices[own.end].at - batch->round->slices[own.first].at;
+}
+
+char *gsq_piece_inbox(const gsq_batch *batch, const gsq_piece *piece, int shift)
+{
+    size_t start = batch->round->slices[gsq_grid_range(batch->grid, batch->level, 0).first].at;
+    return batch->round->incoming[batch->level] +
+           (size_t)(shift - 1) * gsq_batch_copy_stride(batch) + (piece->at - start);
+}
+
+const char *gsq_piece_copy(const gsq_batch *batch, const gsq_piece *piece, int shift)
 {
     if (batch->board)
         return pinned_by(batch, gsq_grid_range(batch->grid, 0, shift).peer, piece->at);
-    gsq_range own = gsq_grid_range(batch->grid, batch->level, 0);
-    const gsq_slice *slices = batch->round->slices;
-    size_t start = slices[own.first].at, size = slices[own.end].at - start;
-    return batch->round->incoming[batch->level] + (size_t)(shift - 1) * size + (piece->at - start);
-}
-
-/* In rank order, this rank's own share unencoded. */
-static const void *add_copies(const gsq_batch *batch, const tile *t, const coding *copies,
-                              void *scratch)
-{
-    const gsq_item *item = t->piece->item;
-    const gsq_level *level = &batch->grid->level[batch->level];
-    const void *own = (const char *)t->piece->kept + t->skip * gsq_item_width(item);
-    const void *sum = own;
-    for (int digit = level->digit == 0; digit < level->fanout; digit++, sum = scratch) {
-        int shift = (digit - level->digit + level->fanout) % level->fanout;
-        if (shift)
-            decode_tile(batch, t, copies, copy_from(batch, t->piece, shift), digit ? sum : NULL,
-                        scratch);
-        else
-            gsq_values_add(batch->stream->port.kernels, item, t->n, sum, own, scratch);
-    }
-    return sum;
-}
-
-/* A shard is never encoded again, so its owner holds nothing back. */
-static bool output_shard(const gsq_batch *batch, const tile *t, const void *sum, void *scratch)
-{
-    const gsq_port *port = &batch->stream->port;
-    float *residual = residual_of(t);
-    if (residual) {
-        port->kernels->add(t->n, sum, residual, scratch);
-        memset(residual, 0, t->n * sizeof *residual);
-        sum = scratch;
-    }
-    bool nonfinite = !gsq_values_finite(port->kernels, t->piece->item, t->n, sum);
-    gsq_port_write(port, t->piece->item, t->offset, t->n, sum);
-    return nonfinite;
+    return gsq_piece_inbox(batch, piece, shift);
 }
 
 /* The piece's header in `encoded` carries the flags of the levels so far. */
-void gsq_piece_reduce(const gsq_batch *batch, size_t index, size_t worker)
+bool gsq_piece_copies_flagged(const gsq_batch *batch, const gsq_piece *piece)
 {
-    gsq_round *round = batch->round;
-    gsq_piece *piece = &round->pieces[index];
-    void *scratch = gsq_engine_scratch(batch->stream->engine, worker, 0);
-    bool last = batch->level + 1 == batch->grid->levels;
-    bool keep = !last && in_own_range(batch, batch->level + 1, index);
-    char *header = last ? round->result + piece->sum_at : round->encoded + piece->at;
-    coding copies = coding_at(batch, piece, batch->level);
-    coding onward = coding_at(batch, piece, batch->level + 1);
-    size_t width = gsq_item_width(piece->item);
-
-    bool nonfinite = round->encoded[piece->at];
+    bool nonfinite = batch->round->encoded[piece->at];
     for (int shift = 1; shift < batch->grid->level[batch->level].fanout; shift++)
-        nonfinite |= *copy_from(batch, piece, shift);
-    for (tile t = {.piece = piece}; next_tile(batch, &t);) {
-        const void *sum = add_copies(batch, &t, &copies, scratch);
-        if (keep)
-            memmove(room_to_keep(batch, piece) + t.skip * width, sum, t.n * width);
-        else if (last && batch->mode == GSQ_BLOCK_SHARDS)
-            nonfinite |= output_shard(batch, &t, sum, scratch);
-        else
-            nonfinite |= encode_tile(batch, &t, &onward, sum, header);
-    }
-    piece->kept = room_to_keep(batch, piece);
-    set_header(header, nonfinite);
+        nonfinite |= *gsq_piece_copy(batch, piece, shift);
+    return nonfinite;
 }
 
-/* The encodings that add up to a piece's result, in rank order. Returns how many. */
-static int result_terms(const gsq_batch *batch, const gsq_piece *piece, const char *terms[2])
+gsq_fate gsq_piece_fate(const gsq_batch *batch, size_t index)
+{
+    if (batch->level + 1 < batch->grid->levels)
+        return gsq_piece_is_own(batch, batch->level + 1, index) ? GSQ_SUM_KEPT : GSQ_SUM_SENT;
+    return batch->mode == GSQ_BLOCK_SHARDS ? GSQ_SUM_OUTPUT : GSQ_SUM_SENT;
+}
+
+char *gsq_piece_sum_header(const gsq_batch *batch, const gsq_piece *piece)
+{
+    bool last = batch->level + 1 == batch->grid->levels;
+    return last ? batch->round->result + piece->sum_at : batch->round->encoded + piece->at;
+}
+
+gsq_coding gsq_piece_result_coding(const gsq_batch *batch, const gsq_piece *piece)
+{
+    return gsq_piece_coding(batch, piece, batch->mode == GSQ_BLOCK_SWAP ? 0 : batch->grid->levels);
+}
+
+int gsq_piece_terms(const gsq_batch *batch, const gsq_piece *piece, const char *terms[2])
 {
     const gsq_group *group = &batch->stream->group;
     int source = batch->mode == GSQ_BLOCK_SWAP ? 1 - group->rank : piece->owner;
@@ -229,28 +99,6 @@ static int result_terms(const gsq_batch *batch, const gsq_piece *piece, const ch
 bool gsq_piece_flagged(const gsq_batch *batch, const gsq_piece *piece)
 {
     const char *terms[2];
-    int count = result_terms(batch, piece, terms);
+    int count = gsq_piece_terms(batch, piece, terms);
     return *terms[0] || *terms[count - 1];
-}
-
-void gsq_piece_decode(const gsq_batch *batch, size_t index, size_t worker)
-{
-    const gsq_port *port = &batch->stream->port;
-    const gsq_piece *piece = &batch->round->pieces[index];
-    void *scratch = gsq_engine_scratch(batch->stream->engine, worker, 0);
-    const char *terms[2];
-    int count = result_terms(batch, piece, terms);
-    coding c = coding_at(batch, piece, batch->mode == GSQ_BLOCK_SWAP ? 0 : batch->grid->levels);
-    /* An exact sum shows Inf and NaN where they are. */
-    bool lost = gsq_piece_flagged(batch, piece) && !gsq_item_is_exact(piece->item);
-    for (tile t = {.piece = piece}; next_tile(batch, &t);) {
-        void *sum = gsq_port_target(piece->item, t.offset, t.n, scratch);
-        if (lost)
-            gsq_values_fill_nan(piece->item, t.n, sum);
-        else if (count == 1)
-            decode_tile(batch, &t, &c, terms[0], NULL, sum);
-        else
-            decode_two_tiles(batch, &t, &c, terms, sum);
-        gsq_port_write(port, piece->item, t.offset, t.n, sum);
-    }
 }

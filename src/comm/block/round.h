@@ -1,4 +1,4 @@
-/* A round of the block collective, and the arithmetic on its pieces. */
+/* A round of the block collective, and where its pieces lie at each stage. */
 #ifndef GSQ_COMM_BLOCK_ROUND_H
 #define GSQ_COMM_BLOCK_ROUND_H
 
@@ -14,6 +14,7 @@ typedef struct {
     /* The peers' copies of this rank's range, nearest shift first. */
     char *incoming[GSQ_MAX_LEVELS];
     char *kept;            /* this rank's unencoded share of its range on level 0 */
+    char *kept_on_gpu;     /* the same for pieces in GPU memory */
     char *result;          /* the owners' sums; between two ranks, the other's values */
     size_t pinned_sums_at; /* where `result` starts in a slot of the board */
     size_t next_piece;     /* of the stage that reads or writes the port */
@@ -38,17 +39,44 @@ typedef struct {
     size_t first, end;
 } gsq_batch;
 
-/* `index` is that of a piece in the batch's round. */
-typedef void (*gsq_piece_task)(const gsq_batch *batch, size_t index, size_t worker);
+typedef enum { GSQ_STAGE_ENCODE, GSQ_STAGE_REDUCE, GSQ_STAGE_DECODE } gsq_stage;
 
-/* Reads a piece, and encodes it for its owner or keeps it. */
-void gsq_piece_encode(const gsq_batch *batch, size_t index, size_t worker);
+/* How a piece is encoded on one leg of its way. */
+typedef struct {
+    const gsq_codec *codec;
+    gsq_codec_view view;
+    size_t unit_bytes;
+} gsq_coding;
 
-/* Adds the copies from a level's peers, then encodes the sum, keeps it, or outputs a shard. */
-void gsq_piece_reduce(const gsq_batch *batch, size_t index, size_t worker);
+/* Stage l goes to the owners on level l, and the stage after the last level is their sums. */
+gsq_coding gsq_piece_coding(const gsq_batch *batch, const gsq_piece *piece, int stage);
+gsq_coding gsq_piece_result_coding(const gsq_batch *batch, const gsq_piece *piece);
 
-/* Writes a piece's result. */
-void gsq_piece_decode(const gsq_batch *batch, size_t index, size_t worker);
+void gsq_piece_set_header(char *header, bool nonfinite);
+
+/* Whether the piece with that index in the round lies in this rank's range on a level. */
+bool gsq_piece_is_own(const gsq_batch *batch, int level, size_t index);
+
+/* Where an own piece's unencoded values wait, in bytes from the start of the round's. */
+size_t gsq_piece_kept_at(const gsq_batch *batch, const gsq_piece *piece);
+
+/* ---- Reducing, on the batch's level ---- */
+
+/* The copy from the peer `shift` places on, and where a message with it lands. */
+const char *gsq_piece_copy(const gsq_batch *batch, const gsq_piece *piece, int shift);
+char *gsq_piece_inbox(const gsq_batch *batch, const gsq_piece *piece, int shift);
+size_t gsq_batch_copy_stride(const gsq_batch *batch); /* from one shift's inbox to the next */
+bool gsq_piece_copies_flagged(const gsq_batch *batch, const gsq_piece *piece);
+
+/* A sum is kept for the next level, encoded and sent, or is this rank's shard. */
+typedef enum { GSQ_SUM_KEPT, GSQ_SUM_SENT, GSQ_SUM_OUTPUT } gsq_fate;
+gsq_fate gsq_piece_fate(const gsq_batch *batch, size_t index);
+char *gsq_piece_sum_header(const gsq_batch *batch, const gsq_piece *piece);
+
+/* ---- Decoding ---- */
+
+/* The encodings that add up to a piece's result, in rank order. Returns how many. */
+int gsq_piece_terms(const gsq_batch *batch, const gsq_piece *piece, const char *terms[2]);
 
 /* Whether any rank flagged a piece, once its result has arrived. */
 bool gsq_piece_flagged(const gsq_batch *batch, const gsq_piece *piece);

@@ -2,17 +2,18 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "comm/block/on_cpu.h"
+#include "gpu/block.h"
 
-/* MPI moves long messages only while it is polled, so a large round takes several turns. */
-enum { PIECES_A_TURN = 128 };
-
-/* One thread stays closest to its caches a round at a time. Several need more work than that to be
- * worth waking, and take up to half the window, so that the other half can be on the wire. */
+/* One thread stays closest to its caches a round at a time. Several, or a GPU, need more work
+ * than that to be worth waking, and take up to half the window, so that the other half can be on
+ * the wire. */
 bool gsq_turn_has_room(const gsq_stream *stream, const gsq_turn *t)
 {
     const gsq_pipeline *p = stream->self;
-    size_t rounds = gsq_workers_count(stream->engine->workers) > 1 ? gsq_div_up(p->window, 2) : 1;
-    return t->batch_count < rounds && t->pieces < PIECES_A_TURN;
+    bool wide = p->gpu || gsq_workers_count(stream->engine->workers) > 1;
+    size_t rounds = wide ? gsq_div_up(p->window, 2) : 1;
+    return t->batch_count < rounds && t->pieces < GSQ_PIECES_A_TURN;
 }
 
 void gsq_turn_add(gsq_turn *t, const gsq_stream *stream, gsq_round *round, int level, size_t first,
@@ -36,7 +37,7 @@ void gsq_turn_add_ready(gsq_turn *t, gsq_stream *stream, size_t from, size_t to,
     for (size_t index = from; index < to && gsq_turn_has_room(stream, t); index++) {
         gsq_round *round = gsq_round_at(p, index);
         size_t end = round->next_piece;
-        size_t most = gsq_min(piece_count(p, round), end + PIECES_A_TURN - t->pieces);
+        size_t most = gsq_min(piece_count(p, round), end + GSQ_PIECES_A_TURN - t->pieces);
         for (const gsq_piece *piece = round->pieces + end; end < most; end++, piece++)
             if (!ready(&stream->port, piece->item, piece->offset + piece->n))
                 break;
@@ -54,26 +55,65 @@ static void work_piece(void *argument, size_t index, size_t worker)
     const gsq_batch *batch = t->batches;
     for (; index >= batch->end - batch->first; batch++)
         index -= batch->end - batch->first;
-    t->task(batch, batch->first + index, worker);
+    static const gsq_piece_task tasks[] = {[GSQ_STAGE_ENCODE] = gsq_piece_encode,
+                                           [GSQ_STAGE_REDUCE] = gsq_piece_reduce,
+                                           [GSQ_STAGE_DECODE] = gsq_piece_decode};
+    if (!batch->round->pieces[batch->first + index].item->gpu)
+        tasks[t->stage](batch, batch->first + index, worker);
 }
 
-void gsq_turn_run(const gsq_stream *stream, gsq_turn *t, gsq_activity activity)
-{
-    if (!t->pieces)
-        return;
-    double time = gsq_now(), elements = 0;
-    gsq_workers_run(stream->engine->workers, t->pieces, work_piece, t);
-    double seconds = gsq_now() - time;
-    for (const gsq_batch *b = t->batches; b < t->batches + t->batch_count; b++)
+#define EACH_PIECE(b, i, t)                                                                        \
+    for (const gsq_batch *b = (t)->batches; b < (t)->batches + (t)->batch_count; b++)              \
         for (size_t i = b->first; i < b->end; i++)
-            elements += (double)b->round->pieces[i].n;
-    for (const gsq_batch *b = t->batches; b < t->batches + t->batch_count; b++) {
-        for (size_t i = b->first; i < b->end; i++) {
-            double share = seconds * (double)b->round->pieces[i].n / elements;
-            gsq_item_note(b->round->pieces[i].item, activity, time, time + share);
-            time += share;
+
+/* Returns how many pieces that was. */
+static size_t submit(gsq_gpu *gpu, gsq_turn *t)
+{
+    size_t pieces = t->tasks.sum_count = t->tasks.encoding_count = 0;
+    EACH_PIECE (b, i, t) {
+        if (b->round->pieces[i].item->gpu) {
+            gsq_piece_add_tasks(b, i, t->stage, &t->tasks);
+            pieces++;
         }
     }
+    gsq_gpu_decode(gpu, t->tasks.sums, t->tasks.sum_count);
+    gsq_gpu_encode(gpu, t->tasks.encodings, t->tasks.encoding_count);
+    t->fence = pieces ? gsq_gpu_fence(gpu) : 0;
+    return pieces;
+}
+
+static void conclude(gsq_turn *t, gsq_activity activity)
+{
+    double time = t->started, seconds = gsq_now() - time, elements = 0;
+    EACH_PIECE (b, i, t)
+        elements += (double)b->round->pieces[i].n;
+    EACH_PIECE (b, i, t) {
+        gsq_item *item = b->round->pieces[i].item;
+        double share = seconds * (double)b->round->pieces[i].n / elements;
+        gsq_item_note(item, activity, time, time + share);
+        time += share;
+        if (item->gpu)
+            gsq_piece_conclude(b, i, t->stage);
+    }
+    t->fence = 0;
+}
+
+gsq_step gsq_turn_run(const gsq_stream *stream, gsq_turn *t, gsq_activity activity)
+{
+    const gsq_pipeline *p = stream->self;
+    if (!t->pieces)
+        return GSQ_FINISHED;
+    if (!t->fence) {
+        t->started = gsq_now();
+        if (!p->gpu || submit(p->gpu, t) < t->pieces)
+            gsq_workers_run(stream->engine->workers, t->pieces, work_piece, t);
+        if (t->fence)
+            return GSQ_WORKED;
+    } else if (!gsq_gpu_passed(p->gpu, t->fence)) {
+        return GSQ_WAITING;
+    }
+    conclude(t, activity);
+    return GSQ_FINISHED;
 }
 
 bool gsq_batch_close(const gsq_pipeline *p, const gsq_batch *batch)

@@ -1,20 +1,20 @@
-/* A turn: the pieces of one stage that the threads work on between two polls of the wire. */
+/* A turn: the pieces of one stage that are worked on between two polls of the wire. The threads
+ * finish theirs at once. Those in GPU memory go in one launch, and the turn lasts until that ends.
+ */
 #ifndef GSQ_COMM_BLOCK_TURN_H
 #define GSQ_COMM_BLOCK_TURN_H
 
 #include "comm/block/pipeline.h"
 
-typedef struct {
-    gsq_piece_task task;
-    size_t batch_count, pieces;
-    gsq_batch batches[GSQ_MAX_WINDOW]; /* of consecutive rounds */
-} gsq_turn;
-
-/* Most turns of a waiting rank stay empty, so this leaves the batches alone. */
-static inline void gsq_turn_start(gsq_turn *t, gsq_piece_task task)
+/* False while the last turn is still under way. Most turns of a waiting rank stay empty, so this
+ * leaves the batches alone. */
+static inline bool gsq_turn_start(gsq_turn *t, gsq_stage stage)
 {
-    t->task = task;
+    if (t->fence)
+        return false;
+    t->stage = stage;
     t->batch_count = t->pieces = 0;
+    return true;
 }
 
 bool gsq_turn_has_room(const gsq_stream *stream, const gsq_turn *t);
@@ -25,8 +25,9 @@ void gsq_turn_add(gsq_turn *t, const gsq_stream *stream, gsq_round *round, int l
 void gsq_turn_add_ready(gsq_turn *t, gsq_stream *stream, size_t from, size_t to,
                         gsq_port_test ready);
 
-/* Works all pieces, and shares the time among their items. */
-void gsq_turn_run(const gsq_stream *stream, gsq_turn *t, gsq_activity activity);
+/* Starts the turn's work, or looks how far it is. Once finished, it has shared its time among the
+ * items. GSQ_WORKED means that it has just gone to the GPU. */
+gsq_step gsq_turn_run(const gsq_stream *stream, gsq_turn *t, gsq_activity activity);
 
 /* After a turn of ready pieces. Returns whether this batch took its round through the stage. */
 bool gsq_batch_close(const gsq_pipeline *p, const gsq_batch *batch);

@@ -21,7 +21,8 @@ typedef enum {
     /* Only between ranks. */
     GSQ_FRAME_WAIT,
     GSQ_FRAME_YOUR_TURN,
-    GSQ_FRAME_OVER
+    GSQ_FRAME_OVER,
+    GSQ_FRAME_UNREADABLE /* in place of the rest of a rank's values */
 } gsq_frame_type;
 
 typedef struct {

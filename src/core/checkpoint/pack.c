@@ -135,22 +135,42 @@ static size_t run_end(const unsigned char *array, size_t at, size_t end, bool ze
     return gsq_min(at, end);
 }
 
-static void pack_array(gsq_packer *packer, const gsq_entry *entry, size_t index, size_t which)
+/* `array` holds the bytes from `start` on. */
+static void pack_runs(gsq_packer *packer, const unsigned char *array, size_t bytes, size_t start,
+                      size_t index, size_t which)
 {
-    size_t bytes, at = 0;
-    const unsigned char *array = gsq_saved_array(entry, which, &bytes);
-    while (array && packer->status == GSQ_OK && (at = run_end(array, at, bytes, true)) < bytes) {
+    size_t at = 0;
+    while (packer->status == GSQ_OK && (at = run_end(array, at, bytes, true)) < bytes) {
         if (room(packer) < RUN_HEADER_BYTES + BLOCK_BYTES)
             emit(packer);
         size_t most = (room(packer) - RUN_HEADER_BYTES) / BLOCK_BYTES * BLOCK_BYTES;
         size_t size = run_end(array, at, gsq_min(bytes, at + most), false) - at;
         gsq_writer out = append(packer, RUN_HEADER_BYTES + size);
         gsq_put_number(&out, index, 8);
-        gsq_put_number(&out, at, 8);
+        gsq_put_number(&out, start + at, 8);
         gsq_put_number(&out, which, 4);
         gsq_put_number(&out, size, 4);
         gsq_put_bytes(&out, array + at, size);
         at += size;
+    }
+}
+
+static void pack_array(gsq_packer *packer, const gsq_entry *entry, size_t index, size_t which)
+{
+    size_t bytes;
+    void *array = gsq_saved_array(entry, which, &bytes);
+    const gsq_state *state = &entry->state;
+    if (!array)
+        return;
+    if (which == GSQ_SAVED_CODEC_STATE) {
+        pack_runs(packer, array, bytes, 0, index, which);
+        return;
+    }
+    for (size_t at = 0, n; packer->status == GSQ_OK && (n = entry->shape.count - at); at += n) {
+        const void *values = gsq_state_read(state, array, at, &n);
+        if (state->gpu)
+            packer->status = gsq_gpu_status(state->gpu);
+        pack_runs(packer, values, n * sizeof(float), at * sizeof(float), index, which);
     }
 }
 

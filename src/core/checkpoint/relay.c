@@ -107,8 +107,10 @@ gsq_status gsq_relay_receive(gsq_relay *relay, int peer)
 /* The labels are static, since MPI may keep hold of one after a failure. */
 gsq_status gsq_relay_say(gsq_relay *relay, int peer, gsq_frame_type word)
 {
-    static const gsq_frame_label labels[] = {
-        {.type = GSQ_FRAME_WAIT}, {.type = GSQ_FRAME_YOUR_TURN}, {.type = GSQ_FRAME_OVER}};
+    static const gsq_frame_label labels[] = {{.type = GSQ_FRAME_WAIT},
+                                             {.type = GSQ_FRAME_YOUR_TURN},
+                                             {.type = GSQ_FRAME_OVER},
+                                             {.type = GSQ_FRAME_UNREADABLE}};
     return transfer(relay, peer, &labels[word - GSQ_FRAME_WAIT], sizeof *labels);
 }
 

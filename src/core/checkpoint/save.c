@@ -26,6 +26,9 @@ static gsq_status write_sender(scribe *self)
         GSQ_TRY(gsq_relay_reassure(relay, self->sender));
         if (relay->frame->label.type == GSQ_FRAME_OVER)
             return status;
+        if (relay->frame->label.type == GSQ_FRAME_UNREADABLE)
+            return GSQ_FAIL(GSQ_ERR_DEVICE, "rank %d cannot read its state from its GPU",
+                            self->sender);
         if (status == GSQ_OK)
             status = gsq_chain_write(&self->chain, relay->frame);
     }
@@ -63,8 +66,8 @@ static gsq_status follow(gsq_relay *relay)
         if (relay->frame->label.type == GSQ_FRAME_OVER)
             return GSQ_OK;
         if (relay->frame->label.type == GSQ_FRAME_YOUR_TURN) {
-            GSQ_TRY(gsq_pack_values(&packer, &relay->ctx->store));
-            GSQ_TRY(gsq_relay_say(relay, 0, GSQ_FRAME_OVER));
+            bool whole = gsq_pack_values(&packer, &relay->ctx->store) == GSQ_OK;
+            GSQ_TRY(gsq_relay_say(relay, 0, whole ? GSQ_FRAME_OVER : GSQ_FRAME_UNREADABLE));
         }
     }
 }

@@ -11,7 +11,6 @@ typedef struct {
     size_t work_until_failure; /* launches and copies; after it every call fails */
     bool failed;
     bool skips_kernels; /* launches succeed and do nothing */
-    bool capturing;     /* all streams but the legacy one */
 
     bool initialised;
     size_t launches, copied_bytes; /* between host and device */

@@ -35,6 +35,7 @@ struct CUstream_st {
     bool is_private;
     std::deque<std::function<void()>> work;
     uint64_t done;
+    bool capturing = false;
 };
 
 struct CUevent_st {
@@ -420,7 +421,19 @@ CUresult cuStreamDestroy(CUstream stream)
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
 {
     IN_CONTEXT;
-    *status = stream && mock_cuda.capturing;
+    *status = resolve(stream)->capturing;
+    return CUDA_SUCCESS;
+}
+
+EXPORT CUresult cuStreamBeginCapture(CUstream stream, int)
+{
+    stream->capturing = true;
+    return CUDA_SUCCESS;
+}
+
+EXPORT CUresult cuStreamEndCapture(CUstream stream, void **)
+{
+    stream->capturing = false;
     return CUDA_SUCCESS;
 }
 

@@ -1,0 +1,220 @@
+#include "core/placement.h"
+
+#include "base/numbers.h"
+#include "base/tensor.h"
+#include "gpu/block.h"
+#include "gpu/selftest.h"
+
+static bool is_on_gpu(gsq_location memory)
+{
+    return memory.kind == GSQ_MEMORY_DEVICE || memory.kind == GSQ_MEMORY_MANAGED;
+}
+
+/* ---- At the call ---- */
+
+static gsq_status open_gpu(gsq_placement *placement, const gsq_location *memory, int rank)
+{
+    gsq_gpu *gpu;
+    GSQ_TRY(gsq_gpu_open(memory, &gpu));
+    gsq_status status = placement->staging_only ? GSQ_OK : gsq_gpu_start_kernels(gpu);
+    if (status == GSQ_ERR_MEMORY || gsq_gpu_has_failed(gpu)) {
+        gsq_gpu_close(gpu);
+        return status;
+    }
+    if (status != GSQ_OK)
+        gsq_warn("rank %d stages its GPU tensors through host memory, which is slower: %s", rank,
+                 gsq_last_error());
+    placement->gpu = gpu;
+    return GSQ_OK;
+}
+
+/* Any GPU can reach managed memory, so plain device memory has the first say in which is meant. */
+static gsq_location find_gpu_memory(const gsq_call *call, const char **name)
+{
+    gsq_location found = gsq_locate(call->recv);
+    for (size_t i = 0; found.kind != GSQ_MEMORY_DEVICE && i < call->tensor_count; i++) {
+        gsq_location memory = gsq_locate(call->tensors[i].data);
+        if (memory.kind == GSQ_MEMORY_DEVICE || !is_on_gpu(found)) {
+            found = memory;
+            *name = call->tensors[i].name;
+        }
+    }
+    return found;
+}
+
+gsq_status gsq_placement_mark(gsq_placement *placement, gsq_call *call, int rank)
+{
+    if (!(call->may_use_cuda = call->tensor_count && gsq_cuda_driver()))
+        return GSQ_OK;
+    const char *name = call->tensors->name;
+    gsq_location memory = find_gpu_memory(call, &name);
+    if (!is_on_gpu(memory))
+        return GSQ_OK;
+    if (!placement->gpu)
+        GSQ_TRY(open_gpu(placement, &memory, rank));
+    GSQ_TRY(gsq_gpu_check_location(placement->gpu, &memory, name ? name : "(unnamed)"));
+    GSQ_TRY(gsq_gpu_mark(placement->gpu, placement->stream, &call->input_ready));
+    call->gpu = placement->gpu;
+    return GSQ_OK;
+}
+
+/* ---- Staging ---- */
+
+static size_t bytes_of(const gsq_item *item, size_t count)
+{
+    return count * gsq_dtype_size(item->dtype);
+}
+
+static bool is_in_place(const gsq_item *item)
+{
+    return item->output == gsq_values_input_at(item, item->output_begin);
+}
+
+/* With NULL memory it only counts. */
+static size_t lay_out_copies(gsq_claim *claim, char *memory)
+{
+    gsq_item *item = &claim->item;
+    bool own_output = claim->staging.output && !is_in_place(item);
+    size_t input =
+        claim->staging.input ? gsq_round_up(bytes_of(item, item->count), GSQ_CACHE_LINE) : 0;
+    size_t output =
+        own_output ? gsq_round_up(bytes_of(item, item->output_count), GSQ_CACHE_LINE) : 0;
+    if (memory && claim->staging.output)
+        item->output = memory + (own_output ? input : bytes_of(item, item->output_begin));
+    if (memory && claim->staging.input)
+        item->input = memory;
+    return input + output;
+}
+
+static bool awaits_copy(const gsq_claim *claim)
+{
+    return claim->staging.reason && !claim->staging.copied_in;
+}
+
+static gsq_status copy_in(gsq_gpu *gpu, gsq_gpu_buffer *buffer, gsq_claim *claims, size_t n)
+{
+    size_t bytes = 0;
+    for (gsq_claim *claim = claims; claim < claims + n; claim++)
+        bytes += awaits_copy(claim) ? lay_out_copies(claim, NULL) : 0;
+    GSQ_TRY(gsq_gpu_reserve(gpu, GSQ_PINNED, buffer, bytes));
+    char *next = buffer->data;
+    for (gsq_claim *claim = claims; bytes && claim < claims + n; claim++) {
+        if (!awaits_copy(claim))
+            continue;
+        if (claim->staging.input)
+            gsq_gpu_copy(gpu, next, claim->staging.input,
+                         bytes_of(&claim->item, claim->item.count));
+        next += lay_out_copies(claim, next);
+        claim->staging.copied_in = true;
+    }
+    return bytes ? gsq_gpu_finish(gpu) : gsq_gpu_status(gpu);
+}
+
+static void choose_staging(gsq_claim *claim, const char *reason)
+{
+    claim->staging.reason = reason;
+    claim->item.gpu = NULL;
+}
+
+static gsq_status locate(const gsq_call *call, const gsq_claim *claim, const void *buffer,
+                         bool *on_gpu)
+{
+    const char *name = claim->entry ? claim->entry->name : "(unnamed)";
+    gsq_location memory = gsq_locate(buffer);
+    if (memory.kind == GSQ_MEMORY_UNREADABLE)
+        return GSQ_FAIL(GSQ_ERR_ARGUMENT,
+                        "tensor '%.200s' is host memory from cuMemCreate that the CPU cannot "
+                        "reach; grant the host access with cuMemSetAccess",
+                        name);
+    *on_gpu = call->gpu && is_on_gpu(memory);
+    return *on_gpu ? gsq_gpu_check_location(call->gpu, &memory, name) : GSQ_OK;
+}
+
+static gsq_status find(const gsq_call *call, gsq_claim *claim)
+{
+    gsq_item *item = &claim->item;
+    bool input = false;
+    GSQ_TRY(locate(call, claim, item->input, &input));
+    bool output = input;
+    if (item->output_count && !is_in_place(item))
+        GSQ_TRY(locate(call, claim, item->output, &output));
+    if (!input && !output)
+        return GSQ_OK;
+    claim->staging.input = input ? item->input : NULL;
+    claim->staging.output = output && item->output_count ? item->output : NULL;
+    item->gpu = call->gpu;
+    if (input != output)
+        choose_staging(claim, "one of its two buffers is on the host");
+    else if (claim->entry && claim->entry->settings.clip)
+        choose_staging(claim, "the CPU clips it");
+    return GSQ_OK;
+}
+
+gsq_status gsq_placement_find(gsq_placement *placement, const gsq_call *call, gsq_claim *claims,
+                              size_t n)
+{
+    for (size_t i = 0; call->may_use_cuda && i < n; i++)
+        if (claims[i].item.count)
+            GSQ_TRY(find(call, &claims[i]));
+    return call->gpu ? copy_in(call->gpu, &placement->early, claims, n) : GSQ_OK;
+}
+
+static const char *obstacle(const gsq_routes *routes, const gsq_call *call, const gsq_claim *claim)
+{
+    const gsq_item *item = &claim->item;
+    bool momentum = claim->entry && claim->entry->settings.momentum > 0;
+    const char *reason = gsq_routes_gpu_obstacle(routes, item, momentum);
+    if (reason)
+        return reason;
+    if (!gsq_gpu_has_kernels(item->gpu))
+        return "the GPU kernels are off, or not usable here";
+    if (item->dtype == GSQ_F64)
+        return "the GPU kernels take no f64";
+    if (claim->next.residual && item->codec->block && !claim->feedback)
+        return "the residual of its last codec drained";
+    if (call->recv_holds_input && item->output_begin && item->output_begin < item->output_count)
+        return "its shard overlaps the place that it moves to";
+    return NULL;
+}
+
+void gsq_placement_choose(const gsq_routes *routes, const gsq_call *call, gsq_claim *claim)
+{
+    const char *reason = claim->item.gpu ? obstacle(routes, call, claim) : NULL;
+    if (reason)
+        choose_staging(claim, reason);
+}
+
+gsq_status gsq_placement_stage(gsq_placement *placement, const gsq_call *call, gsq_claim *claims,
+                               size_t n)
+{
+    if (!call->gpu)
+        return GSQ_OK;
+    GSQ_TRY(gsq_gpu_reserve(call->gpu, GSQ_PINNED, &placement->tasks,
+                            GSQ_GPU_LARGEST_TASKS * sizeof(gsq_gpu_task)));
+    return copy_in(call->gpu, &placement->late, claims, n);
+}
+
+gsq_status gsq_placement_deliver(const gsq_call *call, const gsq_claim *claims, size_t n)
+{
+    for (const gsq_claim *claim = claims; claim < claims + n; claim++) {
+        const gsq_item *item = &claim->item;
+        void *target = call->recv_holds_input  ? call->recv
+                       : claim->staging.output ? claim->staging.output
+                                               : item->output;
+        if (target == item->output || !item->output_count)
+            continue;
+        if (claim->staging.output)
+            gsq_gpu_copy(call->gpu, target, item->output, bytes_of(item, item->output_count));
+        else
+            memmove(target, item->output, bytes_of(item, item->output_count));
+    }
+    return call->gpu ? gsq_gpu_finish(call->gpu) : GSQ_OK;
+}
+
+void gsq_placement_free(gsq_placement *placement)
+{
+    gsq_gpu_buffer_free(&placement->early);
+    gsq_gpu_buffer_free(&placement->late);
+    gsq_gpu_buffer_free(&placement->tasks);
+    gsq_gpu_close(placement->gpu);
+}
