@@ -133,3 +133,14 @@ gsq_location gsq_locate(const void *pointer)
         at.kind = GSQ_MEMORY_UNREADABLE;
     return at;
 }
+
+gsq_status gsq_need_cpu_access(const void *pointer, const char *what)
+{
+    gsq_memory_kind kind = gsq_locate(pointer).kind;
+    if (kind == GSQ_MEMORY_HOST || kind == GSQ_MEMORY_MANAGED)
+        return GSQ_OK;
+    return GSQ_FAIL(GSQ_ERR_ARGUMENT,
+                    "%s is in CUDA memory that the CPU cannot reach, which only reductions take; "
+                    "copy it to the host",
+                    what);
+}

@@ -44,4 +44,7 @@ typedef struct {
 
 gsq_location gsq_locate(const void *pointer);
 
+/* For all that runs on the CPU only: fails unless that can reach the memory. */
+gsq_status gsq_need_cpu_access(const void *pointer, const char *what);
+
 #endif

@@ -1,6 +1,7 @@
 #include "quant/source.h"
 
 #include "base/tensor.h"
+#include "gpu/driver.h"
 
 #include <float.h>
 
@@ -12,7 +13,8 @@ gsq_status gsq_source_open(const gsq_tensor *tensor, gsq_source *source)
                            .name = tensor->name ? tensor->name : "(unnamed)",
                            .array = gsq_array_kernels_for(simd),
                            .quant = gsq_quant_kernels_for(simd)};
-    return gsq_tensor_check(tensor, &source->count);
+    GSQ_TRY(gsq_tensor_check(tensor, &source->count));
+    return gsq_need_cpu_access(tensor->data, "the tensor");
 }
 
 gsq_status gsq_source_open_named(const gsq_tensor *tensor, gsq_source *source)

@@ -1,6 +1,9 @@
 /* Each kind of CUDA memory is handled or refused, and a GPU that fails hangs no rank. */
 #include "gpu/twins.h"
 
+#include <gradsqueeze/message.h>
+#include <gradsqueeze/quant.h>
+
 const char test_rank_counts[] = "2 3";
 
 enum { COUNT = 6000, BYTES = COUNT * sizeof(float) };
@@ -176,6 +179,33 @@ START_TEST(a_capturing_stream_is_refused)
 }
 END_TEST
 
+START_TEST(messages_and_quantisation_refuse_device_memory)
+{
+    static const char words[] = "copy it to the host";
+    cuda_use(0);
+    gsq_tensor tensor = {.name = "w", .data = job_inputs(0, COUNT), .ndim = 1, .shape = {COUNT}};
+    gsq_tensor on_gpu = tensor;
+    on_gpu.data = cuda_upload(tensor.data, BYTES);
+    gsq_compressor *compressor;
+    char message[BYTES];
+    size_t size;
+    assert_ok(gsq_compressor_create("int8", &compressor));
+    assert_fails(gsq_compress(compressor, &on_gpu, message, BYTES, &size), GSQ_ERR_ARGUMENT, words);
+    assert_fails(gsq_compress(compressor, &tensor, on_gpu.data, BYTES, &size), GSQ_ERR_ARGUMENT,
+                 words);
+    assert_ok(gsq_compress(compressor, &tensor, message, BYTES, &size));
+    assert_fails(gsq_decompress(message, size, on_gpu.data, COUNT, GSQ_F32), GSQ_ERR_ARGUMENT,
+                 words);
+    assert_fails(gsq_decompress(on_gpu.data, size, tensor.data, COUNT, GSQ_F32), GSQ_ERR_ARGUMENT,
+                 words);
+    gsq_metrics metrics = {.size = sizeof metrics};
+    assert_fails(gsq_compare(&tensor, &on_gpu, &metrics), GSQ_ERR_ARGUMENT, words);
+    assert_ok(gsq_compressor_destroy(&compressor));
+    cuda_free(on_gpu.data);
+    free(tensor.data);
+}
+END_TEST
+
 /* Fails each allocation of a step in turn on one rank, until the step needs no more. */
 static void step_through_shortages(twins *t)
 {
@@ -333,6 +363,7 @@ Suite *test_suite(void)
     }
     tcase_add_test(tcase, managed_memory_is_device_memory);
     tcase_add_test(tcase, pinned_memory_is_host_memory);
+    tcase_add_test(tcase, messages_and_quantisation_refuse_device_memory);
     tcase_add_test(tcase, a_capturing_stream_is_refused);
     tcase_add_test(tcase, a_reset_device_is_survived);
     suite_add_tcase(suite, tcase);

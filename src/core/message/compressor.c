@@ -3,6 +3,7 @@
 #include "core/budget.h"
 #include "core/message/envelope.h"
 #include "core/message/payload.h"
+#include "gpu/driver.h"
 
 #include <gradsqueeze/message.h>
 
@@ -176,6 +177,8 @@ gsq_status gsq_compress(gsq_compressor *compressor, const gsq_tensor *tensor, vo
     NEED(tensor);
     NEED(message);
     NEED(size);
+    GSQ_TRY(gsq_need_cpu_access(tensor->data, "the tensor"));
+    GSQ_TRY(gsq_need_cpu_access(message, "the message"));
     gsq_claim claim;
     GSQ_TRY(open_claim(compressor, &claim, tensor));
     uint64_t mode = gsq_fp_enter();

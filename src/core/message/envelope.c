@@ -5,6 +5,7 @@
 #include "base/tensor.h"
 #include "codecs/descriptor.h"
 #include "codecs/registry.h"
+#include "gpu/driver.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -90,6 +91,7 @@ gsq_status gsq_envelope_open(gsq_envelope *envelope, const void *message, size_t
 {
     if (!message)
         return GSQ_FAIL(GSQ_ERR_ARGUMENT, "the message is NULL");
+    GSQ_TRY(gsq_need_cpu_access(message, "the message"));
     gsq_reader in = {.data = message, .left = size};
     uint64_t dtype, flags;
     GSQ_TRY(verify(&in, &dtype, &flags));

@@ -4,6 +4,7 @@
 #include "base/tensor.h"
 #include "core/message/envelope.h"
 #include "core/message/payload.h"
+#include "gpu/driver.h"
 
 #include <gradsqueeze/message.h>
 
@@ -37,6 +38,7 @@ gsq_status gsq_decompress(const void *message, size_t size, void *data, size_t c
     gsq_tensor output = {
         .name = envelope.name, .data = data, .dtype = dtype, .ndim = 1, .shape = {count}};
     GSQ_TRY(gsq_tensor_check(&output, &count));
+    GSQ_TRY(gsq_need_cpu_access(data, "the output"));
     if (count != envelope.shape.count)
         return GSQ_FAIL(GSQ_ERR_ARGUMENT, "the message has %zu elements, and the output has %zu",
                         envelope.shape.count, count);
