@@ -1,5 +1,5 @@
 bin_PROGRAMS += gsq-info
-gsq_info_SOURCES = src/tools/info.c
+gsq_info_SOURCES = src/tools/info.c src/tools/info_gpu.c src/tools/info_gpu.h
 gsq_info_LDADD = libgsq.la
 
 # Everything in gsq-bench that does not call a reduction of the library.
@@ -8,6 +8,7 @@ src_tools_bench_libbench_la_SOURCES = \
 	src/tools/bench/check.c src/tools/bench/check.h \
 	src/tools/bench/data.c src/tools/bench/data.h \
 	src/tools/bench/element.c src/tools/bench/element.h \
+	src/tools/bench/gpu.c src/tools/bench/gpu.h \
 	src/tools/bench/job.c src/tools/bench/job.h \
 	src/tools/bench/machine.c src/tools/bench/machine.h \
 	src/tools/bench/models.c src/tools/bench/models.h \
@@ -21,14 +22,13 @@ gsq_bench_SOURCES = src/tools/bench/main.c \
 	src/tools/bench/contender.c src/tools/bench/contender.h \
 	src/tools/bench/race.c src/tools/bench/race.h \
 	src/tools/bench/report.h src/tools/bench/report_json.c src/tools/bench/report_table.c \
-	src/tools/bench/settings.c src/tools/bench/settings.h \
-	src/base/json.c
-# The library hides its JSON escaping. With flags of its own, the program compiles a second copy.
-gsq_bench_CFLAGS = $(AM_CFLAGS)
-gsq_bench_LDADD = src/tools/bench/libbench.la libgradsqueeze.la
-gsq_bench_LDFLAGS = $(PROGRAM_RPATH)
+	src/tools/bench/settings.c src/tools/bench/settings.h
+gsq_bench_LDADD = src/tools/bench/libbench.la libgsq.la
 
 test_scripts += tests/tools/bench.py
+if HAVE_CXX
+test_scripts += tests/tools/gpu.sh
+endif
 test_programs += tests/tools/bench_mpi
 tests_tools_bench_mpi_SOURCES = tests/tools/bench_mpi.c
 tests_tools_bench_mpi_LDADD = src/tools/bench/libbench.la tests/libparallel.la

@@ -2,8 +2,10 @@
 #include "codecs/descriptor.h"
 #include "codecs/registry.h"
 #include "comm/machine.h"
+#include "gpu/kernel_list.h"
 #include "kernels/cpu.h"
 #include "options/keys.h"
+#include "tools/info_gpu.h"
 
 #include <getopt.h>
 #include <mpi.h>
@@ -12,12 +14,13 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { EXIT_USAGE = 2, LINE_SIZE = 512, CARRY_ON = -1 };
+enum { EXIT_USAGE = 2, TEXT_SIZE = 8192, CARRY_ON = -1 };
 
 static const char usage[] =
     "Usage: gsq-info [-a] [-o OPTIONS] [NAME...]\n"
     "Without arguments, shows the version, MPI, the machine, the codecs and every key.\n"
-    "Under mpirun it shows the machine as each rank sees it.\n"
+    "It says whether GPU kernels are built, and runs their known-answer test on each GPU that\n"
+    "CUDA_VISIBLE_DEVICES shows. Under mpirun or srun it shows the machine as each rank sees it.\n"
     "\n"
     "  -o, --options OPTIONS  check OPTIONS, followed by GSQ_CONFIG and GSQ_OPTIONS\n"
     "  NAME...                show the settings that tensors with these names get\n"
@@ -75,43 +78,53 @@ static void show_versions(void)
     MPI_Get_version(&major, &minor);
     printf("gradsqueeze %s, codec ABI %d\n", gsq_version(), GSQ_CODEC_ABI);
     printf("MPI %d.%d: %.*s\n", major, minor, (int)strcspn(library, ",\n"), library);
+    printf("GPU kernels: %s\n",
+           gsq_gpu_image() ? "built" : "not built, so GPU tensors are staged through host memory");
 }
 
-static void describe_machine(char line[LINE_SIZE])
+static void describe_topology(FILE *out)
 {
-    char host[128] = "";
-    gethostname(host, sizeof host - 1);
-    char sets[64] = "";
-    for (int simd = 0, used = 0; simd < GSQ_SIMD_COUNT; simd++)
-        if (gsq_simd_available((gsq_simd)simd))
-            used += sprintf(sets + used, " %s", gsq_simd_name((gsq_simd)simd));
-    int used = snprintf(line, LINE_SIZE, "%s\n  instruction sets:%s (best: %s)\n", host, sets,
-                        gsq_simd_name(gsq_simd_best()));
-    size_t room = LINE_SIZE - (size_t)used;
     gsq_machine *machine;
     if (gsq_machine_open(&machine) != GSQ_OK) {
-        snprintf(line + used, room, "  topology unknown: %s", gsq_last_error());
+        fprintf(out, "  topology unknown: %s\n", gsq_last_error());
         return;
     }
     const gsq_machine_info *m = gsq_machine_describe(machine);
-    snprintf(line + used, room,
-             "  cores: %zu of %zu, packages: %zu, NUMA nodes: %zu, memory: %zu MiB\n"
-             "  caches: L1 %zu KiB, L2 %zu KiB, L3 %zu KiB",
-             m->cores, m->host_cores, m->packages, m->numa_nodes, m->memory_bytes >> 20,
-             m->l1_bytes >> 10, m->l2_bytes >> 10, m->l3_bytes >> 10);
+    fprintf(out,
+            "  cores: %zu of %zu, packages: %zu, NUMA nodes: %zu, memory: %zu MiB\n"
+            "  caches: L1 %zu KiB, L2 %zu KiB, L3 %zu KiB\n",
+            m->cores, m->host_cores, m->packages, m->numa_nodes, m->memory_bytes >> 20,
+            m->l1_bytes >> 10, m->l2_bytes >> 10, m->l3_bytes >> 10);
     gsq_machine_close(machine);
+}
+
+static void describe_machine(FILE *out)
+{
+    char host[128] = "";
+    gethostname(host, sizeof host - 1);
+    fprintf(out, "%s\n  instruction sets:", host);
+    for (int simd = 0; simd < GSQ_SIMD_COUNT; simd++)
+        if (gsq_simd_available((gsq_simd)simd))
+            fprintf(out, " %s", gsq_simd_name((gsq_simd)simd));
+    fprintf(out, " (best: %s)\n", gsq_simd_name(gsq_simd_best()));
+    describe_topology(out);
+    describe_gpus(out);
 }
 
 static void show_machines(int rank, int ranks)
 {
-    char line[LINE_SIZE] = "";
-    describe_machine(line);
+    char text[TEXT_SIZE] = "a host that is out of memory\n";
+    FILE *out = fmemopen(text, sizeof text - 1, "w");
+    if (out) {
+        describe_machine(out);
+        fclose(out);
+    }
     if (rank > 0)
-        MPI_Ssend(line, LINE_SIZE, MPI_CHAR, 0, 0, MPI_COMM_WORLD);
+        MPI_Ssend(text, TEXT_SIZE, MPI_CHAR, 0, 0, MPI_COMM_WORLD);
     for (int from = 0; rank == 0 && from < ranks; from++) {
         if (from > 0)
-            MPI_Recv(line, LINE_SIZE, MPI_CHAR, from, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-        printf("\nRank %d on %s\n", from, line);
+            MPI_Recv(text, TEXT_SIZE, MPI_CHAR, from, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        printf("\nRank %d on %s", from, text);
     }
 }
 

@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "check.h"
 #include "element.h"
+#include "gpu.h"
 #include "job.h"
 #include "machine.h"
 #include "plain.h"
@@ -17,16 +18,22 @@
 
 static void reduce_plainly(const contender *c, void *data, size_t count)
 {
+    const workload *w = c->workload;
+    void *host = w->gpu_buffer ? w->pinned : data;
+    if (w->gpu_buffer)
+        gpu_copy(host, data, count * element_size(w->dtype));
     if (c->result.method == METHOD_RING)
-        plain_ring(data, count, c->workload->dtype, c->scratch);
+        plain_ring(host, count, w->dtype, c->scratch);
     else
-        plain_allreduce(data, count, c->workload->dtype);
+        plain_allreduce(host, count, w->dtype);
+    if (w->gpu_buffer)
+        gpu_copy(data, host, count * element_size(w->dtype));
 }
 
 static void reduce(const contender *c, size_t copy)
 {
     workload *w = c->workload;
-    void *data = workload_select(w, copy);
+    void *data = workload_select_for_call(w, copy);
     if (!c->context && w->kind == WORKLOAD_TENSORS)
         for (size_t t = 0; t < w->n; t++)
             reduce_plainly(c, w->tensors[t].data, tensor_count(&w->tensors[t]));
@@ -43,6 +50,7 @@ static void refill(contender *c, size_t copy, distribution kind)
 {
     workload_select(c->workload, copy);
     data_fill(&(data_source){kind, ++c->steps, job.rank}, c->workload);
+    workload_upload(c->workload);
 }
 
 static void expect(contender *c, bool passed, const char *failure)
@@ -54,6 +62,7 @@ static void expect(contender *c, bool passed, const char *failure)
 /* Checks the copy that was filled last, and returns its error. */
 static double check(contender *c, distribution kind)
 {
+    workload_download(c->workload);
     expect(c, check_ranks_agree(c->workload), "the ranks got different bytes");
     if (!c->context && element_size(c->workload->dtype) == 2)
         return NAN; /* added as integers */
@@ -120,10 +129,11 @@ double contender_time(contender *c)
 
 double contender_time_overlap(contender *c, double sleep_seconds)
 {
-    const workload *w = c->workload;
+    workload *w = c->workload;
     struct timespec pause = {(time_t)sleep_seconds, (long)(1e9 * fmod(sleep_seconds, 1))};
     gsq_request *request;
     refill(c, 0, c->settings->data);
+    workload_select_for_call(w, 0);
     MPI_Barrier(MPI_COMM_WORLD);
     double start = MPI_Wtime();
     job_require(gsq_iallreduce_many(c->context, w->tensors, w->n, GSQ_SUM, &request));
@@ -133,6 +143,22 @@ double contender_time_overlap(contender *c, double sleep_seconds)
     double seconds = job_max(MPI_Wtime() - start);
     check_timed_step(c);
     return seconds - sleep_seconds;
+}
+
+static gsq_tensor_stats stats_of_tensor(const contender *c, size_t tensor)
+{
+    gsq_tensor_stats stats = {.size = sizeof stats};
+    job_require(gsq_get_tensor_stats(c->context, c->workload->tensors[tensor].name, &stats));
+    return stats;
+}
+
+static void count_staged(contender *c)
+{
+    for (size_t t = 0; t < c->workload->n; t++) {
+        gsq_tensor_stats stats = stats_of_tensor(c, t);
+        if (strcmp(stats.memory, "staged") == 0 && !c->result.staged++)
+            c->result.staged_because = stats.staged_because;
+    }
 }
 
 void contender_count_bytes(contender *c)
@@ -147,6 +173,7 @@ void contender_count_bytes(contender *c)
         r->ratio = 1;
         return;
     }
+    count_staged(c);
     double calls = (double)(stats.calls - c->warmed.calls);
     double sent = (double)(stats.sent_bytes - c->warmed.sent_bytes) / calls;
     double plain = job_sum((double)(stats.plain_bytes - c->warmed.plain_bytes) / calls);

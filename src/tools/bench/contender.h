@@ -19,8 +19,10 @@ typedef struct {
     double error;                     /* relative L2, the largest of the timed steps */
     double state_bytes, peak_bytes;   /* on the rank with most */
     double limit_seconds;
-    double hidden;       /* share of the time that overlap hides */
-    const char *failure; /* the first check that failed, or NULL */
+    double hidden;              /* share of the time that overlap hides */
+    size_t staged;              /* this rank's GPU tensors that went through host memory */
+    const char *staged_because; /* the first of them */
+    const char *failure;        /* the first check that failed, or NULL */
 } result;
 
 typedef struct {

@@ -41,7 +41,7 @@ void job_fail(const char *format, ...)
     exit(EXIT_CANNOT_RUN);
 }
 
-static _Noreturn void abort_job(const char *reason)
+void job_abort(const char *reason)
 {
     fprintf(stderr, "gsq-bench: rank %d: %s\n", job.rank, reason);
     MPI_Abort(MPI_COMM_WORLD, EXIT_CANNOT_RUN);
@@ -51,8 +51,8 @@ static _Noreturn void abort_job(const char *reason)
 void job_require(gsq_status status)
 {
     /* Every other error reaches all ranks together. */
-    if (status == GSQ_ERR_MPI || status == GSQ_ERR_TIMEOUT)
-        abort_job(gsq_last_error());
+    if (status == GSQ_ERR_MPI || status == GSQ_ERR_TIMEOUT || status == GSQ_ERR_DEVICE)
+        job_abort(gsq_last_error());
     if (status != GSQ_OK)
         job_fail("%s", gsq_last_error());
 }
@@ -61,7 +61,7 @@ void *job_allocate(size_t count, size_t size)
 {
     void *memory = calloc(count ? count : 1, size);
     if (!memory)
-        abort_job("not enough memory for this workload");
+        job_abort("not enough memory for this workload");
     return memory;
 }
 

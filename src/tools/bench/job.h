@@ -21,6 +21,9 @@ void job_start(int with_threads);
 /* Collective. Rank 0 prints the message. */
 _Noreturn void job_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* Local. */
+_Noreturn void job_abort(const char *reason);
+
 /* Stops the job with the library's message unless status is GSQ_OK. */
 void job_require(gsq_status status);
 

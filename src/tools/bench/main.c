@@ -1,4 +1,5 @@
 /* gsq-bench: times gradsqueeze beside plain MPI. docs/performance.md explains the method. */
+#include "gpu.h"
 #include "job.h"
 #include "machine.h"
 #include "report.h"
@@ -39,6 +40,8 @@ static int run(const settings *s)
         workload w;
         race outcome;
         workload_create(&w, &s->workloads[i], s->dtype, s->scale);
+        if (s->gpu)
+            workload_use_gpu(&w);
         race_run(&outcome, s, &w, link_speed);
         if (job.rank == 0)
             report->workload(s, &w, &outcome, i);
@@ -67,6 +70,8 @@ int main(int argc, char **argv)
     job_start(s.overlap);
     if (s.problem[0])
         job_fail("%s", s.problem);
+    if (s.gpu)
+        gpu_start();
     try_options(&s);
     int status = run(&s);
     MPI_Finalize();

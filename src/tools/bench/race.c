@@ -76,7 +76,8 @@ static void compare(race *outcome, const workload *w, double link_speed)
     }
     for (size_t i = 0; i < outcome->count; i++) {
         result *r = &outcome->results[i];
-        double read_and_written = 2 * ((double)w->bytes + r->state_bytes);
+        /* The host's memcpy says nothing about a GPU's memory. */
+        double read_and_written = w->gpu_buffer ? NAN : 2 * ((double)w->bytes + r->state_bytes);
         r->speedup = best / r->seconds;
         r->mpi_speedup = mpi / r->seconds;
         r->limit_seconds =

@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "element.h"
+#include "gpu.h"
 #include "job.h"
 
 #include <math.h>
@@ -42,6 +43,7 @@ static void begin(const settings *s, double link_speed)
     number_member("hosts", job.hosts);
     text_member("dtype", element_name(s->dtype));
     text_member("data", s->data == DATA_HEAVY ? "heavy" : "normal");
+    text_member("gpu", s->gpu ? gpu_name() : NULL);
     number_member("repeats", (double)s->repeats);
     number_member("link_bytes_per_second", link_speed);
     fputs(", \"workloads\": [", stdout);
@@ -64,6 +66,7 @@ static void print_result(const result *r)
     number_member("peak_bytes", r->peak_bytes);
     number_member("share_of_limit", r->limit_seconds / r->seconds);
     number_member("share_hidden", r->hidden);
+    number_member("staged_tensors", (double)r->staged);
     text_member("failure", r->failure);
     putchar('}');
 }

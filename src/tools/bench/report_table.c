@@ -1,6 +1,7 @@
 #include "report.h"
 
 #include "element.h"
+#include "gpu.h"
 #include "job.h"
 
 #include <math.h>
@@ -10,6 +11,10 @@ static void begin(const settings *s, double link_speed)
     printf("# gradsqueeze %s: %d ranks on %d host%s, %s, %s data, median of %zu rounds\n",
            gsq_version(), job.ranks, job.hosts, job.hosts == 1 ? "" : "s", element_name(s->dtype),
            s->data == DATA_HEAVY ? "heavy-tailed" : "normal", s->repeats);
+    if (s->gpu)
+        printf("# tensors on the GPU (%s); the plain sums copy to pinned host memory and back\n"
+               "# memory is the host's only, and limit the wire's only\n",
+               gpu_name());
     if (!isnan(link_speed))
         printf("# link: %.3g Gbit/s, %s\n", link_speed * 8e-9,
                s->link_speed > 0 ? "as given" : "measured");
@@ -48,6 +53,9 @@ static void print_row(const settings *s, const workload *w, const result *r, dou
     if (s->overlap)
         cell(100 * r->hidden, 0, "%");
     printf(" %6s  %s\n", r->failure ? "FAILED" : "ok", r->name);
+    if (r->staged)
+        printf("#   %zu of %zu tensors were staged through host memory: %s\n", r->staged, w->n,
+               r->staged_because);
 }
 
 static void print_workload(const settings *s, const workload *w, const race *outcome, size_t index)

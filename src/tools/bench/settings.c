@@ -26,6 +26,8 @@ const char settings_usage[] =
     "      --scale N          repeat each model N times\n"
     "      --dtype TYPE       f32 (default), f64, f16 or bf16\n"
     "      --data KIND        normal (default), or heavy: heavy-tailed, with a drifting scale\n"
+    "      --gpu              put the tensors on a CUDA GPU, the ranks of a host taking them in\n"
+    "                         turn; the plain sums then copy to pinned host memory and back\n"
     "Timing:\n"
     "  -o, --options OPTIONS  the same as a bare OPTIONS\n"
     "  -r, --repeats N        timed rounds (default 5)\n"
@@ -155,7 +157,7 @@ static void add_tensors(settings *s, const char *text)
         add_workload(s, (workload_spec){WORKLOAD_TENSORS, .tensors = pair[0], .size = pair[1]});
 }
 
-enum { BARE = 1, SCALE = 256, DTYPE, DATA, BASELINE, LINK, OVERLAP, MAX_ERROR, NO_PROBE };
+enum { BARE = 1, SCALE = 256, DTYPE, DATA, GPU, BASELINE, LINK, OVERLAP, MAX_ERROR, NO_PROBE };
 
 static const struct option flags[] = {
     {"model", required_argument, NULL, 'm'},
@@ -165,6 +167,7 @@ static const struct option flags[] = {
     {"scale", required_argument, NULL, SCALE},
     {"dtype", required_argument, NULL, DTYPE},
     {"data", required_argument, NULL, DATA},
+    {"gpu", no_argument, NULL, GPU},
     {"options", required_argument, NULL, 'o'},
     {"repeats", required_argument, NULL, 'r'},
     {"warmup", required_argument, NULL, 'w'},
@@ -199,6 +202,7 @@ static void apply_flag(settings *s, int flag, const char *value, const char *wri
     case BASELINE: s->baseline = parse_choice(s, "--baseline", value, "best, mpi, none"); break;
     case LINK: s->link_speed = parse_positive(s, "--link", value) * 1e9 / 8; break;
     case MAX_ERROR: s->max_error = parse_positive(s, "--max-error", value); break;
+    case GPU: s->gpu = true; break;
     case OVERLAP: s->overlap = true; break;
     case NO_PROBE: s->probe = false; break;
     case 'j': s->json = true; break;

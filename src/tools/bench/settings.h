@@ -27,7 +27,7 @@ typedef struct {
     baseline_choice baseline;
     double link_speed; /* bytes a second; 0 to measure it */
     double max_error;
-    bool probe, overlap, json, help, version;
+    bool gpu, probe, overlap, json, help, version;
     char problem[256]; /* what is wrong with the command line; empty if nothing */
 } settings;
 

@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "element.h"
+#include "gpu.h"
 #include "job.h"
 #include "models.h"
 
@@ -82,20 +83,55 @@ void workload_create(workload *w, const workload_spec *spec, gsq_dtype dtype, si
     w->buffer = job_allocate(w->batch, w->bytes);
 }
 
+void workload_use_gpu(workload *w)
+{
+    w->gpu_buffer = gpu_allocate(w->batch * w->bytes);
+    w->pinned = gpu_allocate_pinned(w->bytes);
+}
+
 void workload_destroy(workload *w)
 {
+    if (w->gpu_buffer) {
+        gpu_free(w->gpu_buffer);
+        gpu_free_pinned(w->pinned);
+    }
     for (size_t i = 0; i < w->n; i++)
         free((char *)w->tensors[i].name);
     free(w->tensors);
     free(w->buffer);
 }
 
-void *workload_select(workload *w, size_t copy)
+static void *point_at(workload *w, char *buffer, size_t copy)
 {
-    char *at = w->buffer + copy * w->bytes;
+    char *at = buffer + copy * w->bytes;
+    w->selected = copy;
     for (size_t i = 0; i < w->n; i++) {
         w->tensors[i].data = at;
         at += tensor_count(&w->tensors[i]) * element_size(w->dtype);
     }
     return w->tensors[0].data;
+}
+
+void *workload_select(workload *w, size_t copy)
+{
+    return point_at(w, w->buffer, copy);
+}
+
+void *workload_select_for_call(workload *w, size_t copy)
+{
+    return point_at(w, w->gpu_buffer ? w->gpu_buffer : w->buffer, copy);
+}
+
+void workload_upload(workload *w)
+{
+    size_t at = w->selected * w->bytes;
+    if (w->gpu_buffer)
+        gpu_copy(w->gpu_buffer + at, w->buffer + at, w->bytes);
+}
+
+void workload_download(workload *w)
+{
+    void *host = workload_select(w, w->selected);
+    if (w->gpu_buffer)
+        gpu_copy(host, w->gpu_buffer + w->selected * w->bytes, w->bytes);
 }

@@ -25,17 +25,27 @@ typedef struct {
     /* A call too short to time alone is repeated, each time on its own copy of the buffer. */
     size_t batch;
     char *buffer;
+    size_t selected; /* copy */
+    /* With --gpu, reductions work on a twin of the buffer. Plain ones pass through `pinned`. */
+    char *gpu_buffer, *pinned;
 } workload;
 
 void workload_create(workload *w, const workload_spec *spec, gsq_dtype dtype, size_t scale);
+void workload_use_gpu(workload *w);
 void workload_destroy(workload *w);
 
 /* Appends a tensor whose shape ends at the first 0. */
 void workload_add(workload *w, const size_t *shape, const char *name_format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Points the tensors at one copy of the buffer, and returns that copy. */
+/* Point the tensors at one copy of the buffer, and return that copy: on the host, or where it is
+ * reduced. */
 void *workload_select(workload *w, size_t copy);
+void *workload_select_for_call(workload *w, size_t copy);
+
+/* Take the selected copy to where it is reduced, and back to the host. */
+void workload_upload(workload *w);
+void workload_download(workload *w);
 
 size_t tensor_count(const gsq_tensor *tensor);
 
