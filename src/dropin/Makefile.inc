@@ -19,6 +19,7 @@ src_dropin_libdropin_la_SOURCES = \
 	src/dropin/fortran.c \
 	src/dropin/job.c src/dropin/job.h \
 	src/dropin/peers.c src/dropin/peers.h \
+	src/dropin/plain.c src/dropin/plain.h \
 	src/dropin/records.c src/dropin/records.h \
 	src/dropin/reduce.c src/dropin/reduce.h \
 	src/dropin/report.c src/dropin/report.h \
@@ -62,9 +63,16 @@ tests_dropin_guest_LDADD = tests/libparallel.la
 tests_dropin_tiny_SOURCES = tests/dropin/tiny.c
 tests_dropin_tiny_LDADD = $(MPI_LIBS)
 
-check_LTLIBRARIES += tests/dropin/libcuda.la
-tests_dropin_libcuda_la_SOURCES = tests/dropin/mock_cuda.c
-tests_dropin_libcuda_la_LDFLAGS = -version-info 1 -rpath /nowhere
+if HAVE_CXX
+# With the drop-in linked in, so that it has the mock's kernels in a build without nvcc too.
+check_PROGRAMS += tests/dropin/gpu
+tests_dropin_gpu_SOURCES = tests/dropin/gpu.c $(gpu_program)
+tests_dropin_gpu_LDADD = src/dropin/libdropin.la tests/libparallel.la
+check_PROGRAMS += tests/dropin/gpu_tiny
+tests_dropin_gpu_tiny_SOURCES = tests/dropin/gpu_tiny.c $(gpu_program)
+tests_dropin_gpu_tiny_LDADD = libgsq.la
+test_scripts += tests/dropin/gpu.sh
+endif
 
 test_scripts += tests/dropin/sums.sh tests/dropin/launch.sh tests/dropin/other-mpi.sh \
 	tests/dropin/fortran.sh tests/dropin/mpi4py.sh

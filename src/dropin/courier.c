@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "comm/workers.h"
-#include "dropin/device.h"
 #include "dropin/job.h"
 #include "dropin/reduce.h"
 #include "dropin/reserve.h"
@@ -15,9 +14,16 @@ enum { HIRING_ATTEMPTS = 50, HIRING_PAUSE_NANOSECONDS = 1000000 };
 static const double spin_seconds = 200e-6;
 
 typedef struct errand {
-    gsq_sum sum;
-    gsq_sum_hint hint;
-    void *device_context;
+    union {
+        struct {
+            gsq_sum sum;
+            gsq_sum_hint hint;
+        };
+        struct { /* the poller's */
+            gsq_courier_test *has_ended;
+            void *argument;
+        };
+    };
     MPI_Request request;
     int code;
     atomic_int holders; /* the courier and MPI */
@@ -25,7 +31,7 @@ typedef struct errand {
 } errand;
 
 struct gsq_courier {
-    gsq_peers *peers;
+    gsq_peers *peers; /* NULL for the poller */
     pthread_cond_t wake;
     errand *errands; /* the first stays listed until it is done */
     bool dismissed;
@@ -36,6 +42,8 @@ atomic_int gsq_couriers_load;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t finished = PTHREAD_COND_INITIALIZER; /* a sum, or a courier */
 static int courier_count;
+static pthread_mutex_t hiring_lock = PTHREAD_MUTEX_INITIALIZER;
+static gsq_courier *poller;
 static GSQ_THREAD_LOCAL bool is_courier;
 
 static int query_request(void *argument, MPI_Status *status)
@@ -75,17 +83,30 @@ static errand *await_errand(gsq_courier *courier)
     return first;
 }
 
-static void run_errand(gsq_courier *courier, errand *first)
+/* They may end in any order, and the program may need a later one before the first can end. */
+static errand *poll_errands(const gsq_courier *courier)
 {
-    gsq_device_use_context(first->device_context);
-    first->code = gsq_reduce(courier->peers, &first->sum);
-    PMPI_Grequest_complete(first->request);
+    double start = gsq_now();
+    for (errand *turn = NULL;;) {
+        pthread_mutex_lock(&lock);
+        turn = turn ? turn->next : courier->errands;
+        pthread_mutex_unlock(&lock);
+        if (!turn)
+            gsq_courier_pause(start);
+        else if (turn->has_ended(turn->argument, &turn->code))
+            return turn;
+    }
+}
+
+static void finish_errand(gsq_courier *courier, errand *done)
+{
+    PMPI_Grequest_complete(done->request);
     pthread_mutex_lock(&lock);
-    DL_DELETE(courier->errands, first);
+    DL_DELETE(courier->errands, done);
     gsq_couriers_load--;
     pthread_cond_broadcast(&finished);
     pthread_mutex_unlock(&lock);
-    release(first);
+    release(done);
 }
 
 static void free_courier(gsq_courier *courier)
@@ -103,9 +124,13 @@ static void *run_courier(void *argument)
 {
     gsq_courier *courier = argument;
     gsq_inside = is_courier = true;
-    for (errand *first; (first = await_errand(courier));)
-        run_errand(courier, first);
-    gsq_peers_free(courier->peers);
+    for (errand *first; (first = await_errand(courier));) {
+        if (courier->peers)
+            first->code = gsq_reduce(courier->peers, &first->sum);
+        finish_errand(courier, courier->peers ? first : poll_errands(courier));
+    }
+    if (courier->peers)
+        gsq_peers_free(courier->peers);
     free_courier(courier);
     return NULL;
 }
@@ -124,7 +149,7 @@ static bool start_thread(gsq_courier *courier, int attempts)
 }
 
 /* NULL if there is no thread to be had. */
-static gsq_courier *hire(gsq_peers *peers)
+static gsq_courier *hire(gsq_peers *peers, bool *lacked_thread)
 {
     gsq_courier *courier = GSQ_RESERVE_NEW(gsq_courier);
     courier->peers = peers;
@@ -132,9 +157,9 @@ static gsq_courier *hire(gsq_peers *peers)
     pthread_mutex_lock(&lock);
     courier_count++;
     pthread_mutex_unlock(&lock);
-    if (start_thread(courier, peers->lacked_thread ? 1 : HIRING_ATTEMPTS))
+    if (start_thread(courier, *lacked_thread ? 1 : HIRING_ATTEMPTS))
         return courier;
-    peers->lacked_thread = true;
+    *lacked_thread = true;
     free_courier(courier);
     return NULL;
 }
@@ -159,37 +184,74 @@ static bool is_idle(const gsq_courier *courier)
     return idle;
 }
 
+/* A rank without a request cannot take part, and the others would wait for it. */
+static errand *open_errand(MPI_Request *request)
+{
+    errand *posted = GSQ_RESERVE_NEW(errand);
+    if (PMPI_Grequest_start(query_request, release, ignore_cancel, posted, request) != MPI_SUCCESS)
+        gsq_job_abort("MPI_Grequest_start failed in MPI_Iallreduce");
+    posted->request = *request;
+    posted->holders = 2;
+    return posted;
+}
+
+static void hand_over(gsq_courier *courier, errand *posted)
+{
+    pthread_mutex_lock(&lock);
+    DL_APPEND(courier->errands, posted);
+    gsq_couriers_load++;
+    pthread_mutex_unlock(&lock);
+    pthread_cond_signal(&courier->wake);
+}
+
 int gsq_courier_post(gsq_peers *peers, const gsq_sum *sum, MPI_Request *request)
 {
     int code;
     if (peers->courier && is_idle(peers->courier) &&
         gsq_reduce_start_unchecked(peers, sum, request, &code))
         return code;
-    errand *posted = GSQ_RESERVE_NEW(errand);
-    code = PMPI_Grequest_start(query_request, release, ignore_cancel, posted, request);
-    if (code != MPI_SUCCESS) {
-        gsq_reserve_free(posted);
-        return code;
-    }
-    posted->request = *request;
-    posted->holders = 2;
+    errand *posted = open_errand(request);
     posted->sum = *sum;
-    posted->sum.on_device = gsq_device_holds(sum);
-    posted->device_context = posted->sum.on_device ? gsq_device_context() : NULL;
     if (sum->hint) {
         posted->hint = *sum->hint;
         posted->sum.hint = &posted->hint;
     }
-    if (!peers->courier && !(peers->courier = hire(peers))) {
+    if (peers->courier || (peers->courier = hire(peers, &peers->lacked_thread)))
+        hand_over(peers->courier, posted);
+    else
         run_without_courier(peers, posted);
+    return MPI_SUCCESS;
+}
+
+static gsq_courier *find_poller(void)
+{
+    static bool lacked_thread;
+    pthread_mutex_lock(&hiring_lock);
+    if (!poller && gsq_job.any_thread)
+        poller = hire(NULL, &lacked_thread);
+    gsq_courier *found = poller;
+    pthread_mutex_unlock(&hiring_lock);
+    return found;
+}
+
+int gsq_courier_poll(gsq_courier_test *has_ended, void *argument, MPI_Request *request)
+{
+    errand *posted = open_errand(request);
+    posted->has_ended = has_ended;
+    posted->argument = argument;
+    gsq_courier *courier = find_poller();
+    if (courier) {
+        hand_over(courier, posted);
         return MPI_SUCCESS;
     }
-
-    pthread_mutex_lock(&lock);
-    DL_APPEND(peers->courier->errands, posted);
-    gsq_couriers_load++;
-    pthread_mutex_unlock(&lock);
-    pthread_cond_signal(&peers->courier->wake);
+    GSQ_WARN_ONCE("rank %d: MPI_Iallreduce of GPU memory waits for the other ranks: %s",
+                  gsq_job.rank,
+                  gsq_job.any_thread ? gsq_last_error()
+                                     : "it needs MPI_THREAD_MULTIPLE; try progress=thread");
+    for (double start = gsq_now(); !has_ended(argument, &posted->code);)
+        gsq_courier_pause(start);
+    PMPI_Grequest_complete(posted->request);
+    release(posted);
     return MPI_SUCCESS;
 }
 
@@ -219,6 +281,9 @@ void gsq_couriers_drain_all(void)
 
 void gsq_couriers_await_all(void)
 {
+    if (poller)
+        gsq_courier_dismiss(poller);
+    poller = NULL;
     pthread_mutex_lock(&lock);
     while (courier_count)
         pthread_cond_wait(&finished, &lock);
@@ -238,6 +303,12 @@ void gsq_couriers_give_way(void)
     pthread_mutex_unlock(&lock);
 }
 
+void gsq_courier_pause(double start)
+{
+    if (gsq_now() - start > spin_seconds)
+        nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
+}
+
 int gsq_courier_wait(MPI_Request *request)
 {
     if (!is_courier)
@@ -245,7 +316,6 @@ int gsq_courier_wait(MPI_Request *request)
     int done = 0, code;
     double start = gsq_now();
     while ((code = PMPI_Test(request, &done, MPI_STATUS_IGNORE)) == MPI_SUCCESS && !done)
-        if (gsq_now() - start > spin_seconds)
-            nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
+        gsq_courier_pause(start);
     return code;
 }

@@ -15,18 +15,27 @@ extern atomic_int gsq_couriers_load;
  */
 int gsq_courier_post(gsq_peers *peers, const gsq_sum *sum, MPI_Request *request);
 
+/* Gives the program a request that completes once `has_ended` has returned true, with the code that
+ * it then gave. One thread polls all of these in turn; without it, this blocks. */
+typedef bool gsq_courier_test(void *argument, int *code);
+int gsq_courier_poll(gsq_courier_test *has_ended, void *argument, MPI_Request *request);
+
 /* Waits until its sums are done. */
 void gsq_courier_drain(gsq_courier *courier);
 
 /* Returns at once. The courier finishes its sums, frees its peers and ends. */
 void gsq_courier_dismiss(gsq_courier *courier);
 
-/* These wait until all sums are done, and until all couriers have ended. */
+/* These wait until all sums are done, and until all couriers have ended, which
+ * dismisses the one that polls. */
 void gsq_couriers_drain_all(void);
 void gsq_couriers_await_all(void);
 
 /* Leaves the core to the couriers for a moment, or until a sum is done. */
 void gsq_couriers_give_way(void);
+
+/* Between the polls of a wait that began at `start`: naps if it has grown long. */
+void gsq_courier_pause(double start);
 
 /* MPI_Wait, except that on a courier's thread it leaves the core to the program when idle. */
 int gsq_courier_wait(MPI_Request *request);

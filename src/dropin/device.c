@@ -1,73 +1,225 @@
 #include "dropin/device.h"
 
-#include <dlfcn.h>
-#include <link.h>
-#include <stdatomic.h>
+#include "base/clock.h"
+#include "base/memory.h"
+#include "dropin/courier.h"
+#include "dropin/job.h"
+#include "dropin/reserve.h"
+
+#include <pthread.h>
 #include <string.h>
+#include <utlist.h>
 
-/* From the CUDA driver's interface. */
-enum { CUDA_SUCCESS = 0, CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2, CU_MEMORYTYPE_HOST = 1 };
+/* Smaller copies gain nothing from pinning, and many of them may be under way. */
+enum { LEAST_PINNED_BYTES = 64 << 10 };
 
-typedef void (*function)(void);
+struct gsq_device {
+    int ordinal;
+    CUcontext context;
+    atomic_bool broken;
+    pthread_mutex_t lock; /* for the rest */
+    gsq_gpu *gpu;
+    gsq_gpu_buffer picked, lendable;
+    bool lent;
+    struct gsq_device *next;
+};
 
-static int count_loads(struct dl_phdr_info *object, size_t size, void *loads)
+static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+static gsq_device *devices;
+
+static void require(gsq_status status)
 {
-    (void)size;
-    *(unsigned long long *)loads = object->dlpi_adds;
-    return 1;
+    if (status != GSQ_OK)
+        gsq_job_abort(gsq_last_error());
 }
 
-/* Searching is slow, so it is repeated only when the process has loaded something new. */
-static void *driver(void)
+/* ---- Finding ---- */
+
+static gsq_device *open_device(const gsq_location *memory)
 {
-    static _Atomic(void *) found;
-    static atomic_ullong searched_at;
-    unsigned long long loads = 0;
-    if (found || (dl_iterate_phdr(count_loads, &loads), loads == searched_at))
-        return found;
-    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    if (!library && dlsym(RTLD_DEFAULT, "cuPointerGetAttribute"))
-        library = dlopen(NULL, RTLD_LAZY);
-    dlerror();
-    if (library)
-        found = library;
-    searched_at = loads;
-    return library;
+    gsq_gpu *gpu;
+    if (gsq_gpu_open(memory, &gpu) != GSQ_OK)
+        return NULL;
+    gsq_device *device = GSQ_RESERVE_NEW(gsq_device);
+    device->ordinal = memory->ordinal;
+    device->context = memory->context;
+    device->gpu = gpu;
+    pthread_mutex_init(&device->lock, NULL);
+    return device;
 }
 
-static function driver_function(const char *name)
+static gsq_device *device_of(const gsq_location *memory)
 {
-    void *library = driver(), *symbol = library ? dlsym(library, name) : NULL;
-    function found;
-    memcpy((void *)&found, (void *)&symbol, sizeof found);
+    pthread_mutex_lock(&list_lock);
+    gsq_device *device = devices;
+    while (device && (device->broken || device->ordinal != memory->ordinal ||
+                      device->context != memory->context))
+        device = device->next;
+    if (!device && (device = open_device(memory)))
+        LL_PREPEND(devices, device);
+    pthread_mutex_unlock(&list_lock);
+    return device;
+}
+
+/* The program may have reset its GPU, which gives the new context the old one's handle. */
+static gsq_device *mark_default_stream(const gsq_location *memory, CUevent *mark)
+{
+    for (int attempt = 0; attempt < 2; attempt++) {
+        gsq_device *device = device_of(memory);
+        if (!device || gsq_gpu_mark(device->gpu, NULL, mark) == GSQ_OK)
+            return device;
+        if (attempt == 0)
+            device->broken = true;
+    }
+    gsq_job_abort(gsq_last_error());
+}
+
+static bool is_hidden(gsq_location memory)
+{
+    return memory.kind == GSQ_MEMORY_DEVICE || memory.kind == GSQ_MEMORY_UNREADABLE;
+}
+
+bool gsq_device_hides(const void *pointer)
+{
+    return is_hidden(gsq_locate(pointer));
+}
+
+gsq_buffers gsq_buffers_find(const void *input, const void *output)
+{
+    gsq_location in = gsq_locate(input), out = input == output ? in : gsq_locate(output);
+    if (in.kind == GSQ_MEMORY_HOST && out.kind == GSQ_MEMORY_HOST)
+        return (gsq_buffers){0};
+    gsq_buffers found = {
+        .on_gpu = true, .input_hidden = is_hidden(in), .output_hidden = is_hidden(out)};
+    bool by_input = in.kind == GSQ_MEMORY_DEVICE || out.kind == GSQ_MEMORY_HOST;
+    if (!(found.device = mark_default_stream(by_input ? &in : &out, &found.ready)))
+        GSQ_WARN_ONCE("rank %d: %s", gsq_job.rank, gsq_last_error());
+    if (gsq_cuda_driver()->complete)
+        gsq_cuda_driver()->CtxGetCurrent(&found.context);
     return found;
 }
 
-/* The driver refuses a pointer that it knows nothing of. */
-bool gsq_device_holds(const gsq_sum *sum)
+static bool is_ready(const gsq_buffers *buffers)
 {
-    typedef int (*query)(void *value, int attribute, unsigned long long pointer);
-    query ask = (query)driver_function("cuPointerGetAttribute");
-    const void *buffers[] = {gsq_sum_input(sum), sum->recv};
-    for (int i = 0; ask && i < 2; i++) {
-        unsigned type = 0;
-        if (ask(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (uintptr_t)buffers[i]) == CUDA_SUCCESS &&
-            type > CU_MEMORYTYPE_HOST)
-            return true;
+    pthread_mutex_lock(&buffers->device->lock);
+    bool ready = gsq_gpu_reached(buffers->device->gpu, buffers->ready);
+    pthread_mutex_unlock(&buffers->device->lock);
+    return ready;
+}
+
+void gsq_buffers_await(const gsq_buffers *buffers)
+{
+    if (buffers->context)
+        gsq_cuda_driver()->CtxSetCurrent(buffers->context);
+    if (!buffers->device)
+        return;
+    for (double start = gsq_now(); !is_ready(buffers);)
+        gsq_courier_pause(start);
+    gsq_gpu_drop_mark(buffers->device->gpu, &(CUevent){buffers->ready});
+}
+
+/* ---- Copying ---- */
+
+void gsq_device_copy(gsq_device *device, void *to, const void *from, size_t bytes)
+{
+    pthread_mutex_lock(&device->lock);
+    gsq_gpu_copy(device->gpu, to, from, bytes);
+    require(gsq_gpu_finish(device->gpu));
+    pthread_mutex_unlock(&device->lock);
+}
+
+/* A copy costs microseconds however small it is, so near elements come in one. */
+static void gather_near(gsq_gpu *gpu, char *to, const char *from, const size_t *indices, size_t n,
+                        size_t width)
+{
+    size_t bytes = (indices[n - 1] - indices[0] + 1) * width;
+    const char *span = gsq_gpu_read(gpu, from + indices[0] * width, bytes);
+    for (size_t i = 0; i < n; i++)
+        memcpy(to + i * width, span + (indices[i] - indices[0]) * width, width);
+}
+
+/* Copies to pinned memory are only queued, and waited for together. */
+static void gather_far(gsq_device *device, char *to, const char *from, const size_t *indices,
+                       size_t n, size_t width)
+{
+    bool pinned = gsq_gpu_reserve(device->gpu, GSQ_PINNED, &device->picked, n * width) == GSQ_OK;
+    char *picked = pinned ? device->picked.data : to;
+    for (size_t i = 0; i < n; i++)
+        gsq_gpu_copy(device->gpu, picked + i * width, from + indices[i] * width, width);
+    gsq_gpu_finish(device->gpu);
+    memmove(to, picked, n * width);
+}
+
+void gsq_device_gather(gsq_device *device, void *to, const void *from, const size_t *indices,
+                       size_t n, size_t width)
+{
+    pthread_mutex_lock(&device->lock);
+    if ((indices[n - 1] - indices[0] + 1) * width <= GSQ_GPU_READ_BYTES)
+        gather_near(device->gpu, to, from, indices, n, width);
+    else
+        gather_far(device, to, from, indices, n, width);
+    require(gsq_gpu_status(device->gpu));
+    pthread_mutex_unlock(&device->lock);
+}
+
+/* ---- Memory ---- */
+
+void *gsq_device_borrow(gsq_device *device, size_t bytes)
+{
+    void *memory = NULL;
+    pthread_mutex_lock(&device->lock);
+    if (bytes >= LEAST_PINNED_BYTES && !device->lent &&
+        gsq_gpu_reserve(device->gpu, GSQ_PINNED, &device->lendable, bytes) == GSQ_OK) {
+        device->lent = true;
+        memory = device->lendable.data;
     }
-    return false;
+    pthread_mutex_unlock(&device->lock);
+    return memory ? memory : gsq_array_alloc_unset(bytes, 1);
 }
 
-void *gsq_device_context(void)
+void gsq_device_return(gsq_device *device, void *memory)
 {
-    int (*get)(void **) = (int (*)(void **))driver_function("cuCtxGetCurrent");
-    void *context = NULL;
-    return get && get(&context) == CUDA_SUCCESS ? context : NULL;
+    pthread_mutex_lock(&device->lock);
+    if (memory == device->lendable.data)
+        device->lent = false;
+    else
+        gsq_array_free(memory);
+    pthread_mutex_unlock(&device->lock);
 }
 
-void gsq_device_use_context(void *context)
+void *gsq_device_reserve(gsq_device *device, gsq_device_scratch *scratch, size_t bytes)
 {
-    int (*set)(void *) = context ? (int (*)(void *))driver_function("cuCtxSetCurrent") : NULL;
-    if (set)
-        set(context);
+    if (scratch->device != device)
+        gsq_device_scratch_free(scratch);
+    scratch->device = device;
+    pthread_mutex_lock(&device->lock);
+    gsq_status status = gsq_gpu_reserve(device->gpu, GSQ_ON_GPU, &scratch->buffer, bytes);
+    pthread_mutex_unlock(&device->lock);
+    return status == GSQ_OK ? scratch->buffer.data : NULL;
+}
+
+void gsq_device_scratch_free(gsq_device_scratch *scratch)
+{
+    if (!scratch->device)
+        return;
+    pthread_mutex_lock(&scratch->device->lock);
+    gsq_gpu_buffer_free(&scratch->buffer);
+    pthread_mutex_unlock(&scratch->device->lock);
+}
+
+void *gsq_device_stream(const gsq_device *device)
+{
+    return gsq_gpu_stream(device->gpu);
+}
+
+void gsq_devices_finish(void)
+{
+    for (gsq_device *device; (device = devices);) {
+        devices = device->next;
+        gsq_gpu_buffer_free(&device->picked);
+        gsq_gpu_buffer_free(&device->lendable);
+        gsq_gpu_close(device->gpu);
+        pthread_mutex_destroy(&device->lock);
+        gsq_reserve_free(device);
+    }
 }

@@ -1,13 +1,57 @@
-/* Device memory. The CUDA driver is asked only if the program has loaded it. */
+/* The program's GPU memory: finding it, and copying it. CUDA is asked only if the program has
+ * loaded its driver. Thread-safe. A GPU that fails ends the job, since the other ranks would wait.
+ */
 #ifndef GSQ_DROPIN_DEVICE_H
 #define GSQ_DROPIN_DEVICE_H
 
-#include "dropin/sum.h"
+#include "gpu/device.h"
 
-bool gsq_device_holds(const gsq_sum *sum);
+/* The drop-in's hold on one CUDA context. */
+typedef struct gsq_device gsq_device;
 
-/* A CUDA-aware MPI needs the caller's CUDA context on the thread that calls it. */
-void *gsq_device_context(void);
-void gsq_device_use_context(void *context);
+/* Where a call's buffers lie. {0} is the host. */
+typedef struct {
+    bool on_gpu;                      /* either of them; managed memory counts */
+    bool input_hidden, output_hidden; /* from the CPU */
+    gsq_device *device;               /* NULL if the GPU cannot be opened */
+    CUevent ready;                    /* the default stream's work at the time of the call */
+    CUcontext context;                /* the caller's current one */
+} gsq_buffers;
+
+/* Whether the CPU would fault on it. */
+bool gsq_device_hides(const void *pointer);
+
+/* In the caller's thread. Does not wait. */
+gsq_buffers gsq_buffers_find(const void *input, const void *output);
+
+/* Once for each, before they are touched. It also makes the caller's CUDA context this thread's,
+ * which a CUDA-aware MPI needs. */
+void gsq_buffers_await(const gsq_buffers *buffers);
+
+/* These wait until the bytes have arrived. */
+void gsq_device_copy(gsq_device *device, void *to, const void *from, size_t bytes);
+/* Packs the n elements of `width` bytes at these rising indices into host memory. */
+void gsq_device_gather(gsq_device *device, void *to, const void *from, const size_t *indices,
+                       size_t n, size_t width);
+
+/* Host memory for copies: pinned if the device's own is free. NULL without memory. */
+void *gsq_device_borrow(gsq_device *device, size_t bytes);
+void gsq_device_return(gsq_device *device, void *memory);
+
+/* GPU memory that only grows. Starts as {0}. */
+typedef struct {
+    gsq_device *device;
+    gsq_gpu_buffer buffer;
+} gsq_device_scratch;
+
+/* NULL without memory. */
+void *gsq_device_reserve(gsq_device *device, gsq_device_scratch *scratch, size_t bytes);
+void gsq_device_scratch_free(gsq_device_scratch *scratch);
+
+/* A stream that holds none of the program's work. */
+void *gsq_device_stream(const gsq_device *device);
+
+/* When no sum is under way. */
+void gsq_devices_finish(void);
 
 #endif

@@ -1,7 +1,9 @@
-/* The C entry points. Whatever is not a large sum of reals goes to PMPI as it came. */
+/* The C entry points. Whatever is not a large sum of reals goes to PMPI: as it came, unless MPI
+ * cannot reach its buffers. */
 #include "base/error.h"
 #include "base/numbers.h"
 #include "dropin/courier.h"
+#include "dropin/plain.h"
 #include "dropin/reduce.h"
 #include "dropin/report.h"
 
@@ -58,10 +60,10 @@ static bool find_real_type(MPI_Datatype type, gsq_dtype *dtype)
 }
 
 /* MPI refuses these by itself, without a word to the other ranks. */
-static bool is_erroneous(const gsq_sum *sum, MPI_Comm comm, const MPI_Request *request)
+static bool is_erroneous(const gsq_plain_call *call, bool nonblocking, const MPI_Request *request)
 {
-    return comm == MPI_COMM_NULL || !sum->send || !sum->recv || sum->recv == MPI_IN_PLACE ||
-           sum->send == sum->recv || (sum->nonblocking && !request);
+    return call->comm == MPI_COMM_NULL || !call->send || !call->recv ||
+           call->recv == MPI_IN_PLACE || call->send == call->recv || (nonblocking && !request);
 }
 
 static void note_landmark(const gsq_sum *sum, MPI_Comm comm)
@@ -92,6 +94,7 @@ static bool take_large_sum(gsq_sum *sum, MPI_Comm comm, MPI_Request *request, in
 
     sum->landmarks = peers->landmarks;
     peers->landmarks = 0;
+    sum->buffers = gsq_buffers_find(gsq_sum_input(sum), sum->recv);
     if (sum->nonblocking) {
         *code = gsq_courier_post(peers, sum, request);
         return true;
@@ -104,35 +107,47 @@ static bool take_large_sum(gsq_sum *sum, MPI_Comm comm, MPI_Request *request, in
     return true;
 }
 
+static inline bool take_sum(const gsq_plain_call *call, bool nonblocking, MPI_Request *request,
+                            int *code)
+{
+    gsq_dtype dtype;
+    bool hinted = has_hint;
+    has_hint = false;
+    if (call->op != MPI_SUM || call->count < 0 || !find_real_type(call->type, &dtype)) {
+        if (gsq_job.rank == 0)
+            gsq_report_other_call();
+        return false;
+    }
+    gsq_sum sum = {.send = call->send,
+                   .recv = call->recv,
+                   .count = (size_t)call->count,
+                   .type = call->type,
+                   .dtype = dtype,
+                   .nonblocking = nonblocking,
+                   .large_count = call->large_count};
+    if (sum.count < gsq_job.min_size) {
+        note_landmark(&sum, call->comm);
+        return false;
+    }
+    sum.hint = hinted ? checked_hint(sum.count) : NULL;
+    return !is_erroneous(call, nonblocking, request) &&
+           take_large_sum(&sum, call->comm, request, code);
+}
+
 enum { BLOCKING = 0, NONBLOCKING = 1, LARGE_COUNT = 2 };
 
 /* False if the call is to go to PMPI. */
 static inline bool take(const void *send, void *recv, MPI_Count count, MPI_Datatype type, MPI_Op op,
                         MPI_Comm comm, MPI_Request *request, unsigned how, int *code)
 {
-    gsq_dtype dtype;
     if (gsq_inside || !gsq_job.running)
         return false;
-    bool hinted = has_hint;
-    has_hint = false;
-    if (op != MPI_SUM || count < 0 || !find_real_type(type, &dtype)) {
-        if (gsq_job.rank == 0)
-            gsq_report_other_call();
-        return false;
-    }
-    gsq_sum sum = {.send = send,
-                   .recv = recv,
-                   .count = (size_t)count,
-                   .type = type,
-                   .dtype = dtype,
-                   .nonblocking = how & NONBLOCKING,
-                   .large_count = how & LARGE_COUNT};
-    if (sum.count < gsq_job.min_size) {
-        note_landmark(&sum, comm);
-        return false;
-    }
-    sum.hint = hinted ? checked_hint(sum.count) : NULL;
-    return !is_erroneous(&sum, comm, request) && take_large_sum(&sum, comm, request, code);
+    gsq_plain_call call = {send, recv, count, type, op, comm, how & LARGE_COUNT};
+    if (take_sum(&call, how & NONBLOCKING, request, code))
+        return true;
+    return !gsq_job.cuda_aware && gsq_cuda_driver() &&
+           !is_erroneous(&call, how & NONBLOCKING, request) &&
+           gsq_plain_stage(&call, request, code);
 }
 
 GSQ_API int MPI_Allreduce(const void *send, void *recv, int count, MPI_Datatype type, MPI_Op op,

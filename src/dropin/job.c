@@ -5,6 +5,7 @@
 #include "dropin/company.h"
 #include "dropin/contexts.h"
 #include "dropin/peers.h"
+#include "dropin/plain.h"
 #include "dropin/report.h"
 #include "dropin/stand_in.h"
 
@@ -70,6 +71,8 @@ static gsq_status read_options(const gsq_group *world, char **statement)
     gsq_options *as_written = NULL;
     gsq_status status = gsq_environment_share(&environment, world, own_argument());
     if (status == GSQ_OK)
+        status = gsq_plain_ask_mpi(&gsq_job.cuda_aware);
+    if (status == GSQ_OK)
         status = gsq_environment_parse(&environment, own_argument(), NULL, "MPI_Init", &as_written,
                                        statement);
     if (status == GSQ_OK && !(gsq_job.options_text = join_options(&environment)))
@@ -118,7 +121,7 @@ static gsq_status apply_options(void)
 
     int level, multiple;
     PMPI_Query_thread(&level);
-    multiple = level == MPI_THREAD_MULTIPLE;
+    multiple = gsq_job.any_thread = level == MPI_THREAD_MULTIPLE;
     PMPI_Allreduce(MPI_IN_PLACE, &multiple, 1, MPI_INT, MPI_MIN, gsq_job.world);
     gsq_job.threads = multiple && gsq_job.settings->progress != GSQ_PROGRESS_CALLER;
     if (!multiple && gsq_job.settings->progress == GSQ_PROGRESS_THREAD)
@@ -189,6 +192,7 @@ int gsq_job_finish(void)
         gsq_peers_finish();
         gsq_job.running = false;
         gsq_contexts_finish();
+        gsq_devices_finish();
         gsq_report_finish();
         PMPI_Comm_free(&gsq_job.world);
         free_options();

@@ -14,10 +14,13 @@
 
 enum { GSQ_REAL_TYPES = 6 };
 
-/* Constant while `running`, and the same on all ranks but for `rank`. */
+/* Constant while `running`, and the same on all ranks but for `rank`, `cuda_aware` and
+ * `any_thread`. */
 typedef struct {
     bool running;
-    bool threads; /* non-blocking sums can be compressed */
+    bool threads;    /* non-blocking sums can be compressed */
+    bool cuda_aware; /* MPI takes GPU memory */
+    bool any_thread; /* this rank has MPI_THREAD_MULTIPLE */
     size_t min_size;
     struct {
         MPI_Datatype type;

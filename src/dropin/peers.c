@@ -160,6 +160,7 @@ void gsq_peers_free(gsq_peers *peers)
     PMPI_Errhandler_free(&peers->handler);
     gsq_records_free(&peers->records);
     gsq_array_free(peers->rehearsal);
+    gsq_device_scratch_free(&peers->gpu_rehearsal);
     free(peers->cycles);
     gsq_reserve_free(peers);
 }

@@ -32,6 +32,7 @@ typedef struct gsq_peers {
     bool seeks_cycles; /* from the first sum that needs one on */
     void *rehearsal;   /* where report=only puts compressed results */
     size_t rehearsal_bytes;
+    gsq_device_scratch gpu_rehearsal;
 
     struct gsq_peers *prev, *next;
 } gsq_peers;

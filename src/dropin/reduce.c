@@ -8,42 +8,46 @@
 #include "dropin/choice.h"
 #include "dropin/contexts.h"
 #include "dropin/courier.h"
-#include "dropin/device.h"
 #include "dropin/job.h"
+#include "dropin/plain.h"
 #include "dropin/report.h"
 #include "dropin/stand_in.h"
 
-static int start_exactly(const gsq_peers *peers, const gsq_sum *sum, MPI_Request *request)
+static gsq_plain_call plain_call(const gsq_peers *peers, const gsq_sum *sum)
 {
-#if MPI_VERSION >= 4
-    if (sum->large_count)
-        return PMPI_Iallreduce_c(sum->send, sum->recv, (MPI_Count)sum->count, sum->type, MPI_SUM,
-                                 peers->private_comm, request);
-#endif
-    return PMPI_Iallreduce(sum->send, sum->recv, (int)sum->count, sum->type, MPI_SUM,
-                           peers->private_comm, request);
+    return (gsq_plain_call){.send = sum->send,
+                            .recv = sum->recv,
+                            .count = (MPI_Count)sum->count,
+                            .type = sum->type,
+                            .op = MPI_SUM,
+                            .comm = sum->nonblocking ? peers->private_comm : peers->comm,
+                            .large_count = sum->large_count};
 }
 
 /* In the same form as the program's call, since MPI may add in another order in each. */
 static int sum_exactly(const gsq_peers *peers, const gsq_sum *sum)
 {
-    if (sum->nonblocking) {
-        MPI_Request request;
-        int code = start_exactly(peers, sum, &request);
-        return code == MPI_SUCCESS ? gsq_courier_wait(&request) : code;
-    }
-#if MPI_VERSION >= 4
-    if (sum->large_count)
-        return PMPI_Allreduce_c(sum->send, sum->recv, (MPI_Count)sum->count, sum->type, MPI_SUM,
-                                peers->comm);
-#endif
-    return PMPI_Allreduce(sum->send, sum->recv, (int)sum->count, sum->type, MPI_SUM, peers->comm);
+    return gsq_plain_run(plain_call(peers, sum), &sum->buffers, sum->nonblocking);
+}
+
+/* NULL if the input cannot be read. */
+static const gsq_sample_values *pick(gsq_sample_values *picked, const gsq_sum *sum)
+{
+    size_t indices[GSQ_SAMPLE_PLACES];
+    if (!sum->buffers.on_gpu)
+        gsq_sample_pick(picked, sum);
+    else if (sum->buffers.device)
+        gsq_device_gather(sum->buffers.device, picked, gsq_sum_input(sum), indices,
+                          gsq_sample_places(sum->count, indices), gsq_dtype_size(sum->dtype));
+    else
+        return NULL;
+    return picked;
 }
 
 static int share_sample(gsq_peers *peers, const gsq_sum *sum, gsq_sample *total)
 {
-    gsq_sample_take(total, sum, sum->nonblocking ? sum->on_device : gsq_device_holds(sum),
-                    peers->ranks);
+    gsq_sample_values picked;
+    gsq_sample_take(total, sum, pick(&picked, sum), peers->ranks);
     total->unprepared = !gsq_choice_prepare(peers, sum);
     if (total->unprepared)
         GSQ_WARN_ONCE("rank %d: %s; sums stay exact while that lasts", gsq_job.rank,
@@ -83,14 +87,26 @@ static gsq_status open_context(gsq_peers *peers)
 }
 
 /* NULL without memory, which the library then refuses on all ranks. */
-static void *rehearsal_buffer(gsq_peers *peers, size_t bytes)
+static void *rehearsal_buffer(gsq_peers *peers, const gsq_sum *sum)
 {
+    size_t bytes = sum->count * gsq_dtype_size(sum->dtype);
+    if (sum->buffers.device)
+        return gsq_device_reserve(sum->buffers.device, &peers->gpu_rehearsal, bytes);
     if (bytes > peers->rehearsal_bytes) {
         gsq_array_free(peers->rehearsal);
         peers->rehearsal = gsq_array_alloc(bytes, 1);
         peers->rehearsal_bytes = peers->rehearsal ? bytes : 0;
     }
     return peers->rehearsal;
+}
+
+static void copy_input(const gsq_sum *sum, void *to)
+{
+    size_t bytes = sum->count * gsq_dtype_size(sum->dtype);
+    if (sum->buffers.device)
+        gsq_device_copy(sum->buffers.device, to, gsq_sum_input(sum), bytes);
+    else
+        memmove(to, gsq_sum_input(sum), bytes);
 }
 
 static gsq_status call_library(gsq_context *ctx, const char *name, const gsq_sum *sum, void *output)
@@ -103,7 +119,7 @@ static gsq_status call_library(gsq_context *ctx, const char *name, const gsq_sum
         .name = name, .data = output, .dtype = sum->dtype, .ndim = sum->hint->ndim};
     memcpy(tensor.shape, sum->hint->shape, sizeof tensor.shape);
     if (output && output != input)
-        memmove(output, input, sum->count * gsq_dtype_size(sum->dtype));
+        copy_input(sum, output);
     return gsq_allreduce_many(ctx, &tensor, 1, GSQ_SUM);
 }
 
@@ -114,12 +130,13 @@ static gsq_status compress(gsq_peers *peers, const gsq_sum *sum, gsq_choice_made
     gsq_context *ctx = peers->ctx;
     const char *name = choice.outcome == GSQ_STAND_IN ? gsq_stand_in_next(choice.record, sum->count)
                                                       : choice.record->name;
-    void *output = gsq_job.settings->report == GSQ_REPORT_ONLY
-                       ? rehearsal_buffer(peers, sum->count * gsq_dtype_size(sum->dtype))
-                       : sum->recv;
+    void *output =
+        gsq_job.settings->report == GSQ_REPORT_ONLY ? rehearsal_buffer(peers, sum) : sum->recv;
     /* A name starts afresh when its count changes or its record is dropped. If its random numbers
      * did too, an unbiased codec would make the same error every time. */
     ctx->store.step_offset = gsq_mix(0, peers->library_calls++);
+    /* The input is ready, and by now the default stream may hold later work of the program's. */
+    gsq_set_stream(ctx, sum->buffers.device ? gsq_device_stream(sum->buffers.device) : NULL);
     gsq_stats before = ctx->totals;
     GSQ_TRY(call_library(ctx, name, sum, output));
     choice.record->in_library |= choice.outcome == GSQ_COMPRESSED;
@@ -142,6 +159,12 @@ static int fail(const gsq_peers *peers, const gsq_sum *sum)
     return MPI_ERR_OTHER;
 }
 
+/* Unlike a refusal, this may be one rank's alone. */
+static bool has_lost_gpu(const gsq_context *ctx)
+{
+    return ctx && ctx->placement.gpu && gsq_gpu_has_failed(ctx->placement.gpu);
+}
+
 /* A refusal reaches all ranks and leaves the input as it was, so MPI can still take the sum. */
 static int carry_out(gsq_peers *peers, const gsq_sum *sum, gsq_choice_made choice,
                      gsq_report_entry *entry)
@@ -150,6 +173,8 @@ static int carry_out(gsq_peers *peers, const gsq_sum *sum, gsq_choice_made choic
         return sum_exactly(peers, sum);
     gsq_status status =
         may_have_context(peers) ? compress(peers, sum, choice, entry) : GSQ_ERR_MEMORY;
+    if (status == GSQ_ERR_DEVICE && has_lost_gpu(peers->ctx))
+        gsq_job_abort(gsq_last_error());
     if (status == GSQ_ERR_MPI || status == GSQ_ERR_TIMEOUT)
         return fail(peers, sum);
     if (status != GSQ_OK) {
@@ -183,10 +208,11 @@ bool gsq_reduce_start_unchecked(gsq_peers *peers, const gsq_sum *sum, MPI_Reques
                                 int *code)
 {
     gsq_record *kind = gsq_choice_unchecked_kind(peers, sum);
-    if (!kind || peers->private_comm == MPI_COMM_NULL)
+    if (!kind || peers->private_comm == MPI_COMM_NULL || sum->buffers.on_gpu)
         return false;
     double start = gsq_report_wanted() ? gsq_now() : 0;
-    *code = start_exactly(peers, sum, request);
+    gsq_plain_call call = plain_call(peers, sum);
+    *code = gsq_plain_start(&call, request);
     gsq_report_entry entry = {.outcome = gsq_choose(peers, sum, kind, NULL).outcome};
     report(peers, sum, kind, &entry, start);
     return true;
@@ -211,6 +237,7 @@ static int choose(gsq_peers *peers, const gsq_sum *sum, gsq_choice_made *choice)
 int gsq_reduce(gsq_peers *peers, const gsq_sum *sum)
 {
     double start = gsq_report_wanted() ? gsq_now() : 0;
+    gsq_buffers_await(&sum->buffers);
     int code = gsq_peers_await_name(peers);
     if (code == MPI_SUCCESS && sum->nonblocking)
         code = gsq_peers_connect(peers);

@@ -21,20 +21,23 @@ static double unit_length(int ranks)
 }
 
 /* One place in each of equal stretches, at an irregular offset so as not to follow a column. */
-static void gather(const gsq_sum *sum, double values[PLACES])
+size_t gsq_sample_places(size_t count, size_t indices[PLACES])
+{
+    size_t places = gsq_min(PLACES, count), stretch = count / places, spare = count % places;
+    for (size_t i = 0; i < places; i++)
+        indices[i] = i * stretch + i * spare / places + gsq_mix(count, i) % stretch;
+    return places;
+}
+
+void gsq_sample_pick(gsq_sample_values *picked, const gsq_sum *sum)
 {
     const char *input = gsq_sum_input(sum);
-    size_t places = gsq_min(PLACES, sum->count), stretch = sum->count / places;
-    size_t spare = sum->count % places;
+    size_t indices[PLACES], places = gsq_sample_places(sum->count, indices);
     for (size_t i = 0; i < places; i++) {
-        size_t at = i * stretch + i * spare / places + gsq_mix(sum->count, i) % stretch;
-        if (sum->dtype == GSQ_F64) {
-            memcpy(&values[i], input + at * sizeof(double), sizeof(double));
-        } else {
-            float value;
-            memcpy(&value, input + at * sizeof value, sizeof value);
-            values[i] = value;
-        }
+        if (sum->dtype == GSQ_F64)
+            memcpy(&picked->f64[i], input + indices[i] * sizeof(double), sizeof(double));
+        else
+            memcpy(&picked->f32[i], input + indices[i] * sizeof(float), sizeof(float));
     }
 }
 
@@ -50,18 +53,20 @@ static int32_t level_of(double value)
     return 1 + (int32_t)(gsq_magnitude_bits((float)value) >> (GSQ_FRACTION_BITS - OCTAVE_BITS));
 }
 
-void gsq_sample_take(gsq_sample *sample, const gsq_sum *sum, bool on_device, int ranks)
+void gsq_sample_take(gsq_sample *sample, const gsq_sum *sum, const gsq_sample_values *picked,
+                     int ranks)
 {
-    *sample = (gsq_sample){.on_device = on_device};
+    *sample = (gsq_sample){.on_device = !picked};
     uint64_t hint = sum->hint ? hash_hint(sum->hint) : 0;
     for (int bit = 0; bit < GSQ_SAMPLE_HINT_BITS; bit++)
         sample->hint_bits[bit] = (int32_t)(hint >> bit & 1);
-    if (on_device)
+    if (!picked)
         return;
 
     /* Nothing here may raise an exception that the program could be trapping. */
     double values[PLACES] = {0}, peak = 0, squares = 0;
-    gather(sum, values);
+    for (size_t i = 0; i < gsq_min(PLACES, sum->count); i++)
+        values[i] = sum->dtype == GSQ_F64 ? picked->f64[i] : picked->f32[i];
     for (int i = 0; i < PLACES; i++) {
         if (!isfinite(values[i]))
             sample->extreme = 1;

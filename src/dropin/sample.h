@@ -18,8 +18,20 @@ typedef struct {
     int32_t present[GSQ_SAMPLE_PLACES];   /* whether they are non-zero */
 } gsq_sample;
 
-/* This rank's share. Reads no data that is on a device. */
-void gsq_sample_take(gsq_sample *sample, const gsq_sum *sum, bool on_device, int ranks);
+/* Gives the rising indices that are sampled, and returns how many there are. */
+size_t gsq_sample_places(size_t count, size_t indices[GSQ_SAMPLE_PLACES]);
+
+typedef union {
+    float f32[GSQ_SAMPLE_PLACES];
+    double f64[GSQ_SAMPLE_PLACES];
+} gsq_sample_values;
+
+/* The values at those places, of an input in host memory. */
+void gsq_sample_pick(gsq_sample_values *picked, const gsq_sum *sum);
+
+/* This rank's share. `picked` is NULL if the input is on a GPU that cannot be opened. */
+void gsq_sample_take(gsq_sample *sample, const gsq_sum *sum, const gsq_sample_values *picked,
+                     int ranks);
 
 /* From the total: why the sum cannot be compressed even if it is a gradient, or GSQ_COMPRESSED. */
 gsq_outcome gsq_sample_obstacle(const gsq_sample *total, int ranks);

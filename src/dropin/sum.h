@@ -2,6 +2,8 @@
 #ifndef GSQ_DROPIN_SUM_H
 #define GSQ_DROPIN_SUM_H
 
+#include "dropin/device.h"
+
 #include <gradsqueeze.h>
 
 #include <stdbool.h>
@@ -24,7 +26,7 @@ typedef struct {
     bool large_count;         /* it came through MPI's _c form */
     uint64_t landmarks;       /* a hash of the small sums since the last large one */
     const gsq_sum_hint *hint; /* or NULL */
-    bool on_device;           /* known only for a non-blocking sum, whose own thread asks */
+    gsq_buffers buffers;
 } gsq_sum;
 
 static inline const void *gsq_sum_input(const gsq_sum *sum)

@@ -1,7 +1,6 @@
 /* What is compressed, and what comes back byte for byte. */
 #include "dropin/guest.h"
 
-#include <dlfcn.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -191,24 +190,6 @@ START_TEST(an_intercommunicator_passes_through)
 }
 END_TEST
 
-/* Only the last rank has the driver, and it loads it late. */
-START_TEST(one_ranks_device_pointer_keeps_all_exact)
-{
-    ck_assert(compresses(COUNT, 0, MPI_COMM_WORLD));
-    void *unused, **device_memory = &unused;
-    if (world_rank == world_size - 1) {
-        void *driver = dlopen(getenv("GSQ_TEST_CUDA"), RTLD_NOW | RTLD_LOCAL);
-        ck_assert_ptr_nonnull(driver);
-        device_memory = dlsym(driver, "mock_device_memory");
-    }
-    *device_memory = _i ? input : result;
-    fill_gradient(input, COUNT, 0);
-    assert_exact(COUNT, MPI_FLOAT, MPI_SUM);
-    *device_memory = NULL;
-    ck_assert(compresses(COUNT, 0, MPI_COMM_WORLD));
-}
-END_TEST
-
 START_TEST(gradients_stay_exact)
 {
     for (uint64_t step = 0; step < 20; step++) {
@@ -238,11 +219,6 @@ void add_exactness_cases(Suite *suite)
     tcase_add_test(tests, every_real_type_is_compressed);
     tcase_add_test(tests, errors_are_mpis_own);
     tcase_add_test(tests, an_intercommunicator_passes_through);
-    suite_add_tcase(suite, tests);
-
-    tests = tcase_create("device");
-    tcase_set_tags(tests, "int8 assumed");
-    tcase_add_loop_test(tests, one_ranks_device_pointer_keeps_all_exact, 0, 2);
     suite_add_tcase(suite, tests);
 
     tests = tcase_create("assumed");

@@ -21,7 +21,10 @@ static gsq_sample sample_of(source value, int ranks)
         float values[COUNT];
         for (size_t i = 0; i < COUNT; i++)
             values[i] = value(i, rank, ranks);
-        gsq_sample_take(&sample, &(gsq_sum){.send = values, .count = COUNT}, false, ranks);
+        gsq_sum sum = {.send = values, .count = COUNT};
+        gsq_sample_values picked;
+        gsq_sample_pick(&picked, &sum);
+        gsq_sample_take(&sample, &sum, &picked, ranks);
         memcpy(words, &sample, sizeof sample);
         for (size_t i = 0; i < GSQ_COUNT_OF(total); i++)
             total[i] += words[i];

@@ -4,8 +4,6 @@ set -euo pipefail
 # shellcheck source=tests/dropin/common.sh
 source "${top_srcdir:?}/tests/dropin/common.sh"
 
-export GSQ_TEST_CUDA=$top_builddir/tests/dropin/.libs/libcuda.so.1
-
 cases() { # cases TAG RANKS OPTIONS
     CK_INCLUDE_TAGS=$1 job 0 -np "$2" "$run" -o "$3" "$top_builddir/tests/dropin/guest"
     printed '^100%: Checks: [1-9]'
@@ -14,7 +12,6 @@ cases() { # cases TAG RANKS OPTIONS
 cases int8 3 int8
 printed 'world/6000/any: int8$'
 printed 'comm0\.1/6000/any: exact, nearly parallel'
-printed 'world/6000/any: exact, in device memory'
 printed 'comm0\.[0-9]+/6000/any: int8$'
 printed '^gradsqueeze' 0
 
