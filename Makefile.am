@@ -14,7 +14,7 @@ pkginclude_HEADERS = include/gradsqueeze/types.h include/gradsqueeze/codec.h \
 # All the library's code. Tools and tests that need hidden symbols link it directly.
 noinst_LTLIBRARIES = libgsq.la
 libgsq_la_SOURCES =
-libgsq_la_LIBADD = $(MPI_LIBS) $(HWLOC_LIBS) $(XXHASH_LIBS) -lm -ldl
+libgsq_la_LIBADD = $(MPI_LIBS) $(HWLOC_LIBS) $(XXHASH_LIBS) $(ICONV_LIBS) -lm -ldl
 
 lib_LTLIBRARIES = libgradsqueeze.la
 libgradsqueeze_la_SOURCES =

@@ -55,7 +55,7 @@ GSQ_CUDA
 
 # What the library needs
 GSQ_MPI
-AM_CONDITIONAL([HAVE_MPICH], [test "$MPI_KIND" = mpich])
+AM_CONDITIONAL([MPI_MAY_SPIN], [test "$MPI_KIND" = mpich || test "$MPI_KIND" = other])
 # gcc takes MPICH's MPI_STATUSES_IGNORE, the address 1, for an array that is too short.
 AS_IF([test "$MPI_KIND" = mpich],
     [GSQ_LINK_IFELSE([whether $CC has -Wstringop-overflow], [-Werror -Wstringop-overflow], [], [], [],
@@ -65,7 +65,8 @@ GSQ_REQUIRE_MODULE([XXHASH], [libxxhash >= 0.8], [libxxhash-dev])
 AC_CHECK_HEADER([uthash.h], [],
     [AC_MSG_ERROR([uthash.h was not found. Install it (Debian and Ubuntu: uthash-dev),
 or add its folder to CPPFLAGS.])])
-AC_SUBST([PRIVATE_LIBS], ["$HWLOC_LIBS $XXHASH_LIBS -lm -ldl -pthread"])
+GSQ_ICONV
+AC_SUBST([PRIVATE_LIBS], ["$HWLOC_LIBS $XXHASH_LIBS $ICONV_LIBS -lm -ldl -pthread"])
 
 # What tools, examples and tests need
 GSQ_OPTIONAL([check], [the tests], [check],

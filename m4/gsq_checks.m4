@@ -45,6 +45,21 @@ GSQ_LINK_IFELSE([for cblas_sgemm], [$BLAS_CFLAGS], [$BLAS_LIBS], [[#include <cbl
     [have_blas=yes])
 ])
 
+# GSQ_ICONV
+# ---------
+# Sets ICONV_LIBS. It tries with MPI's flags, whose folders may hold GNU libiconv's header, as conda's do.
+AC_DEFUN([GSQ_ICONV], [
+gsq_have_iconv=no
+for ICONV_LIBS in '' -liconv; do
+    GSQ_LINK_IFELSE([for iconv in ${ICONV_LIBS:-the C library}], [$MPI_CFLAGS], [$MPI_LIBS $ICONV_LIBS],
+        [[#include <iconv.h>]], [[return iconv_close(iconv_open("UTF-8", "UTF-16LE"));]],
+        [gsq_have_iconv=yes; break])
+done
+AS_IF([test $gsq_have_iconv = no],
+    [AC_MSG_ERROR([iconv was not found. Install GNU libiconv, or add its folder to LDFLAGS.])])
+AC_SUBST([ICONV_LIBS])
+])
+
 # GSQ_ISA(NAME, FLAGS, HEADER, STATEMENTS)
 # ----------------------------------------
 # If the statements, which may use `float x[16]`, link with these flags: sets NAME_CFLAGS, the

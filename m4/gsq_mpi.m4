@@ -12,6 +12,7 @@ gsq_mpicc_given=$MPICC
 : "${MPICC:=mpicc}"
 AS_IF([test -z "$MPI_CFLAGS$MPI_LIBS"], [_GSQ_MPI_ASK_WRAPPER])
 _GSQ_MPI_TRY
+_GSQ_MPI_ADD_RPATH
 _GSQ_MPI_FIND_LAUNCHER
 
 # Warnings in MPI's headers are not ours to fix.
@@ -25,7 +26,8 @@ AC_DEFUN([_GSQ_MPI_ASK_WRAPPER], [
 AC_MSG_CHECKING([for the flags of $MPICC])
 AS_IF([gsq_command=`$MPICC -show 2>&AS_MESSAGE_LOG_FD`], [
     gsq_previous=
-    for gsq_word in $gsq_command; do
+    # Intel MPI's wrapper quotes its folders.
+    for gsq_word in `AS_ECHO(["$gsq_command"]) | tr -d '\042\047'`; do
         AS_CASE([$gsq_previous:$gsq_word],
             [-include:*|-isystem:*], [MPI_CFLAGS="$MPI_CFLAGS $gsq_previous $gsq_word"],
             [-Xlinker:*], [MPI_LIBS="$MPI_LIBS -Wl,$gsq_word"],
@@ -34,6 +36,8 @@ AS_IF([gsq_command=`$MPICC -show 2>&AS_MESSAGE_LOG_FD`], [
             [*:-L*|*:-l*|*:-Wl,*|*:-pthread|?*:/*.so|?*:/*.a], [MPI_LIBS="$MPI_LIBS $gsq_word"])
         gsq_previous=$gsq_word
     done
+    # As one word, since pkg-config drops words that repeat.
+    MPI_LIBS=`AS_ECHO(["$MPI_LIBS"]) | sed 's/ -Wl,-rpath -Wl,/ -Wl,-rpath,/g'`
     AC_MSG_RESULT([$MPI_CFLAGS$MPI_LIBS])
 ], [
     AC_MSG_RESULT([none])
@@ -61,12 +65,29 @@ done
 CPPFLAGS=$gsq_saved_CPPFLAGS
 ])
 
+# conda-forge's MPICH leaves the run path to conda's own compilers, so that under another compiler its
+# programs do not start.
+AC_DEFUN([_GSQ_MPI_ADD_RPATH], [
+AC_MSG_CHECKING([whether the loader finds MPI])
+gsq_saved_CFLAGS=$CFLAGS gsq_saved_LIBS=$LIBS
+CFLAGS="$CFLAGS $MPI_CFLAGS" LIBS="$MPI_LIBS $LIBS"
+AC_RUN_IFELSE([AC_LANG_PROGRAM([[#include <mpi.h>
+#include <unistd.h>]], [[int started; if (getpid() == 0) MPI_Initialized(&started); _exit(0);]])],
+    [gsq_loaded=yes], [gsq_loaded=no], [gsq_loaded=unknown])
+CFLAGS=$gsq_saved_CFLAGS LIBS=$gsq_saved_LIBS
+AC_MSG_RESULT([$gsq_loaded])
+for gsq_word in $MPI_LIBS; do
+    AS_CASE([$gsq_loaded:$gsq_word], [no:-L/*], [MPI_LIBS="$MPI_LIBS -Wl,-rpath,${gsq_word@%:@-L}"])
+done
+])
+
 # Under another MPI's launcher every process would run alone, as rank 0 of 1. So look only beside
-# the wrapper, and keep its suffix: /usr/bin/mpicc.mpich gives /usr/bin/mpirun.mpich.
+# the wrapper, and keep its suffix: /usr/bin/mpicc.mpich gives /usr/bin/mpirun.mpich. The wrapper for
+# the standard ABI, mpicc_abi, shares the launcher of mpicc.
 AC_DEFUN([_GSQ_MPI_FIND_LAUNCHER], [
 AC_MSG_CHECKING([for the MPI launcher])
 AS_IF([test -z "$MPIRUN"], [
-    gsq_wrapper=`command -v ${MPICC%% *}`
+    gsq_wrapper=`command -v ${MPICC%% *} | sed 's/_abi$//'`
     for gsq_name in mpirun mpiexec; do
         gsq_launcher=`AS_ECHO(["$gsq_wrapper"]) | sed -n "s|mpii*c[[cx]]\([[^/]]*\)\$|$gsq_name\1|p"`
         AS_IF([test -z "$MPIRUN" && test -x "$gsq_launcher"], [MPIRUN=$gsq_launcher])

@@ -6,7 +6,7 @@ tests_libunit_la_LIBADD = libgsq.la $(CHECK_LIBS)
 tests_libparallel_la_SOURCES = tests/support/parallel.h tests/support/parallel_main.c
 tests_libparallel_la_LIBADD = libgsq.la $(CHECK_LIBS)
 
-if HAVE_MPICH
+if MPI_MAY_SPIN
 check_LTLIBRARIES += tests/yield.la
 tests_yield_la_SOURCES = tests/support/yield.c
 tests_yield_la_LDFLAGS = -module -avoid-version -rpath /nowhere
