@@ -47,39 +47,118 @@ static void apply_group(gsq_cgroup_limits *limits, const char *folder, bool vers
                    read_limit(folder, "cpu.cfs_period_us", 0));
 }
 
-/* Every ancestor's limit applies. Version 2 has one tree, with an empty list of controllers. */
-static void apply_ancestors(gsq_cgroup_limits *limits, const char *mount, const char *controllers,
-                            const char *group)
+/* A line of /proc/self/mountinfo that mounts a tree of groups. */
+typedef struct {
+    const char *root; /* the group that appears at `folder` */
+    const char *folder;
+    const char *options; /* in version 1, these include the controllers */
+    bool version_2;
+} mounted_tree;
+
+/* The kernel writes spaces and backslashes in paths as three octal digits. */
+static const char *unescape(char *path)
+{
+    char *to = path;
+    for (const char *from = path; *from; from++) {
+        bool escaped = *from == '\\' && strspn(from + 1, "01234567") >= 3;
+        *to++ =
+            (char)(escaped ? (from[1] - '0') << 6 | (from[2] - '0') << 3 | (from[3] - '0') : *from);
+        from += escaped ? 3 : 0;
+    }
+    *to = '\0';
+    return path;
+}
+
+static char *skip_to_field(char **rest, int skipped)
+{
+    while (skipped--)
+        strsep(rest, " ");
+    return strsep(rest, " \n");
+}
+
+/* id parent device root folder options [tag...] - type source options */
+static bool parse_mount(char *line, mounted_tree *tree)
+{
+    char *tail = strstr(line, " - ");
+    if (!tail)
+        return false;
+    *tail = '\0';
+    tail += strlen(" - ");
+    char *root = skip_to_field(&line, 3), *folder = skip_to_field(&line, 0);
+    const char *type = skip_to_field(&tail, 0), *options = skip_to_field(&tail, 1);
+    if (!folder || !options)
+        return false;
+    *tree = (mounted_tree){unescape(root), unescape(folder), options, strcmp(type, "cgroup2") == 0};
+    return tree->version_2 || strcmp(type, "cgroup") == 0;
+}
+
+/* Version 2 has one tree, with an empty list. In version 1 a controller belongs to one tree only.
+ */
+static bool has_controllers(const mounted_tree *tree, const char *controllers)
+{
+    if (tree->version_2 || !*controllers)
+        return tree->version_2 && !*controllers;
+    size_t length = strcspn(controllers, ",");
+    for (const char *option = tree->options; *option; option += strcspn(option, ",")) {
+        option += *option == ',';
+        if (strcspn(option, ",") == length && memcmp(option, controllers, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The group's path below the mounted one, or NULL if it lies elsewhere. */
+static const char *below_root(const mounted_tree *tree, const char *group)
+{
+    size_t length = strcmp(tree->root, "/") == 0 ? 0 : strlen(tree->root);
+    bool inside =
+        strncmp(group, tree->root, length) == 0 && (!group[length] || group[length] == '/');
+    return inside ? group + length : NULL;
+}
+
+/* The limit of every ancestor applies. */
+static void apply_ancestors(gsq_cgroup_limits *limits, const mounted_tree *tree, const char *group)
 {
     char folder[PATH_SIZE];
-    if (snprintf(folder, sizeof folder, "%s/%s%s", mount, controllers, group) >= PATH_SIZE)
+    const char *path = below_root(tree, group);
+    if (!path || snprintf(folder, sizeof folder, "%s%s", tree->folder, path) >= PATH_SIZE)
         return;
-    char *below_root = folder + strlen(folder) - strlen(group);
     for (;;) {
-        apply_group(limits, folder, *controllers == '\0');
-        char *slash = strrchr(below_root, '/');
+        apply_group(limits, folder, tree->version_2);
+        char *slash = strrchr(folder + strlen(tree->folder), '/');
         if (!slash)
             return;
         *slash = '\0';
     }
 }
 
-gsq_cgroup_limits gsq_cgroup_read(const char *membership, const char *mount)
+static void apply_tree(gsq_cgroup_limits *limits, const mounted_tree *tree, const char *membership)
 {
-    gsq_cgroup_limits limits = {SIZE_MAX, SIZE_MAX};
     FILE *file = fopen(membership, "re");
     if (!file)
-        return limits;
+        return;
     char line[PATH_SIZE]; /* id:controllers:group */
     while (fgets(line, sizeof line, file)) {
         line[strcspn(line, "\n")] = '\0';
-        char *controllers = strchr(line, ':');
-        char *group = controllers ? strchr(controllers + 1, ':') : NULL;
-        if (group) {
-            *group = '\0';
-            apply_ancestors(&limits, mount, controllers + 1, group + 1);
-        }
+        char *group = line;
+        strsep(&group, ":");
+        const char *controllers = strsep(&group, ":");
+        if (group && has_controllers(tree, controllers))
+            apply_ancestors(limits, tree, group);
     }
+    fclose(file);
+}
+
+gsq_cgroup_limits gsq_cgroup_read(const char *membership, const char *mounts)
+{
+    gsq_cgroup_limits limits = {SIZE_MAX, SIZE_MAX};
+    FILE *file = fopen(mounts, "re");
+    if (!file)
+        return limits;
+    mounted_tree tree;
+    for (char line[2 * PATH_SIZE]; fgets(line, sizeof line, file);)
+        if (parse_mount(line, &tree))
+            apply_tree(&limits, &tree, membership);
     fclose(file);
     return limits;
 }

@@ -11,7 +11,8 @@ typedef struct {
     size_t cpus; /* the quota of processor time, rounded down but at least 1 */
 } gsq_cgroup_limits;
 
-/* `membership` is normally /proc/self/cgroup and `mount` /sys/fs/cgroup, of version 1 or 2. */
-gsq_cgroup_limits gsq_cgroup_read(const char *membership, const char *mount);
+/* `membership` is normally /proc/self/cgroup and `mounts` /proc/self/mountinfo. It reads groups of
+ * version 1 and 2, wherever they are mounted. */
+gsq_cgroup_limits gsq_cgroup_read(const char *membership, const char *mounts);
 
 #endif

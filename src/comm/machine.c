@@ -94,7 +94,7 @@ static void survey(gsq_machine *machine)
 
     gsq_cgroup_limits limits = {SIZE_MAX, SIZE_MAX};
     if (hwloc_topology_is_thissystem(machine->topology))
-        limits = gsq_cgroup_read("/proc/self/cgroup", "/sys/fs/cgroup");
+        limits = gsq_cgroup_read("/proc/self/cgroup", "/proc/self/mountinfo");
     machine->cpu_quota = limits.cpus;
 
     size_t l2_bytes = cache_bytes(machine, HWLOC_OBJ_L2CACHE, USUAL_L2);
@@ -127,6 +127,17 @@ gsq_status gsq_machine_adopt(hwloc_topology_t topology, hwloc_cpuset_t binding,
     return GSQ_OK;
 }
 
+/* Sites and launchers give this host's topology as a file, to save time. hwloc takes it for another
+ * machine's, and then neither sees nor sets a binding or a cpuset. The flags that this returns say
+ * otherwise, and count only for a file that the program itself has named. */
+static unsigned long adopt_site_file(hwloc_topology_t topology)
+{
+    const char *path = getenv("HWLOC_XMLFILE");
+    if (!path || getenv("HWLOC_SYNTHETIC") || hwloc_topology_set_xml(topology, path) != 0)
+        return 0;
+    return HWLOC_TOPOLOGY_FLAG_IS_THISSYSTEM | HWLOC_TOPOLOGY_FLAG_THISSYSTEM_ALLOWED_RESOURCES;
+}
+
 /* Every rank does this, so skip what is not used: above all the x86 back end, which would move
  * the calling thread to each processor in turn. Devices are left out by default. */
 static int load_cheaply(hwloc_topology_t topology)
@@ -139,7 +150,7 @@ static int load_cheaply(hwloc_topology_t topology)
     flags |= HWLOC_TOPOLOGY_FLAG_NO_DISTANCES | HWLOC_TOPOLOGY_FLAG_NO_MEMATTRS |
              HWLOC_TOPOLOGY_FLAG_NO_CPUKINDS;
 #endif
-    hwloc_topology_set_flags(topology, flags);
+    hwloc_topology_set_flags(topology, flags | adopt_site_file(topology));
     return hwloc_topology_load(topology);
 }
 
@@ -158,6 +169,11 @@ gsq_status gsq_machine_open(gsq_machine **machine)
         int error = errno;
         hwloc_topology_destroy(topology);
         return unreadable(error);
+    }
+    if (hwloc_bitmap_iszero(hwloc_topology_get_allowed_cpuset(topology))) {
+        hwloc_topology_destroy(topology);
+        return GSQ_FAIL(GSQ_ERR_IO, "hwloc's topology has no processor that this process may use; "
+                                    "HWLOC_XMLFILE, if it is set, must describe this host");
     }
     /* Of the process, not the thread, which an OpenMP runtime may have pinned to one core. */
     hwloc_cpuset_t binding = hwloc_bitmap_alloc();

@@ -6,6 +6,7 @@
 
 #include <sched.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 /* 2 packages of 2 NUMA nodes of 4 cores of 2 threads: core c has processors 2c and 2c + 1. */
 static const char server[] = "package:2 l3:1(size=33554432) numa:2(memory=1073741824) "
@@ -150,9 +151,22 @@ START_TEST(placing_memory_keeps_its_contents)
 }
 END_TEST
 
-/* On the real host, against what the kernel says. */
+static void export_this_host(char *path)
+{
+    hwloc_topology_t topology;
+    ck_assert_int_eq(close(mkstemp(path)), 0);
+    ck_assert(hwloc_topology_init(&topology) == 0 && hwloc_topology_load(topology) == 0);
+    ck_assert_int_eq(hwloc_topology_export_xml(topology, path, 0), 0);
+    hwloc_topology_destroy(topology);
+    setenv("HWLOC_XMLFILE", path, 1);
+}
+
+/* On the real host, against what the kernel says. The second time, the topology is in a file. */
 START_TEST(a_real_binding_is_seen_and_kept)
 {
+    char path[] = "/tmp/gsq-topology-XXXXXX";
+    if (_i)
+        export_this_host(path);
     cpu_set_t before, one, after;
     ck_assert_int_eq(sched_getaffinity(0, sizeof before, &before), 0);
     CPU_ZERO(&one);
@@ -161,6 +175,7 @@ START_TEST(a_real_binding_is_seen_and_kept)
 
     gsq_machine *machine;
     assert_ok(gsq_machine_open(&machine));
+    ck_assert(!_i || (unsetenv("HWLOC_XMLFILE") == 0 && unlink(path) == 0));
     ck_assert_int_eq(sched_getaffinity(0, sizeof after, &after), 0);
     ck_assert(CPU_EQUAL(&one, &after));
 #ifndef __SANITIZE_THREAD__ /* whose own thread stays unbound */
@@ -185,7 +200,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, the_environment_can_supply_the_topology);
     tcase_add_test(tests, a_host_that_hides_cores_and_caches_gets_usual_values);
     tcase_add_test(tests, placing_memory_keeps_its_contents);
-    tcase_add_test(tests, a_real_binding_is_seen_and_kept);
+    tcase_add_loop_test(tests, a_real_binding_is_seen_and_kept, 0, 2);
     suite_add_tcase(suite, tests);
     return suite;
 }
