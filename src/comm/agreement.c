@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 /* ---- Facts from text ---- */
 
@@ -199,6 +200,28 @@ gsq_step gsq_agreement_advance(gsq_agreement *agreement)
     return GSQ_WORKED;
 }
 
+/* ---- Without a context ---- */
+
+static gsq_status agree(gsq_agreement *agreement, gsq_engine *engine, const gsq_group *group,
+                        gsq_status status, const char *text)
+{
+    gsq_agreement_start(agreement, engine, group, status, gsq_facts_of_text(text));
+    for (bool moved; gsq_agreement_advance(agreement) != GSQ_FINISHED;)
+        GSQ_TRY(gsq_wire_poll(&engine->wire, true, &moved));
+    return agreement->verdict == GSQ_OK ? GSQ_OK
+                                        : GSQ_FAIL(agreement->verdict, "%s", agreement->message);
+}
+
+/* The stack cannot be left to MPI, so after a failure this has to wait until MPI lets go of it. */
+static gsq_status agree_on_the_stack(gsq_engine *engine, const gsq_group *group, gsq_status status,
+                                     const char *text)
+{
+    gsq_agreement agreement;
+    status = agree(&agreement, engine, group, status, text);
+    gsq_wire_drain(&engine->wire);
+    return status;
+}
+
 gsq_status gsq_agree_now(const gsq_group *group, gsq_status status, const char *text)
 {
     MPI_Request requests[GSQ_BUTTERFLY_TRANSFERS];
@@ -210,15 +233,15 @@ gsq_status gsq_agree_now(const gsq_group *group, gsq_status status, const char *
                                   .finished = finished,
                                   .statuses = statuses,
                                   .capacity = GSQ_BUTTERFLY_TRANSFERS}};
-    gsq_agreement agreement;
-    gsq_agreement_start(&agreement, &engine, group, status, gsq_facts_of_text(text));
-    for (bool moved; gsq_agreement_advance(&agreement) != GSQ_FINISHED;) {
-        status = gsq_wire_poll(&engine.wire, true, &moved);
-        if (status != GSQ_OK) {
-            gsq_wire_abandon(&engine.wire);
-            return status;
-        }
+    /* Not gsq_calloc, whose failure would replace the message that explains `status`. */
+    gsq_agreement *agreement = malloc(sizeof *agreement);
+    if (!agreement) {
+        if (status == GSQ_OK)
+            status = GSQ_FAIL(GSQ_ERR_MEMORY, "out of memory while agreeing with the other ranks");
+        return agree_on_the_stack(&engine, group, status, text);
     }
-    return agreement.verdict == GSQ_OK ? GSQ_OK
-                                       : GSQ_FAIL(agreement.verdict, "%s", agreement.message);
+    status = agree(agreement, &engine, group, status, text);
+    if (gsq_wire_abandon(&engine.wire))
+        free(agreement);
+    return status; /* NOLINT(clang-analyzer-unix.Malloc): what MPI may still write to must stay */
 }

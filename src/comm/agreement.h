@@ -54,7 +54,8 @@ void gsq_agreement_start(gsq_agreement *agreement, gsq_engine *engine, const gsq
 /* When it finishes, `verdict` and `message` are the same on all ranks. */
 gsq_step gsq_agreement_advance(gsq_agreement *agreement);
 
-/* A whole agreement that needs no context and allocates nothing. */
+/* A whole agreement that needs no context. A rank that has no memory for it still votes, with
+ * GSQ_ERR_MEMORY. */
 gsq_status gsq_agree_now(const gsq_group *group, gsq_status status, const char *text);
 
 #endif

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/statvfs.h>
@@ -98,6 +99,47 @@ static gsq_status allocate_window(gsq_hosts *hosts)
     return check_memory_model(hosts->window);
 }
 
+/* Open MPI 5 corrupts its heap if two threads allocate windows at once, because its osc/ucx
+ * component sets itself up without a lock. So a process allocates one at a time. */
+static pthread_mutex_t allocating = PTHREAD_MUTEX_INITIALIZER;
+
+static bool has_concurrent_callers(void)
+{
+    int level = MPI_THREAD_MULTIPLE;
+    MPI_Query_thread(&level);
+    return level == MPI_THREAD_MULTIPLE;
+}
+
+/* `chain` has the ranks of a host in the order of MPI_COMM_WORLD. They lock one after another, so
+ * that no two contexts can each hold a lock that the other waits for. All ranks are already inside
+ * the library, so no lock is held while a rank waits for the program. */
+static gsq_status allocate_window_in_turn(gsq_hosts *hosts, const gsq_group *chain)
+{
+    int before = chain->rank > 0 ? chain->rank - 1 : MPI_PROC_NULL;
+    int after = chain->rank + 1 < chain->size ? chain->rank + 1 : MPI_PROC_NULL;
+    TRY_MPI(MPI_Recv(NULL, 0, MPI_BYTE, before, 0, chain->comm, MPI_STATUS_IGNORE));
+    bool locks = has_concurrent_callers();
+    if (locks)
+        pthread_mutex_lock(&allocating);
+    int code = MPI_Send(NULL, 0, MPI_BYTE, after, 0, chain->comm);
+    gsq_status status =
+        code == MPI_SUCCESS ? allocate_window(hosts) : gsq_mpi_check(code, "MPI_Send");
+    if (locks)
+        pthread_mutex_unlock(&allocating);
+    return status;
+}
+
+static gsq_status open_window(gsq_hosts *hosts)
+{
+    int order;
+    gsq_group chain;
+    TRY_MPI(MPI_Comm_rank(MPI_COMM_WORLD, &order));
+    GSQ_TRY(split(hosts->local.comm, 0, order, &chain));
+    gsq_status status = allocate_window_in_turn(hosts, &chain);
+    MPI_Comm_free(&chain.comm);
+    return status;
+}
+
 static gsq_status find_areas(gsq_hosts *hosts)
 {
     size_t ranks = (size_t)hosts->local.size;
@@ -167,7 +209,7 @@ static gsq_status try_to_share(gsq_hosts *hosts, const gsq_group *world, int lan
     hosts->lanes = lanes;
     GSQ_TRY(vote_on_sharing(world, check_room(hosts), &hosts->shared));
     if (hosts->shared)
-        GSQ_TRY(vote_on_sharing(world, allocate_window(hosts), &hosts->shared));
+        GSQ_TRY(vote_on_sharing(world, open_window(hosts), &hosts->shared));
     if (!hosts->shared) {
         hosts->count = world->size;
         hosts->lanes = 1;

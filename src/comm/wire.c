@@ -46,6 +46,9 @@ gsq_status gsq_group_duplicate(MPI_Comm comm, gsq_group *group)
     GSQ_TRY(gsq_mpi_check(MPI_Comm_test_inter(comm, &is_inter), "MPI_Comm_test_inter"));
     if (is_inter)
         return GSQ_FAIL(GSQ_ERR_ARGUMENT, "the communicator is an intercommunicator");
+    /* While a duplicate waits for a rank, Open MPI lets no other thread make a communicator from a
+     * newer one. If that rank waits for such a thread, the job hangs; a barrier blocks nobody. */
+    GSQ_TRY(gsq_mpi_check(MPI_Barrier(comm), "MPI_Barrier"));
     GSQ_TRY(duplicate_without_hints(comm, &group->comm));
     MPI_Comm_set_errhandler(group->comm, MPI_ERRORS_RETURN);
     MPI_Comm_rank(group->comm, &group->rank);
@@ -75,6 +78,7 @@ gsq_status gsq_wire_reserve(gsq_wire *wire, size_t transfers)
         .capacity = transfers,
         .sent_bytes = wire->sent_bytes,
         .error = wire->error,
+        .left_buffers = wire->left_buffers,
     };
     if (!larger.requests || !larger.counters || !larger.finished || !larger.statuses) {
         gsq_wire_free(&larger);
@@ -163,7 +167,6 @@ gsq_status gsq_wire_poll(gsq_wire *wire, bool block, bool *moved)
 
 bool gsq_wire_abandon(gsq_wire *wire)
 {
-    bool released = true;
     for (size_t i = 0; i < wire->active; i++) {
         MPI_Request *request = &wire->requests[i];
         int done = *request == MPI_REQUEST_NULL;
@@ -173,9 +176,19 @@ bool gsq_wire_abandon(gsq_wire *wire)
         }
         if (!done && *request != MPI_REQUEST_NULL) {
             MPI_Request_free(request);
-            released = false;
+            wire->left_buffers = true;
         }
     }
     wire->active = 0;
-    return released;
+    return !wire->left_buffers;
+}
+
+void gsq_wire_drain(gsq_wire *wire)
+{
+    for (size_t i = 0; i < wire->active; i++)
+        if (wire->requests[i] != MPI_REQUEST_NULL)
+            MPI_Cancel(&wire->requests[i]);
+    for (size_t i = 0; i < wire->active; i++)
+        MPI_Wait(&wire->requests[i], MPI_STATUS_IGNORE);
+    wire->active = 0;
 }

@@ -23,7 +23,8 @@ typedef struct {
     MPI_Status *statuses;
     size_t active, capacity;
     uint64_t sent_bytes;
-    int error; /* MPI's code for the first failure */
+    int error;         /* MPI's code for the first failure */
+    bool left_buffers; /* with MPI, in gsq_wire_abandon */
 } gsq_wire;
 
 /* Collective. A communicator for the library's own use, whose errors are returned. */
@@ -43,8 +44,13 @@ void gsq_wire_receive(gsq_wire *wire, const gsq_group *group, int peer, int tag,
 /* Collects finished transfers, waiting for one if `block`. Sets *moved if there were any. */
 gsq_status gsq_wire_poll(gsq_wire *wire, bool block, bool *moved);
 
-/* Cancels what it can after a failure. Returns whether MPI has let go of every buffer. */
-bool gsq_wire_abandon(gsq_wire *wire);
+/* Cancels what it can after a failure. Returns whether MPI has let go of every buffer, those
+ * of earlier calls included; if not, they must never be freed or reused. */
+__attribute__((warn_unused_result)) bool gsq_wire_abandon(gsq_wire *wire);
+
+/* Cancels every transfer and waits until MPI has let go of its buffer. An MPI that does not cancel
+ * sends may wait for the peer, so this is only for buffers that cannot be left behind. */
+void gsq_wire_drain(gsq_wire *wire);
 
 /* Turns an MPI return code into a status and a message. */
 gsq_status gsq_mpi_check(int code, const char *what);
