@@ -113,6 +113,12 @@ public:
 
     /* ---- Reductions. A buffer is whatever std::data and std::size accept. ---- */
 
+    /* Local. The cudaStream_t that later calls take device memory from; null is the default one. */
+    void set_stream(void *stream)
+    {
+        check(gsq_set_stream(get(), stream));
+    }
+
     template <class Buffer> void allreduce(text name, Buffer &values, gsq_op op)
     {
         check(gsq_allreduce(get(), name, MPI_IN_PLACE, std::data(values), std::size(values),

@@ -12,13 +12,19 @@
 
 namespace gsq {
 
-/* An argument that is a C string, a std::string or nullptr. It copies nothing. */
+/* An argument that is a C string, nullptr, or anything with c_str(), such as a std::string or a
+ * std::filesystem::path. It copies nothing. */
 class text {
 public:
     text(const char *chars) noexcept : chars_(chars)
     {
     }
     text(const std::string &string) noexcept : chars_(string.c_str())
+    {
+    }
+    template <class String, class = std::enable_if_t<std::is_convertible_v<
+                                decltype(std::declval<const String &>().c_str()), const char *>>>
+    text(const String &string) : chars_(string.c_str())
     {
     }
     text(std::nullptr_t) noexcept
@@ -31,6 +37,27 @@ public:
 
 private:
     const char *chars_ = nullptr;
+};
+
+/* A pointer and a count as a buffer, for memory that no container holds, such as cudaMalloc's. It
+ * owns nothing, and never reads the elements. */
+template <class Element> class span {
+public:
+    span(Element *data, size_t size) noexcept : data_(data), size_(size)
+    {
+    }
+    Element *data() const noexcept
+    {
+        return data_;
+    }
+    size_t size() const noexcept
+    {
+        return size_;
+    }
+
+private:
+    Element *data_;
+    size_t size_;
 };
 
 /* Specialise this for your 16-bit types:

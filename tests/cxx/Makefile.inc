@@ -1,6 +1,6 @@
 if HAVE_CXX
 test_programs += tests/cxx/wrapper_mpi
-tests_cxx_wrapper_mpi_SOURCES = tests/cxx/wrapper_mpi.cpp
+tests_cxx_wrapper_mpi_SOURCES = tests/cxx/wrapper_mpi.cpp $(gpu_program)
 tests_cxx_wrapper_mpi_LDADD = tests/libparallel.la
 
 test_scripts += tests/cxx/unwind.sh

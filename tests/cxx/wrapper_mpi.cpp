@@ -2,9 +2,12 @@
 #include <gradsqueeze.hpp>
 
 #include <array>
+#include <filesystem>
 #include <sstream>
+#include <unistd.h>
 
 extern "C" {
+#include "gpu/program.h"
 #include "support/parallel.h"
 const char test_rank_counts[] = "1 3";
 }
@@ -176,6 +179,80 @@ START_TEST(streams_hold_checkpoints)
 }
 END_TEST
 
+START_TEST(a_checkpoint_takes_a_filesystem_path)
+{
+    gsq::context ctx(MPI_COMM_WORLD), resumed(MPI_COMM_WORLD);
+    const auto path = std::filesystem::temp_directory_path() / ("gsq-" + std::to_string(getpid()));
+    ctx.set_step(7);
+    ctx.save(path);
+    resumed.load(path.parent_path() / path.filename());
+    ck_assert(resumed.step() == 7 && std::filesystem::remove(path) == (world_rank == 0));
+}
+END_TEST
+
+static floats download(const gsq::span<float> &device)
+{
+    floats values(device.size());
+    cuda_copy(values.data(), device.data(), values.size() * sizeof(float));
+    return values;
+}
+
+/* The mock driver runs a stream's work only when something waits for it. */
+START_TEST(device_memory_is_reduced_after_the_work_of_its_stream)
+{
+    constexpr size_t count = 5000, bytes = count * sizeof(float);
+    const gsq_cuda *cuda = cuda_use(0);
+    CUstream stream;
+    void *pinned;
+    CUDA_MUST(cuda->StreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0));
+    CUDA_MUST(cuda->MemHostAlloc(&pinned, bytes, 0));
+    gsq::span device(static_cast<float *>(cuda_alloc(bytes)), count);
+    floats host = ramp(count);
+    memcpy(pinned, host.data(), bytes);
+    CUDA_MUST(cuda->MemcpyAsync(reinterpret_cast<uintptr_t>(device.data()),
+                                reinterpret_cast<uintptr_t>(pinned), bytes, stream));
+
+    gsq::context on_gpu(MPI_COMM_WORLD, "int8"), on_host(MPI_COMM_WORLD, "int8");
+    on_gpu.set_stream(stream);
+    on_gpu.allreduce("w", device, GSQ_SUM);
+    on_host.allreduce("w", host, GSQ_SUM);
+    ck_assert(download(device) == host);
+    ck_assert_str_eq(on_host.stats("w").memory, "host");
+    ck_assert_str_eq(on_gpu.stats("w").memory, "gpu");
+
+    on_gpu.set_options("int8; staged: clip=1e9");
+    on_host.set_options("int8; staged: clip=1e9");
+    on_gpu.iallreduce(gsq::tensors().add("staged", device, {50, 100}), GSQ_MEAN).wait();
+    on_host.iallreduce(gsq::tensors().add("staged", host, {50, 100}), GSQ_MEAN).wait();
+    ck_assert(download(device) == host);
+    ck_assert_str_eq(on_gpu.stats("staged").memory, "staged");
+    ck_assert_str_ne(on_gpu.stats("staged").staged_because, "");
+
+    on_gpu.close();
+    cuda_free(device.data());
+    CUDA_MUST(cuda->MemFreeHost(pinned));
+    CUDA_MUST(cuda->StreamDestroy(stream));
+}
+END_TEST
+
+START_TEST(a_gpu_that_fails_is_an_exception)
+{
+    mock_cuda_controls *mock = cuda_mock();
+    if (!mock) /* a real GPU cannot be made to fail */
+        return;
+    cuda_use(0);
+    const floats values = ramp(5000);
+    gsq::span device(static_cast<float *>(cuda_upload(values.data(), 5000 * sizeof(float))), 5000);
+    gsq::context ctx(MPI_COMM_WORLD, "int8");
+    ctx.allreduce("w", device, GSQ_SUM);
+    mock->work_until_failure = 1;
+    assert_throws(ctx.allreduce("w", device, GSQ_SUM), GSQ_ERR_DEVICE, "GPU 0 has failed");
+    mock->failed = false;
+    ctx.close();
+    cuda_free(device.data());
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("C++");
@@ -186,6 +263,9 @@ Suite *test_suite(void)
     tcase_add_test(cases, a_short_buffer_on_one_rank_throws_on_all);
     tcase_add_test(cases, errors_are_exceptions);
     tcase_add_test(cases, streams_hold_checkpoints);
+    tcase_add_test(cases, a_checkpoint_takes_a_filesystem_path);
+    tcase_add_test(cases, device_memory_is_reduced_after_the_work_of_its_stream);
+    tcase_add_test(cases, a_gpu_that_fails_is_an_exception);
     suite_add_tcase(suite, cases);
     return suite;
 }
