@@ -165,6 +165,17 @@ static gsq_status save_in_pieces(const char *path, const golden *g)
     return gsq_file_finish_writing(&file, GSQ_OK);
 }
 
+/* The child asserts nothing: even an assertion that holds writes to Check's message file, which it
+ * shares with this process and which the kill could tear. Returns -1 if there is no child. */
+static pid_t start_saving_for_ever(const char *path, const golden *g)
+{
+    pid_t saver = fork();
+    while (saver == 0)
+        if (save_in_pieces(path, g) != GSQ_OK)
+            _exit(1);
+    return saver;
+}
+
 START_TEST(a_killed_save_leaves_a_whole_checkpoint)
 {
     golden g = golden_read("valid", "gsqc");
@@ -173,11 +184,8 @@ START_TEST(a_killed_save_leaves_a_whole_checkpoint)
     snprintf(path, sizeof path, "%s/state", folder);
     assert_ok(save_in_pieces(path, &g));
     for (uint64_t trial = 0; trial < 100; trial++) {
-        pid_t saver = fork();
-        ck_assert_int_ge(saver, 0);
-        while (saver == 0)
-            if (save_in_pieces(path, &g) != GSQ_OK)
-                _exit(1);
+        pid_t saver = start_saving_for_ever(path, &g);
+        ck_assert_int_gt(saver, 0);
         usleep((useconds_t)(gsq_mix(1, trial) % 3000));
         int outcome;
         ck_assert(kill(saver, SIGKILL) == 0 && waitpid(saver, &outcome, 0) == saver);

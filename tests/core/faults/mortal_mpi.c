@@ -10,7 +10,10 @@
 
 const char test_rank_counts[] = "4";
 
+enum { NEWS_TAG = 1 };
+
 static FILE *notes;
+static gsq_context *watched;
 
 static void be_killed(void)
 {
@@ -27,8 +30,21 @@ static void leave(void)
 static void freeze(void)
 {
     fputs("struck\n", notes);
+    for (int rank = 0; rank < world_size; rank++)
+        if (rank != world_rank)
+            MPI_Send(NULL, 0, MPI_BYTE, rank, NEWS_TAG, MPI_COMM_WORLD);
     for (;;)
         raise(SIGSTOP);
+}
+
+/* A waiting rank calls this now and then. The timeout starts with the freeze, so that a busy
+ * machine cannot set it off earlier, and a death must end the job without its help. */
+INTERPOSED int MPI_Iprobe(int source, int tag, MPI_Comm comm, int *flag, MPI_Status *status)
+{
+    PMPI_Iprobe(MPI_ANY_SOURCE, NEWS_TAG, MPI_COMM_WORLD, flag, MPI_STATUS_IGNORE);
+    if (*flag)
+        watched->watch.timeout = 0.1;
+    return PMPI_Iprobe(source, tag, comm, flag, status);
 }
 
 /* The library's own must be unlinked already, so that no kind of death can leave it behind. */
@@ -62,10 +78,9 @@ static void meet(void (*fate)(void))
     life_run(&self, LIFE_CREATE, LIFE_OVERLAPPED_MODEL);
     fprintf(notes, "process %d\n", (int)getpid());
     note_shared_files(self.ctx);
+    watched = self.ctx;
     MPI_Barrier(MPI_COMM_WORLD);
 
-    /* A death must end the job without the help of a timeout. */
-    self.ctx->watch.timeout = fate == freeze ? 1 : 0;
     if (gsq_mix(seed, 0) % (uint64_t)world_size == (uint64_t)world_rank)
         ambush_set((long)(gsq_mix(seed, 1) % 40), fate);
     while (life_make(&self, seed / 2 % 2 ? LIFE_MODEL : LIFE_OVERLAPPED_MODEL) == GSQ_OK)
