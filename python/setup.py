@@ -1,8 +1,8 @@
 """Builds the C library with its own configure and make, and puts it into the package.
 
 The sources are the folder above, or in a source package the release archive, which keeps the file
-times that spare it Autotools. MPICC, CC and CFLAGS reach configure. GSQ_LIBRARY names a finished
-libgradsqueeze.so to take instead.
+times that spare it Autotools. MPICC, CC, CFLAGS, NVCC and NVCCFLAGS reach configure. GSQ_LIBRARY
+names a finished libgradsqueeze.so to take instead.
 """
 
 import os
@@ -48,7 +48,9 @@ def run(folder: Path, *command: str) -> None:
 
 def not_sources(folder: str, names: list[str]) -> set[str]:
     """What builds and virtual environments have left in a checkout."""
-    leftovers = shutil.ignore_patterns(".*", "*.o", "*.lo", "*.la", "config.status")
+    leftovers = shutil.ignore_patterns(
+        ".*", "*.o", "*.lo", "*.la", "*.fatbin", "config.status"
+    )
     marks = ("config.log", "pyvenv.cfg")
     return leftovers(folder, names) | {
         name
@@ -99,16 +101,17 @@ class SourcePackage(sdist):
         if IN_SOURCE_PACKAGE:
             shutil.copy(HERE / ARCHIVE, base_dir)
             return
-        shutil.copy(HERE.parent / "LICENSE", base_dir)
         with configured_copy() as tree:
             run(tree, "make", "-s", "dist-gzip")
-            shutil.copy(
-                tree / f"gradsqueeze-{version()}.tar.gz", Path(base_dir, ARCHIVE)
-            )
+            shutil.copy(tree / f"gradsqueeze-{VERSION}.tar.gz", Path(base_dir, ARCHIVE))
 
+
+VERSION = version()
+if not IN_SOURCE_PACKAGE:  # setuptools packs the licence that it finds beside this file
+    shutil.copy(HERE.parent / "LICENSE", HERE)
 
 setup(
-    version=version(),
+    version=VERSION,
     ext_modules=[Extension("gradsqueeze.libgradsqueeze", sources=[])],
     cmdclass={"build_ext": BuildLibrary, "sdist": SourcePackage},
 )

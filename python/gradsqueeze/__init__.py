@@ -7,6 +7,7 @@ from ._context import Context, Request
 from ._errors import (
     AccuracyWarning,
     ArgumentError,
+    DeviceError,
     Error,
     FileError,
     FormatError,
@@ -23,6 +24,7 @@ __all__ = [
     "AccuracyWarning",
     "ArgumentError",
     "Context",
+    "DeviceError",
     "Error",
     "FileError",
     "FormatError",

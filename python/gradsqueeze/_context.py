@@ -6,13 +6,16 @@ import ctypes
 import itertools
 import os
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_int, c_uint64, c_void_p
+from functools import partial
 from typing import IO, TYPE_CHECKING, Literal, TypeAlias
 
-from . import _exit, _stats
-from ._errors import ArgumentError, Error
+from . import _exit, _launcher, _stats
+from ._cuda import Stream
+from ._errors import BY_STATUS, ArgumentError, Error, MPIError, TimedOutError
 from ._library import Transfer, c_communicator, c_text, check, library
 from ._stats import Stats, TensorStats
 from ._tensors import Array, Batch, Named
@@ -39,12 +42,11 @@ def _reason(error: Exception) -> bytes:
 class Request:
     """A reduction under way. Its arrays belong to the library until it has finished."""
 
-    def __init__(self, unfinished: set[Request]) -> None:
+    def __init__(self, context: Context) -> None:
         self._handle = c_void_p()
         self._batch: Batch | None = None
         self._lock = threading.Lock()
-        self._unfinished = unfinished
-        unfinished.add(self)
+        self._context = context
 
     def wait(self) -> None:
         """Finishes the reduction. Its error, if any, is raised once, here or by test()."""
@@ -63,12 +65,14 @@ class Request:
             self._lock.release()
 
     def _conclude(self, status: int) -> None:
-        if status != 0 and self._batch:
-            self._batch.keep_if_in_use(status)
         if not self._handle:
-            self._batch = None
-            self._unfinished.discard(self)
+            self._release(status)
         check(status)
+
+    def _release(self, status: int) -> None:
+        self._context._note_end(self._batch, status)
+        self._context._requests.discard(self)
+        self._batch = None
 
 
 class Context:
@@ -87,9 +91,12 @@ class Context:
         self._c = library()
         self._handle = c_void_p()
         self._requests: set[Request] = set()
+        self._broken = False  # by an MPIError or a TimedOutError
         self._loss_scale: float | None = 1.0  # as declared; a load brings its own
         comm = MPI.COMM_WORLD if comm is None else comm
         c_comm = c_communicator(comm)
+        if complaint := _launcher.complaint(comm):
+            warnings.warn(complaint, RuntimeWarning, stacklevel=2)
         try:
             text = c_text(options, "options")
         except ArgumentError:
@@ -109,9 +116,7 @@ class Context:
         status = self._c.gsq_destroy(byref(self._handle))
         for request in self._requests.copy():
             request._handle.value = None  # the library has freed it
-            if request._batch:
-                request._batch.keep_if_in_use(status)
-            request._conclude(0)
+            request._release(status)
         check(status)
 
     def __enter__(self) -> Self:
@@ -124,36 +129,50 @@ class Context:
         if error is None:
             self.close()
 
-    def allreduce(self, name: str | None, array: Array, op: Op = "sum") -> None:
-        """Reduces an array in place. The name selects the rules and owns the state; None is exact."""
-        self.allreduce_many([(name, array)], op)
+    def allreduce(
+        self,
+        name: str | None,
+        array: Array,
+        op: Op = "sum",
+        *,
+        stream: Stream | None = None,
+    ) -> None:
+        """Reduces an array in place. The name selects the rules and owns the state; None is exact.
 
-    def allreduce_many(self, tensors: Named, op: Op = "sum") -> None:
+        GPU memory is read after the work that `stream` holds, by default PyTorch's current one, and
+        after that of a stream that the array names. The result is then ready for any stream.
+        """
+        self.allreduce_many([(name, array)], op, stream=stream)
+
+    def allreduce_many(
+        self, tensors: Named, op: Op = "sum", *, stream: Stream | None = None
+    ) -> None:
         """Reduces a dict of arrays, or pairs of name and array, as one pipelined operation."""
         with self._checking() as ctx:
-            batch, c_op = Batch(tensors), _c_op(op)
+            c_op, batch = _c_op(op), self._prepare(tensors, stream)
         status = self._c.gsq_allreduce_many(
             ctx, batch.descriptors, len(batch.descriptors), c_op
         )
-        batch.keep_if_in_use(status)
+        self._note_end(batch, status)
         check(status)
 
-    def iallreduce_many(self, tensors: Named, op: Op = "sum") -> Request:
+    def iallreduce_many(
+        self, tensors: Named, op: Op = "sum", *, stream: Stream | None = None
+    ) -> Request:
         """The same without blocking. Errors, a bad array included, arrive through the request."""
         ctx = self._open_handle()
-        request = Request(self._requests)
-        out = byref(request._handle)
         try:
-            c_op = _c_op(op)
-            request._batch = batch = Batch(tensors)
+            c_op, batch = _c_op(op), self._prepare(tensors, stream)
         except Exception as error:  # noqa: BLE001 - whatever it is, the other ranks must hear
-            status = self._c.gsq_refuse(ctx, _reason(error), out)
-        else:
-            status = self._c.gsq_iallreduce_many(
-                ctx, batch.descriptors, len(batch.descriptors), c_op, out
-            )
-        request._conclude(status)
-        return request
+            return self._irefuse(error)
+        start = partial(
+            self._c.gsq_iallreduce_many,
+            ctx,
+            batch.descriptors,
+            len(batch.descriptors),
+            c_op,
+        )
+        return self._post(start, batch)
 
     def set_options(self, options: str | None) -> None:
         """Replaces the options. Residuals are kept."""
@@ -234,6 +253,31 @@ class Context:
             raise ArgumentError("the context is closed")
         return self._handle
 
+    def _prepare(self, tensors: Named, stream: Stream | None) -> Batch:
+        batch = Batch(tensors, stream)
+        batch.may_be_read = not self._broken
+        check(self._c.gsq_set_stream(self._handle, batch.stream))
+        return batch
+
+    def _irefuse(self, error: Exception) -> Request:
+        """Takes the place of a request, which fails on every rank."""
+        start = partial(self._c.gsq_refuse, self._open_handle(), _reason(error))
+        return self._post(start, None)
+
+    def _post(self, start: Callable[[object], int], batch: Batch | None) -> Request:
+        request = Request(self)
+        request._batch = batch
+        self._requests.add(request)
+        request._conclude(start(byref(request._handle)))
+        return request
+
+    def _note_end(self, batch: Batch | None, status: int) -> None:
+        """MPI may still hold transfers into the arrays of the calls under way when it failed."""
+        if BY_STATUS.get(status) in (MPIError, TimedOutError):
+            self._broken = True
+            if batch and batch.may_be_read:
+                batch.keep_for_ever()
+
     @contextmanager
     def _checking(self) -> Iterator[c_void_p]:
         """Surrounds a collective call's local checks, so that a failure reaches every rank."""
@@ -279,3 +323,5 @@ class Context:
             check(by_callback(self._open_handle(), Transfer(callback), None))
         except Error as error:
             raise error from (causes[0] if causes else None)
+        finally:
+            causes.clear()  # their tracebacks lead back here, and the cycle would hold the file

@@ -37,6 +37,10 @@ class TimedOutError(Error, TimeoutError):
     """The option `timeout` ran out. The context can only be closed."""
 
 
+class DeviceError(Error):
+    """A GPU or its driver has failed."""
+
+
 class AccuracyWarning(UserWarning):
     """The settings work, but are known to train a worse model."""
 
@@ -50,4 +54,5 @@ BY_STATUS: dict[int, type[Error]] = {
     -6: FileError,
     -7: FormatError,
     -8: TimedOutError,
+    -9: DeviceError,
 }

@@ -6,6 +6,7 @@ different ranks. Open contexts stay here until they are closed, MPI is finalized
 
 import atexit
 import ctypes
+import dis
 import functools
 import os
 import sys
@@ -25,14 +26,26 @@ def _close_all() -> None:
             print(f"gradsqueeze: while closing a context: {error}", file=sys.stderr)
 
 
+def _is_dying_of_an_exception() -> bool:
+    """Python leaves an uncaught exception in sys, but so do pytest and consoles with ones they handled.
+
+    An uncaught one has come up to the outermost frame, which then did not return.
+    """
+    trace = getattr(sys, "last_traceback", None)
+    if trace is None or hasattr(sys, "ps1") or trace.tb_frame.f_back is not None:
+        return False
+    frame = trace.tb_frame
+    last_instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    return not last_instruction.startswith(("RETURN", "YIELD"))
+
+
 def _at_exit(process: int) -> None:
     from mpi4py import MPI
     from mpi4py.run import set_abort_status
 
     if os.getpid() != process or MPI.Is_finalized():
         return
-    crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
-    if crashed and MPI.COMM_WORLD.Get_size() > 1:
+    if _is_dying_of_an_exception() and MPI.COMM_WORLD.Get_size() > 1:
         # The other ranks may be waiting anywhere, so neither closing nor MPI_Finalize would return.
         set_abort_status(1)
         # Until then a progress thread may write to the arrays of pending requests.

@@ -16,6 +16,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "destroy": [c_void_p],
     "allreduce_many": [c_void_p, c_void_p, c_size_t, c_int],
     "iallreduce_many": [c_void_p, c_void_p, c_size_t, c_int, c_void_p],
+    "set_stream": [c_void_p, c_void_p],
     "refuse": [c_void_p, c_char_p, c_void_p],
     "test": [c_void_p, c_void_p],
     "wait": [c_void_p],
@@ -70,6 +71,8 @@ def library() -> ctypes.CDLL:
     c = _open()
     _check_mpi(c, MPI.Get_library_version())
     for name, arguments in _SIGNATURES.items():
+        if not hasattr(c, f"gsq_{name}"):
+            raise Error(f"the C library {c._name} is older than this package")
         getattr(c, f"gsq_{name}").argtypes = arguments
     c.gsq_tensor_name.argtypes = [c_void_p, c_size_t]
     for function in (c.gsq_version, c.gsq_last_error, c.gsq_tensor_name):

@@ -43,6 +43,8 @@ class TensorStats:
     small_share: float
     norm: float
     largest: float
+    memory: str = "host"
+    staged_because: str = ""
 
 
 Kind = TypeVar("Kind", Stats, TensorStats)

@@ -16,8 +16,10 @@ if ! same_mpi; then
 fi
 
 run_cases 3 context_cases.py
+# The mock driver needs a C++ compiler.
+[[ ! -f $top_builddir/tests/gpu/mock/libcuda.so.1 ]] || run_cases 2 mock_gpu_cases.py
 
-for way in plainly finalize one-closes one-leaves; do
+for way in plainly finalize handled one-closes one-leaves; do
     job 0 -np 2 "$python" "$here/leave.py" "$way"
     printed ' pending$' 1 # the summary, so the context was closed
 done

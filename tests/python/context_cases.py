@@ -4,8 +4,11 @@ import io
 import os
 import tempfile
 import threading
+import warnings
 import weakref
+from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import gradsqueeze as gsq
 import numpy as np
@@ -150,6 +153,69 @@ def test_a_request_holds_its_arrays_until_it_ends():
     assert alive() is None
 
 
+def is_kept_after(call, error):
+    """Whether an array outlives a call that fails. The collector is off, so a cycle shows."""
+    values = noise(1)
+    alive = weakref.ref(values)
+    gc.disable()
+    try:
+        call(values)
+    except error:
+        del values
+    else:
+        raise AssertionError(f"no {error}")
+    kept = alive() is not None
+    gc.enable()
+    return kept
+
+
+def test_a_failed_call_lets_go_of_its_arrays():
+    class Broken(io.RawIOBase):
+        def __init__(self, values):
+            self.values = values
+
+    def interrupted(values):
+        yield "w", values
+        raise KeyboardInterrupt
+
+    with gsq.Context() as context:
+        for call in context.allreduce_many, lambda t: context.iallreduce_many(t).wait():
+            for tensors, error in [
+                (lambda v: {"w": v, "bad": [] if is_last else noise(1)}, gsq.Error),
+                (lambda v: {"w": v, "same memory": v}, gsq.ArgumentError),
+                (lambda v: {f"w{rank}": v}, gsq.MismatchError),
+                (lambda v: (("w", v) if i else 1 / i for i in (1, 0)), gsq.Error),
+                (interrupted, KeyboardInterrupt),
+            ]:
+                assert not is_kept_after(lambda v, c=call, t=tensors: c(t(v)), error)
+        assert not is_kept_after(lambda v: context.save(Broken(v)), gsq.FileError)
+        assert not context._requests
+
+
+def test_a_launcher_that_mpi_does_not_know_is_warned_of():
+    alone = MPI.COMM_SELF.Dup()
+
+    def complaints(comm=alone, **variables):
+        with (
+            mock.patch.dict(os.environ, variables, clear=True),
+            mock.patch.object(MPI, "COMM_WORLD", alone),
+            warnings.catch_warnings(record=True) as caught,
+        ):
+            warnings.simplefilter("always")
+            gsq.Context(comm).close()
+        return " ".join(str(warning.message) for warning in caught)
+
+    srun = {"SLURM_NTASKS": "4", "SLURM_STEP_NUM_TASKS": "4"}
+    assert "SLURM_STEP_NUM_TASKS is 4" in complaints(**srun)
+    assert "WORLD_SIZE is 2" in complaints(WORLD_SIZE="2")
+    assert "PMI_SIZE is 2" in complaints(PMI_SIZE="2")
+    assert not complaints(MPI.COMM_SELF, **srun)
+    assert not complaints(SLURM_NTASKS="4")  # a batch script
+    assert not complaints(OMPI_COMM_WORLD_SIZE="1", **srun)  # mpirun -np 1
+    assert not complaints(SLURM_PTY_PORT="1234", SLURM_PROCID="0", **srun)  # a shell
+    assert complaints(SLURM_PTY_PORT="1234", SLURM_PROCID="1", **srun)
+
+
 def test_a_waiting_call_releases_the_gil():
     """The other ranks join only after rank 0's main thread has run during the call."""
     with gsq.Context() as context:
@@ -198,6 +264,19 @@ def test_checkpoints_continue_the_run():
         for unusable in io.StringIO(), None:
             with raises(gsq.FileError, ""):
                 context.save(unusable)
+
+
+def test_after_a_timeout_only_the_arrays_that_mpi_may_hold_stay():
+    """Last, since it abandons messages."""
+    context = gsq.Context(world, "timeout=0.2")
+    blocking = lambda v: context.allreduce("w", v)
+    if rank == 0:  # the others are late
+        assert is_kept_after(blocking, gsq.TimedOutError)
+        for call in blocking, lambda v: context.iallreduce_many({"w": v}).wait():
+            assert not is_kept_after(call, gsq.TimedOutError)
+    world.barrier()
+    with suppress(gsq.Error):
+        context.close()
 
 
 run(globals())

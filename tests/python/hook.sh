@@ -8,5 +8,5 @@ same_mpi || skip "mpi4py uses another MPI"
 
 run_cases 2 hook_cases.py
 
-launch fails env WORLD_SIZE=2 "$python" -c 'import gradsqueeze.torch as t; t.init_process_group()'
-printed 'MPIError: WORLD_SIZE is 2, but MPI has only this process'
+launch fails env -u WORLD_SIZE SLURM_STEP_NUM_TASKS=2 "$python" -c 'import gradsqueeze.torch as t; t.init_process_group()'
+printed 'MPIError: SLURM_STEP_NUM_TASKS is 2, but MPI has only this process.*srun'

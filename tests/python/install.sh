@@ -17,6 +17,8 @@ install_and_use() {
     "$python" -m pip -q install --no-index --no-deps --no-build-isolation \
         --no-cache-dir --target "$1" "$2"
     [[ -f $1/gradsqueeze/py.typed ]] || fail "py.typed was not installed"
+    cmp "$top_srcdir/LICENSE" "$(find "$1"/gradsqueeze-*.dist-info -name LICENSE)" ||
+        fail "the licence was not installed"
     job 0 -np 2 env -u GSQ_LIBRARY PYTHONPATH="$work/$1" "$python" -c 'import gradsqueeze, numpy
 values = numpy.ones(5000)
 gradsqueeze.Context().allreduce("w", values)

@@ -1,5 +1,6 @@
 """Ends in the way that its argument names, with a context open and a request pending."""
 
+import code
 import sys
 
 import gradsqueeze
@@ -19,6 +20,13 @@ elif way == "one-leaves" and world.rank == 0:
         context.allreduce("late", numpy.ones(1))
     except gradsqueeze.MismatchError as error:
         print("heard:", error)
+elif way == "handled":  # as pytest does with an xfail, this leaves it in sys.last_value
+    code.InteractiveInterpreter().runsource("1 / 0")
+    try:
+        raise KeyError
+    except KeyError:
+        if world.rank == 0:
+            sys.last_type, sys.last_value, sys.last_traceback = sys.exc_info()
 elif way == "one-raises":
     with context:
         if world.rank == 1:

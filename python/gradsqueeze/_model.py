@@ -1,0 +1,112 @@
+"""What the hook needs of a model: names for its parameters, and that DDP is set up to suit it."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+from ._errors import ArgumentError
+from ._tensors import check_device
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+# What wrappers put into named_parameters(), and take out of state_dict() again.
+_WRAPPERS = re.compile(
+    r"(?<![^.])(_checkpoint_wrapped_module|_fsdp_wrapped_module|_fpw_module)\."
+)
+
+
+def _uncompiled(name: str) -> str:
+    """Rules and checkpoints must not depend on which modules torch.compile has wrapped."""
+    return name.replace("_orig_mod.", "")
+
+
+def parameter_names(module: torch.nn.Module) -> dict[torch.Tensor, str]:
+    """The names that own the state."""
+    return {p: _uncompiled(name) for name, p in module.named_parameters()}
+
+
+def _every_place(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
+    for path, owner in module.named_modules(remove_duplicate=False):
+        for key, parameter in owner._parameters.items():
+            if parameter is not None:
+                yield _uncompiled(f"{path}.{key}" if path else key), parameter
+
+
+def aliases(
+    module: torch.nn.Module, names: dict[torch.Tensor, str]
+) -> list[tuple[str, str]]:
+    """Pairs of a name and another that rules may use: a tied parameter's, or one without wrappers."""
+    pairs = {
+        (names[parameter], alias)
+        for place, parameter in _every_place(module)
+        for alias in (place, _WRAPPERS.sub("", place))
+        if parameter in names and alias != names[parameter]
+    }
+    return sorted(pairs)
+
+
+def _check_devices(model: Any) -> None:
+    gpus = set()
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            check_device(name.removeprefix("module."), parameter)
+            gpus |= {str(parameter.device)} - {"cpu"}
+    if len(gpus) > 1:
+        raise ArgumentError(
+            f"the model is on {' and '.join(sorted(gpus))}; the hook takes one GPU a rank"
+        )
+
+
+def check_model(model: Any, comm: MPI.Comm) -> None:
+    """Local."""
+    _check_devices(model)
+    if not isinstance(model, DistributedDataParallel):
+        raise ArgumentError(
+            f"the model is a {type(model).__name__}; wrap it in DistributedDataParallel first"
+        )
+    if model._get_ddp_logging_data().get("comm_hook"):
+        raise ArgumentError("the model already has a communication hook")
+    if getattr(model, "skip_all_reduce_unused_params", False):
+        raise ArgumentError(
+            "the hook needs every bucket; turn skip_all_reduce_unused_params off"
+        )
+    if getattr(model, "_use_python_reducer", False):
+        raise ArgumentError(
+            "the hook needs DDP's buckets; optimize_ddp must not be 'python_reducer'"
+        )
+    in_torch = (
+        dist.get_rank(model.process_group),
+        dist.get_world_size(model.process_group),
+    )
+    in_mpi = comm.Get_rank(), comm.Get_size()
+    if in_torch != in_mpi:
+        raise ArgumentError(
+            "this process is rank {} of {} in the model's process group, but {} of {} in MPI. "
+            "Launch with mpirun, and pass a communicator of the same ranks".format(
+                *in_torch, *in_mpi
+            )
+        )
+
+
+def check_members(model: DistributedDataParallel, comm: MPI.Comm) -> None:
+    """Collective. Rows and columns of a grid number their ranks alike, so compare the processes."""
+    token = secrets.randbits(63)
+    device = next(p.device for p in model.parameters() if p.requires_grad)
+    own = torch.tensor([token], device=device)  # where DDP itself uses the group
+    in_torch = [torch.empty_like(own) for _ in range(comm.Get_size())]
+    dist.all_gather(in_torch, own, model.process_group)
+    pairs = zip(torch.cat(in_torch).tolist(), comm.allgather(token), strict=True)
+    for rank, (torchs, mpis) in enumerate(pairs):
+        if torchs != mpis:
+            raise ArgumentError(
+                f"rank {rank} of the communicator is another process than rank {rank} of the "
+                "model's process group. Pass a communicator of the same ranks"
+            )
