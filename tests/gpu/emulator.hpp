@@ -101,10 +101,6 @@ inline uint32_t floor_bits(float x)
     return gsq_float_bits(floorf(x) + 0x1p23F);
 }
 
-inline void prefetch(const void *)
-{
-}
-
 template <typename T> T *global(T *pointer)
 {
     return pointer;

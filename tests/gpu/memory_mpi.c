@@ -356,11 +356,11 @@ Suite *test_suite(void)
         tcase_add_test(tcase, wrong_kernels_are_not_used);
         tcase_add_loop_test(tcase, a_failing_gpu_hangs_no_rank, 0, 9);
     } else {
-        tcase_add_test(tcase, memory_without_a_context_works);
-        tcase_add_test(tcase, another_cuda_context_is_refused);
         tcase_add_test(tcase, a_full_gpu_loses_nothing);
-        tcase_add_test(tcase, virtual_host_memory_needs_access_for_the_cpu);
     }
+    tcase_add_test(tcase, memory_without_a_context_works);
+    tcase_add_test(tcase, another_cuda_context_is_refused);
+    tcase_add_test(tcase, virtual_host_memory_needs_access_for_the_cpu);
     tcase_add_test(tcase, managed_memory_is_device_memory);
     tcase_add_test(tcase, pinned_memory_is_host_memory);
     tcase_add_test(tcase, messages_and_quantisation_refuse_device_memory);

@@ -47,11 +47,6 @@ GSQ_DEVICE uint32_t floor_bits(float x)
     return __float_as_uint(__fadd_rd(x, 0x1p23F));
 }
 
-GSQ_DEVICE void prefetch(const void *address)
-{
-    asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
-}
-
 /* A pointer that was read from memory could lead anywhere, and would take slower instructions. */
 template <typename T> GSQ_DEVICE T *global(T *pointer)
 {

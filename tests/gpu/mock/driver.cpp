@@ -8,6 +8,7 @@
 #include "gpu/mock/controls.h"
 #include "gpu/task.h"
 
+#include <algorithm>
 #include <cfenv>
 #include <cstdlib>
 #include <deque>
@@ -58,6 +59,7 @@ enum : CUresult {
 };
 enum class space { device, managed, pinned };
 constexpr size_t PAGE = 64 << 10, DEVICES = 2;
+constexpr int LOCATION_DEVICE = 1;
 
 struct allocation {
     size_t size;
@@ -66,6 +68,9 @@ struct allocation {
     space kind;
     CUcontext context;
     unsigned long long id;
+    bool is_virtual = false; /* made by cuMemCreate */
+    bool has_context = true; /* that and a pool's memory belong to none */
+    bool host_has_access = kind != space::device;
 };
 
 /* Never destroyed, since programs call the driver while they exit. */
@@ -105,11 +110,11 @@ bool counts_down(size_t &counter)
 
 void protect(const allocation &a, int access)
 {
-    if (a.kind == space::device)
+    if (!a.host_has_access)
         mprotect(a.mapping, a.mapped - PAGE, access);
 }
 
-const allocation *find(CUdeviceptr address, size_t size = 1)
+allocation *find(CUdeviceptr address, size_t size = 1)
 {
     auto after = state.memory.upper_bound(address);
     if (after == state.memory.begin())
@@ -151,6 +156,15 @@ CUresult release(CUdeviceptr pointer)
     state.memory.erase(found);
     mock_cuda.live_objects--;
     return CUDA_SUCCESS;
+}
+
+void release_memory(CUcontext context)
+{
+    for (auto entry = state.memory.begin(); entry != state.memory.end();) {
+        auto doomed = entry++;
+        if (doomed->second.context == context)
+            release(doomed->first);
+    }
 }
 
 /* ---- Streams ---- */
@@ -264,11 +278,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice)
 EXPORT CUresult cuDevicePrimaryCtxReset(CUdevice device)
 {
     LOCKED;
-    for (auto entry = state.memory.begin(); entry != state.memory.end();) {
-        auto doomed = entry++;
-        if (doomed->second.context->ordinal == device)
-            release(doomed->first);
-    }
+    release_memory(&state.contexts[device]);
     return CUDA_SUCCESS;
 }
 
@@ -282,6 +292,20 @@ CUresult cuCtxGetCurrent(CUcontext *context)
 CUresult cuCtxSetCurrent(CUcontext context)
 {
     context_stack[context_depth] = context;
+    return CUDA_SUCCESS;
+}
+
+/* It can allocate, but has no default stream of its own. */
+EXPORT CUresult cuCtxCreate(CUcontext *context, void *, int, unsigned, CUdevice device)
+{
+    return cuCtxSetCurrent(*context = new CUctx_st{device});
+}
+
+EXPORT CUresult cuCtxDestroy(CUcontext context)
+{
+    LOCKED;
+    release_memory(context);
+    delete context;
     return CUDA_SUCCESS;
 }
 
@@ -319,7 +343,7 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *which, void
             *static_cast<decltype(value) *>(values[i]) = a ? value : decltype(value){};
         };
         switch (which[i]) {
-        case CU_POINTER_ATTRIBUTE_CONTEXT: give(a ? a->context : nullptr); break;
+        case CU_POINTER_ATTRIBUTE_CONTEXT: give(a && a->has_context ? a->context : nullptr); break;
         case CU_POINTER_ATTRIBUTE_BUFFER_ID: give(a ? a->id : 0); break;
         case CU_POINTER_ATTRIBUTE_IS_MANAGED: give(int{a && a->kind == space::managed}); break;
         case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: give(a ? a->context->ordinal : 0); break;
@@ -332,14 +356,66 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *which, void
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *, void *)
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
 {
-    return INVALID_VALUE;
+    LOCKED;
+    const allocation *a = find(reinterpret_cast<CUdeviceptr>(address));
+    if (!a || !a->is_virtual)
+        return INVALID_VALUE;
+    *handle = a->id;
+    mock_cuda.live_objects++;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle)
 {
-    return INVALID_VALUE;
+    LOCKED;
+    mock_cuda.live_objects--;
+    return CUDA_SUCCESS;
+}
+
+/* The handle is only the type of location, which is the third int of the properties. */
+EXPORT CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t, const int *properties,
+                            uint64_t)
+{
+    *handle = static_cast<CUmemGenericAllocationHandle>(properties[2]);
+    return CUDA_SUCCESS;
+}
+
+EXPORT CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t, CUdeviceptr,
+                                    uint64_t)
+{
+    return allocate(address, size, space::device);
+}
+
+EXPORT CUresult cuMemMap(CUdeviceptr address, size_t, size_t, CUmemGenericAllocationHandle handle,
+                         uint64_t)
+{
+    LOCKED;
+    allocation *a = find(address);
+    a->kind = handle == LOCATION_DEVICE ? space::device : space::pinned;
+    a->is_virtual = true;
+    a->has_context = false;
+    return CUDA_SUCCESS;
+}
+
+EXPORT CUresult cuMemSetAccess(CUdeviceptr address, size_t, const int *location, size_t)
+{
+    LOCKED;
+    if (*location != LOCATION_DEVICE) {
+        protect(*find(address), PROT_READ | PROT_WRITE);
+        find(address)->host_has_access = true;
+    }
+    return CUDA_SUCCESS;
+}
+
+EXPORT CUresult cuMemAllocAsync(CUdeviceptr *pointer, size_t size, CUstream)
+{
+    LOCKED;
+    CUresult result = allocate(pointer, size, space::device);
+    if (result == CUDA_SUCCESS)
+        find(*pointer)->has_context = false;
+    return result;
 }
 
 CUresult cuMemAlloc(CUdeviceptr *pointer, size_t size)
@@ -513,6 +589,23 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule, const char *name)
     return *function ? CUresult{CUDA_SUCCESS} : NOT_FOUND;
 }
 
+/* The emulator could read any of the host's memory, but a GPU only what is pinned for it. */
+static void check_reach(const gsq_gpu_task &task)
+{
+    const void *pointers[] = {task.input,
+                              task.residual,
+                              task.encoding,
+                              task.output,
+                              task.term_counts[0] ? task.terms[0] : nullptr,
+                              task.term_counts[1] ? task.terms[1] : nullptr};
+    for (const void *pointer : pointers) {
+        if (pointer && task.n && !find(reinterpret_cast<CUdeviceptr>(pointer))) {
+            std::fputs("mock driver: a kernel was given pageable memory\n", stderr);
+            std::abort();
+        }
+    }
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void **parameters, void **extra)
@@ -524,6 +617,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
         return INVALID_VALUE;
     mock_cuda.launches++;
     return enqueue(stream, [=] {
+        std::for_each_n(static_cast<const gsq_gpu_task *>(argument), grid_x, check_reach);
         if (!mock_cuda.skips_kernels)
             emulator_launch(reinterpret_cast<void (*)(void *)>(function), {grid_x, grid_y},
                             argument);
