@@ -102,8 +102,8 @@ static gsq_status copy_in(gsq_gpu *gpu, gsq_gpu_buffer *buffer, gsq_claim *claim
         if (!awaits_copy(claim))
             continue;
         if (claim->staging.input)
-            gsq_gpu_copy(gpu, next, claim->staging.input,
-                         bytes_of(&claim->item, claim->item.count));
+            gsq_gpu_copy_in_batch(gpu, next, claim->staging.input,
+                                  bytes_of(&claim->item, claim->item.count));
         next += lay_out_copies(claim, next);
         claim->staging.copied_in = true;
     }
@@ -204,7 +204,8 @@ gsq_status gsq_placement_deliver(const gsq_call *call, const gsq_claim *claims, 
         if (target == item->output || !item->output_count)
             continue;
         if (claim->staging.output)
-            gsq_gpu_copy(call->gpu, target, item->output, bytes_of(item, item->output_count));
+            gsq_gpu_copy_in_batch(call->gpu, target, item->output,
+                                  bytes_of(item, item->output_count));
         else
             memmove(target, item->output, bytes_of(item, item->output_count));
     }

@@ -5,6 +5,7 @@
 #include "dropin/courier.h"
 #include "dropin/job.h"
 #include "dropin/reserve.h"
+#include "gpu/selftest.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -20,7 +21,7 @@ struct gsq_device {
     pthread_mutex_t lock; /* for the rest */
     gsq_gpu *gpu;
     gsq_gpu_buffer picked, lendable;
-    bool lent;
+    bool lent, tried_kernels;
     struct gsq_device *next;
 };
 
@@ -138,14 +139,23 @@ static void gather_near(gsq_gpu *gpu, char *to, const char *from, const size_t *
         memcpy(to + i * width, span + (indices[i] - indices[0]) * width, width);
 }
 
-/* Copies to pinned memory are only queued, and waited for together. */
+/* Without kernels, the driver copies each element by itself. */
+static void try_kernels(gsq_device *device)
+{
+    if (!device->tried_kernels && !gsq_options_context(gsq_job.options)->gpu_staging)
+        gsq_gpu_start_kernels(device->gpu);
+    device->tried_kernels = true;
+}
+
 static void gather_far(gsq_device *device, char *to, const char *from, const size_t *indices,
                        size_t n, size_t width)
 {
     bool pinned = gsq_gpu_reserve(device->gpu, GSQ_PINNED, &device->picked, n * width) == GSQ_OK;
     char *picked = pinned ? device->picked.data : to;
+    try_kernels(device);
     for (size_t i = 0; i < n; i++)
-        gsq_gpu_copy(device->gpu, picked + i * width, from + indices[i] * width, width);
+        (pinned ? gsq_gpu_copy_in_batch : gsq_gpu_copy)(device->gpu, picked + i * width,
+                                                        from + indices[i] * width, width);
     gsq_gpu_finish(device->gpu);
     memmove(to, picked, n * width);
 }

@@ -11,6 +11,7 @@
 
 /* Fences share events in turn. Waiting for a later fence in place of an earlier one is harmless. */
 enum { EVENTS = 32 };
+enum { COPIES_IN_BATCH = 512, LARGEST_BATCHED_COPY = 32 << 10 };
 
 struct gsq_gpu {
     const gsq_cuda *cuda;
@@ -27,6 +28,8 @@ struct gsq_gpu {
     bool was_reset;
     gsq_gpu_buffer window; /* for gsq_gpu_read */
     unsigned long long window_allocation;
+    gsq_gpu_buffer batch; /* tasks of the copy kernel */
+    size_t batched;
 };
 
 /* Runs a driver call in the GPU's context, and leaves the thread's own as it was. */
@@ -105,7 +108,7 @@ static gsq_status set_up(gsq_gpu *gpu)
     GSQ_TRY(gsq_cuda_check(gpu->failure, what));
     GSQ_TRY(gsq_gpu_reserve(gpu, GSQ_PINNED, &gpu->window, GSQ_GPU_READ_BYTES));
     gpu->window_allocation = gsq_locate(gpu->window.data).allocation;
-    return GSQ_OK;
+    return gsq_gpu_reserve(gpu, GSQ_PINNED, &gpu->batch, COPIES_IN_BATCH * sizeof(gsq_gpu_task));
 }
 
 gsq_status gsq_gpu_open(const gsq_location *memory, gsq_gpu **opened)
@@ -130,6 +133,7 @@ void gsq_gpu_close(gsq_gpu *gpu)
     if (!gpu)
         return;
     gsq_gpu_unload_kernels(gpu);
+    gsq_gpu_buffer_free(&gpu->batch);
     for (size_t i = 0; i < EVENTS && gpu->events[i]; i++)
         RELEASE(gpu, EventDestroy(gpu->events[i]));
     if (gpu->stream)
@@ -305,6 +309,17 @@ void gsq_gpu_copy(gsq_gpu *gpu, void *to, const void *from, size_t bytes)
         STICKY(gpu, MemcpyAsync((uintptr_t)to, (uintptr_t)from, bytes, gpu->stream));
 }
 
+void gsq_gpu_copy_in_batch(gsq_gpu *gpu, void *to, const void *from, size_t bytes)
+{
+    if (gpu->batched == COPIES_IN_BATCH)
+        gsq_gpu_finish(gpu);
+    if (!gsq_gpu_has_kernels(gpu) || bytes > LARGEST_BATCHED_COPY)
+        gsq_gpu_copy(gpu, to, from, bytes);
+    else if (!gsq_gpu_has_failed(gpu)) /* a reset takes the tasks' memory along */
+        ((gsq_gpu_task *)gpu->batch.data)[gpu->batched++] =
+            (gsq_gpu_task){.input = from, .output = to, .n = (uint32_t)bytes};
+}
+
 void gsq_gpu_fill(gsq_gpu *gpu, void *to, uint32_t bits, size_t width, size_t count)
 {
     if (count && width == sizeof(uint16_t))
@@ -344,6 +359,8 @@ bool gsq_gpu_is_busy(const gsq_gpu *gpu)
 gsq_status gsq_gpu_finish(gsq_gpu *gpu)
 {
     gpu->was_reset = !is_alive(gpu);
+    gsq_gpu_launch(gpu, GSQ_KERNEL_copy, gpu->batched, 1, gpu->batch.data);
+    gpu->batched = 0;
     if (gsq_gpu_has_failed(gpu))
         RELEASE(gpu, StreamSynchronize(gpu->stream));
     STICKY(gpu, StreamSynchronize(gpu->stream));

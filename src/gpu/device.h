@@ -56,6 +56,9 @@ void gsq_gpu_buffer_free(gsq_gpu_buffer *buffer);
 
 /* Between any two kinds of memory, which must stay as they are until it has ended. */
 void gsq_gpu_copy(gsq_gpu *gpu, void *to, const void *from, size_t bytes);
+/* Between device and pinned memory, at some time before gsq_gpu_finish returns. Each copy of the
+ * driver's costs microseconds, so small ones share one launch instead. */
+void gsq_gpu_copy_in_batch(gsq_gpu *gpu, void *to, const void *from, size_t bytes);
 /* `count` elements of 2 or 4 bytes. */
 void gsq_gpu_fill(gsq_gpu *gpu, void *to, uint32_t bits, size_t width, size_t count);
 /* A grid of x by y blocks of GSQ_GPU_THREADS threads. */

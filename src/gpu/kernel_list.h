@@ -17,7 +17,8 @@
 #define GSQ_GPU_KERNELS(X)                                                                         \
     GSQ_GPU_BLOCK_KERNELS(X, encode)                                                               \
     GSQ_GPU_BLOCK_KERNELS(X, decode)                                                               \
-    X(largest)
+    X(largest)                                                                                     \
+    X(copy)
 
 #define GSQ_GPU_KERNEL_ENUMERATOR(name) GSQ_KERNEL_##name,
 typedef enum { GSQ_GPU_KERNELS(GSQ_GPU_KERNEL_ENUMERATOR) GSQ_KERNELS } gsq_gpu_kernel;

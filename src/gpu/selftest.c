@@ -40,6 +40,23 @@ static void set_inputs(trial *t)
     }
 }
 
+static gsq_status judge(const trial *t)
+{
+    if (t->encoding.nonfinite ||
+        memcmp((const char *)&t->of_gpu, (const char *)&t->of_cpu, sizeof(answer)) != 0)
+        return GSQ_FAIL(GSQ_ERR_DEVICE, "the GPU kernels failed their known-answer test");
+    return GSQ_OK;
+}
+
+static gsq_status try_copying(gsq_gpu *gpu, trial *t)
+{
+    set_inputs(t);
+    gsq_gpu_copy_in_batch(gpu, t->of_gpu.output, t->input, sizeof t->input);
+    memcpy(t->of_cpu.output, t->input, sizeof t->input);
+    GSQ_TRY(gsq_gpu_finish(gpu));
+    return judge(t);
+}
+
 static gsq_status try_format(gsq_gpu *gpu, trial *t, gsq_block_type type)
 {
     gsq_block_format format = format_of(type);
@@ -59,10 +76,7 @@ static gsq_status try_format(gsq_gpu *gpu, trial *t, gsq_block_type type)
     cpu->encode(&format, COUNT, t->input, t->of_cpu.residual, t->of_cpu.encoding);
     cpu->decode(&format, COUNT, t->of_cpu.encoding, NULL, t->of_cpu.output);
     gsq_fp_leave(mode);
-    if (t->encoding.nonfinite ||
-        memcmp((const char *)&t->of_gpu, (const char *)&t->of_cpu, sizeof(answer)) != 0)
-        return GSQ_FAIL(GSQ_ERR_DEVICE, "the GPU kernels failed their known-answer test");
-    return GSQ_OK;
+    return judge(t);
 }
 
 gsq_status gsq_gpu_start_kernels(gsq_gpu *gpu)
@@ -74,6 +88,8 @@ gsq_status gsq_gpu_start_kernels(gsq_gpu *gpu)
     gsq_status status = gsq_gpu_reserve(gpu, GSQ_PINNED, &memory, sizeof(trial));
     for (gsq_block_type type = GSQ_BLOCK_BF16; status == GSQ_OK && type <= GSQ_BLOCK_ROT4; type++)
         status = try_format(gpu, memory.data, type);
+    if (status == GSQ_OK)
+        status = try_copying(gpu, memory.data);
     gsq_gpu_buffer_free(&memory);
     if (status != GSQ_OK)
         gsq_gpu_unload_kernels(gpu);

@@ -12,6 +12,7 @@ enum { GSQ_GPU_THREADS = 256 };
  *   encode:  encoding = encode(input + residual), and the residual keeps the error
  *   decode:  output = (terms[0]... + input + terms[1]...) / divisor, added in this order
  *   largest: of the input's magnitudes
+ *   copy:    output = input, where n counts bytes
  */
 typedef struct gsq_gpu_task {
     const void *input; /* may be NULL for decoding */

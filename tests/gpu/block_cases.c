@@ -185,3 +185,17 @@ KERNEL_CASE(largest)
     }
     KERNEL_RECORD(run, float, gsq_canonical(largest));
 }
+
+KERNEL_CASE(copy)
+{
+    size_t bytes = choose_count(run), shift = kernel_choose(run, 2) * kernel_choose(run, 16);
+    char *from = kernel_noise(run, bytes + shift, 1), *to = kernel_noise(run, bytes, 1);
+    if (run->simd == GSQ_SIMD_SCALAR) {
+        memcpy(to, from + shift, bytes);
+        return;
+    }
+    void *target = case_mirror(to, bytes), *source = case_mirror(from + shift, bytes);
+    gsq_gpu_copy_in_batch(case_gpu(), target, source, bytes);
+    gsq_gpu_finish(case_gpu());
+    case_finish();
+}

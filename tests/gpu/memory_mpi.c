@@ -301,15 +301,21 @@ static void assert_right_or_nan(const twins *t)
         ck_assert(isnan(actual[i]) || actual[i] == expected[i]);
 }
 
+/* A staged step only copies in and out. The kernels encode and decode between. */
+static const struct {
+    const char *options;
+    size_t nth_work;
+} failures[] = {{"onebit", 1},   {"onebit", 2},   {"onebit", 3}, {"onebit", 4},
+                {"powersgd", 1}, {"powersgd", 2}, {"topk", 1},   {"topk", 2}};
+
 START_TEST(a_failing_gpu_hangs_no_rank)
 {
-    static const char *const options[] = {"onebit", "powersgd", "topk"};
     mock_cuda_controls *mock = cuda_mock();
-    twins t = open_model(options[_i % 3]);
+    twins t = open_model(failures[_i].options);
     twins_run(&t, 1, GSQ_SUM);
     twins_fill(&t);
     twins_upload(&t);
-    mock->work_until_failure = world_rank == 1 ? 1 + (size_t)_i / 3 : 0;
+    mock->work_until_failure = world_rank == 1 ? failures[_i].nth_work : 0;
     gsq_status status = gsq_allreduce_many(t.gpu_context, t.gpu, t.count, GSQ_SUM);
     assert_ok(gsq_allreduce_many(t.host_context, t.host, t.count, GSQ_SUM));
     if (world_rank == 1)
@@ -318,7 +324,7 @@ START_TEST(a_failing_gpu_hangs_no_rank)
         assert_right_or_nan(&t);
     ck_assert_int_eq(gsq_allreduce_many(t.gpu_context, t.gpu, t.count, GSQ_SUM), GSQ_ERR_DEVICE);
     size_t written = 0;
-    if (_i % 3 == 0)
+    if (strcmp(failures[_i].options, "onebit") == 0)
         assert_fails(gsq_save_to(t.gpu_context, count_bytes, &written), GSQ_ERR_DEVICE, "rank 1");
     mock->failed = false;
     twins_close(&t);
@@ -354,7 +360,7 @@ Suite *test_suite(void)
         tcase_add_test(tcase, each_gpu_needs_its_own_context);
         tcase_add_loop_test(tcase, a_shortage_on_one_rank_loses_nothing, 0, 3);
         tcase_add_test(tcase, wrong_kernels_are_not_used);
-        tcase_add_loop_test(tcase, a_failing_gpu_hangs_no_rank, 0, 9);
+        tcase_add_loop_test(tcase, a_failing_gpu_hangs_no_rank, 0, GSQ_COUNT_OF(failures));
     } else {
         tcase_add_test(tcase, a_full_gpu_loses_nothing);
     }

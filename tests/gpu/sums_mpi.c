@@ -159,6 +159,26 @@ START_TEST(only_encodings_cross_to_the_host)
 }
 END_TEST
 
+START_TEST(small_tensors_share_their_copies)
+{
+    enum { TENSORS = 600, LENGTH = 33, COUNT = TENSORS * LENGTH };
+    cuda_use(0);
+    gsq_context *ctx = job_open(FLAT, "int8");
+    float *values = job_inputs(0, COUNT), *on_gpu = cuda_upload(values, COUNT * sizeof *values);
+    gsq_tensor tensors[TENSORS];
+    for (size_t i = 0; i < TENSORS; i++)
+        tensors[i] = job_tensor(NULL, on_gpu + i * LENGTH, LENGTH);
+    size_t copied = cuda_mock() ? cuda_mock()->copied_bytes : 0;
+    assert_ok(gsq_allreduce_many(ctx, tensors, TENSORS, GSQ_SUM));
+    ck_assert(!cuda_mock() || cuda_mock()->copied_bytes == copied);
+    cuda_copy(values, on_gpu, COUNT * sizeof *values);
+    ck_assert_double_lt(job_error(values, 0, 0, COUNT, 1), 1e-6);
+    job_close(ctx);
+    cuda_free(on_gpu);
+    free(values);
+}
+END_TEST
+
 START_TEST(inf_and_nan_reach_every_rank)
 {
     twins t = twins_open(_i % 2 ? ONE_HOST : GRID, codecs[_i]);
@@ -285,6 +305,7 @@ Suite *test_suite(void)
     tcase_add_test(tcase, the_summary_names_what_was_staged);
     if (cuda_mock())
         tcase_add_test(tcase, only_encodings_cross_to_the_host);
+    tcase_add_test(tcase, small_tensors_share_their_copies);
     tcase_add_loop_test(tcase, inf_and_nan_reach_every_rank, 0, GSQ_COUNT_OF(codecs));
     tcase_add_loop_test(tcase, f16_saturates_as_on_the_host, 0, 2);
     tcase_add_loop_test(tcase, reduce_scatter_takes_every_form, 0, LAYOUTS);

@@ -264,4 +264,20 @@ GSQ_KERNEL(GSQ_GPU_THREADS, 4) gsq_largest(gsq_gpu_task *tasks)
         tasks[blockIdx.x].largest = task.largest;
 }
 
+/* Needs a grid whose y dimension is 1. */
+GSQ_KERNEL(GSQ_GPU_THREADS, 4) gsq_copy(gsq_gpu_task *tasks)
+{
+    __shared__ gsq_gpu_task task;
+    fetch_task(task, tasks + blockIdx.x);
+    const uint8_t *from = global((const uint8_t *)task.input);
+    uint8_t *to = global((uint8_t *)task.output);
+    unsigned alignment = (unsigned)((uintptr_t)to % 16);
+    if ((uintptr_t)from % 16 == alignment) {
+        copy_bytes(to, from, task.n, alignment);
+    } else {
+        for (unsigned at = threadIdx.x; at < task.n; at += GSQ_GPU_THREADS)
+            to[at] = from[at];
+    }
+}
+
 #endif
