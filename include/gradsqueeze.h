@@ -82,16 +82,39 @@ GSQ_API gsq_status gsq_refuse(gsq_context *ctx, const char *reason, gsq_request 
 
 /* ---- Between steps. Each first completes the reductions already started. ---- */
 
+/* Collective. Ends a training step, which otherwise ends when a name comes again, or when the
+ * options or the loss scale change. The library undoes a step in which a named tensor was not
+ * finite, as far as the option `rollback` lets it; a non-zero `skipped` has it undo this one too.
+ */
+GSQ_API gsq_status gsq_end_step(gsq_context *ctx, int skipped);
+
 /* Collective. Replaces the options argument of gsq_create. Residuals are kept. Context-wide keys
  * keep the values they had at creation; giving one a different value is an error. */
 GSQ_API gsq_status gsq_set_options(gsq_context *ctx, const char *options);
 
 /* Collective. Declares that gradients arrive multiplied by scale (1 at first). State is rescaled;
- * thresholds, clipping and statistics stay in unscaled units. */
+ * thresholds, clipping and statistics stay in unscaled units. From the first call on, unless the
+ * option `rollback` says otherwise, a second copy of the state serves to undo skipped steps. */
 GSQ_API gsq_status gsq_set_loss_scale(gsq_context *ctx, double scale);
+
+/* Local. As last declared or loaded. */
+GSQ_API gsq_status gsq_get_loss_scale(const gsq_context *ctx, double *scale);
 
 /* Collective. Drops the state and statistics of one name, or of all if name is NULL. */
 GSQ_API gsq_status gsq_forget(gsq_context *ctx, const char *name);
+
+/* ---- Names and rules. The names need not have been reduced yet. ---- */
+
+/* Collective. For the rest of the context's life, a rule also applies to `name` if its glob matches
+ * `alias`: a tied weight's other name, say. State, statistics and checkpoints keep `name`. */
+GSQ_API gsq_status gsq_add_alias(gsq_context *ctx, const char *name, const char *alias);
+
+/* Local. Rank 0 warns of the globs that match neither these names nor any used so far. It does so
+ * once for a context, and without this call in gsq_destroy. */
+GSQ_API gsq_status gsq_check_globs(gsq_context *ctx, const char *const *names, size_t n);
+
+/* Local. The momentum that the library applies to a name. */
+GSQ_API gsq_status gsq_get_momentum(gsq_context *ctx, const char *name, double *momentum);
 
 /* ---- Checkpoints ---- */
 
@@ -115,15 +138,16 @@ GSQ_API gsq_status gsq_load_from(gsq_context *ctx, gsq_read_fn read, void *user)
 
 typedef struct {
     size_t size;
-    uint64_t calls;         /* reductions completed */
-    uint64_t tensors;       /* names known */
-    uint64_t input_bytes;   /* the caller's data, uncompressed */
-    uint64_t sent_bytes;    /* to other hosts, or on a single host to other ranks; with headers */
-    uint64_t plain_bytes;   /* what a plain ring allreduce sends: input x 2 (ranks - 1) / ranks */
-    uint64_t state_bytes;   /* residuals, momentum and codec state */
-    uint64_t nonfinite;     /* times that Inf or NaN cleared a tensor's state */
-    uint64_t shape_changes; /* times that a name started afresh */
-    double seconds;         /* from the start of each reduction to its end */
+    uint64_t calls;          /* reductions completed */
+    uint64_t tensors;        /* names known */
+    uint64_t input_bytes;    /* the caller's data, uncompressed */
+    uint64_t sent_bytes;     /* to other hosts, or on a single host to other ranks; with headers */
+    uint64_t plain_bytes;    /* what a plain ring allreduce sends: input x 2 (ranks - 1) / ranks */
+    uint64_t state_bytes;    /* residuals, momentum and codec state */
+    uint64_t nonfinite;      /* times that a named tensor had Inf or NaN */
+    uint64_t shape_changes;  /* times that a name started afresh */
+    double seconds;          /* from the start of each reduction to its end */
+    uint64_t rollback_bytes; /* the second copy of the state, which state_bytes leaves out */
 } gsq_stats;
 
 typedef struct {

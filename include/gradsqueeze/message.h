@@ -23,7 +23,8 @@ GSQ_API gsq_status gsq_compressor_create(const char *options, gsq_compressor **c
 /* Sets *compressor to NULL. */
 GSQ_API gsq_status gsq_compressor_destroy(gsq_compressor **compressor);
 
-/* As gsq_set_options, gsq_set_loss_scale and gsq_forget in gradsqueeze.h. */
+/* As gsq_end_step, gsq_set_options, gsq_set_loss_scale and gsq_forget in gradsqueeze.h. */
+GSQ_API gsq_status gsq_compressor_end_step(gsq_compressor *compressor, int skipped);
 GSQ_API gsq_status gsq_compressor_set_options(gsq_compressor *compressor, const char *options);
 GSQ_API gsq_status gsq_compressor_set_loss_scale(gsq_compressor *compressor, double scale);
 GSQ_API gsq_status gsq_compressor_forget(gsq_compressor *compressor, const char *name);

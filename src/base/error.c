@@ -8,14 +8,30 @@
 
 static _Thread_local char last_error[GSQ_ERROR_SIZE];
 
-/* A long name is cut off wherever its room ends, and callers decode the message as UTF-8. */
+/* A long name is cut off wherever its room ends, and callers decode the message as UTF-8. Names
+ * come from model files, and must not steer a terminal or split a log's line. Backslashes stay as
+ * they are, since one message is often quoted in the next. */
 __attribute__((format(printf, 2, 0))) static void format_message(char text[GSQ_ERROR_SIZE],
                                                                  const char *format, va_list args)
 {
-    vsnprintf(text, GSQ_ERROR_SIZE, format, args);
-    for (unsigned char *c = (unsigned char *)text; *c; c += gsq_utf8_length(c))
-        if (!gsq_utf8_length(c))
-            *c = '?';
+    char raw[GSQ_ERROR_SIZE];
+    vsnprintf(raw, sizeof raw, format, args);
+    size_t used = 0;
+    for (const unsigned char *c = (const unsigned char *)raw; *c;) {
+        char shown[sizeof "\\u0000"] = "?";
+        size_t length = gsq_utf8_length(c);
+        if (gsq_control_length(c))
+            snprintf(shown, sizeof shown, "\\u%04x", c[length - 1]);
+        else
+            memcpy(shown, c, length);
+        size_t size = strlen(shown);
+        if (used + size >= GSQ_ERROR_SIZE)
+            break;
+        memcpy(text + used, shown, size);
+        used += size;
+        c += length ? length : 1;
+    }
+    text[used] = '\0';
 }
 
 void gsq_error_set(const char *format, ...)

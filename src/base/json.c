@@ -10,8 +10,8 @@ void gsq_json_escape(FILE *out, const char *text)
             fputs("\\ufffd", out);
         else if (*c == '"' || *c == '\\')
             fprintf(out, "\\%c", *c);
-        else if (*c < ' ' || *c == 0x7f)
-            fprintf(out, "\\u%04x", *c);
+        else if (gsq_control_length(c))
+            fprintf(out, "\\u%04x", c[length - 1]);
         else
             fwrite(c, 1, length, out);
         c += length ? length : 1;

@@ -20,4 +20,13 @@ static inline size_t gsq_utf8_length(const unsigned char *c)
     return length;
 }
 
+/* The length of the control character at `c`, of ASCII or Latin-1, or 0. Its code is its last byte.
+ */
+static inline size_t gsq_control_length(const unsigned char *c)
+{
+    if (c[0] == 0xc2)
+        return c[1] >= 0x80 && c[1] < 0xa0 ? 2 : 0;
+    return c[0] < ' ' || c[0] == 0x7f;
+}
+
 #endif

@@ -111,9 +111,9 @@ static bool parse_number(gsq_value_type type, const char *text, double *value)
         return false;
     char number[GSQ_VALUE_TEXT_SIZE];
     snprintf(number, sizeof number, "%.*se%ld", (int)length, text, exponent + scale->exponent);
-    locale_t saved = gsq_c_locale_enter();
+    gsq_number_style saved = gsq_c_numbers_enter();
     *value = strtod(number, &end) * scale->factor + 0.0; /* -0 becomes 0 */
-    gsq_c_locale_leave(saved);
+    gsq_c_numbers_leave(saved);
     if (type == GSQ_VALUE_BYTES && scale->factor > 1)
         *value = floor(*value);
     return !*end && isfinite(*value);
@@ -150,13 +150,13 @@ gsq_status gsq_value_parse(const gsq_key *key, const char *text, double *value)
 
 static const char *format_number(double value, char *text, size_t size)
 {
-    locale_t saved = gsq_c_locale_enter();
+    gsq_number_style saved = gsq_c_numbers_enter();
     for (int digits = 15; digits <= 17; digits++) {
         snprintf(text, size, "%.*g", digits, value);
         if (strtod(text, NULL) == value)
             break;
     }
-    gsq_c_locale_leave(saved);
+    gsq_c_numbers_leave(saved);
     return text;
 }
 

@@ -44,15 +44,44 @@ bool gsq_codec_is_built_in(const gsq_codec *codec)
     }
 }
 
-const gsq_codec *gsq_codec_find(const char *name)
+/* Release 0.2.1 left the rotated codecs' names free, so a plug-in may take them over. */
+static bool yields_its_name(const gsq_codec *codec)
+{
+    return gsq_codec_is_rotated(codec);
+}
+
+const gsq_codec *gsq_codec_find_built_in(const char *name)
 {
     if (gsq_names_equal(name, "1bit"))
         name = "onebit";
-    const gsq_codec *codec;
-    for (size_t i = 0; (codec = gsq_codec_at(i)); i++)
-        if (gsq_names_equal(codec->name, name))
-            break;
-    return codec;
+    for (size_t i = 0;; i++) {
+        const gsq_codec *codec = built_in_at(&(size_t){i});
+        if (!codec || gsq_names_equal(codec->name, name))
+            return codec;
+    }
+}
+
+/* Among the built-in codecs that keep their names, and the first `count` registered ones. */
+static const gsq_codec *find_holder(const char *name, size_t count)
+{
+    const gsq_codec *built_in = gsq_codec_find_built_in(name);
+    if (built_in && !yields_its_name(built_in))
+        return built_in;
+    for (size_t i = 0; i < count; i++)
+        if (gsq_names_equal(registered[i]->name, name))
+            return registered[i];
+    return NULL;
+}
+
+const gsq_codec *gsq_codec_find(const char *name)
+{
+    const gsq_codec *holder = find_holder(name, atomic_load(&registered_count));
+    return holder ? holder : gsq_codec_find_built_in(name);
+}
+
+bool gsq_codec_is_hidden(const gsq_codec *codec)
+{
+    return yields_its_name(codec) && gsq_codec_find(codec->name) != codec;
 }
 
 /* Puts a codec after the first *count entries, unless it is there already. */
@@ -62,9 +91,7 @@ static gsq_status append(const gsq_codec *codec, size_t *count)
     const char *name = codec->name;
     if (gsq_names_equal(name, "adaptive") || gsq_names_equal(name, "auto"))
         return GSQ_FAIL(GSQ_ERR_ARGUMENT, "codec '%s' is refused: the name is reserved", name);
-    const gsq_codec *holder = gsq_codec_find(name);
-    for (size_t i = 0; !holder && i < *count; i++)
-        holder = gsq_names_equal(registered[i]->name, name) ? registered[i] : NULL;
+    const gsq_codec *holder = find_holder(name, *count);
     if (holder == codec)
         return GSQ_OK;
     if (holder)

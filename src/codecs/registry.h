@@ -41,6 +41,11 @@ void gsq_block_decode_sum(const gsq_codec *codec, const gsq_codec_view *view, si
 
 /* Ignores case, '-' and '_'. NULL if there is none. */
 const gsq_codec *gsq_codec_find(const char *name);
+const gsq_codec *gsq_codec_find_built_in(const char *name);
+
+/* Whether a plug-in has taken this built-in codec's name. The library must then not choose it,
+ * since stored data names its codec. */
+bool gsq_codec_is_hidden(const gsq_codec *codec);
 
 /* Built-in codecs first; NULL past the last. */
 const gsq_codec *gsq_codec_at(size_t index);

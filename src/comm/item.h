@@ -48,7 +48,7 @@ typedef struct {
     size_t position; /* of the part in the port's stream, in bytes */
 
     /* ---- Results ---- */
-    bool nonfinite; /* must end up equal on all ranks; the core then clears the state */
+    bool nonfinite; /* must end up equal on all ranks; the core then restores or clears the state */
     uint64_t sent_bytes;
     gsq_span spans[GSQ_ACTIVITIES];
 } gsq_item;

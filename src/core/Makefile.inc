@@ -6,6 +6,7 @@ libgsq_la_SOURCES += \
 	src/core/context.c src/core/context.h \
 	src/core/control.c \
 	src/core/environment.c src/core/environment.h \
+	src/core/finite.c src/core/finite.h \
 	src/core/headroom.c src/core/headroom.h \
 	src/core/placement.c src/core/placement.h \
 	src/core/plan.c src/core/plan.h \
@@ -15,6 +16,7 @@ libgsq_la_SOURCES += \
 	src/core/reduce.c \
 	src/core/reduction.c src/core/reduction.h \
 	src/core/ride.c src/core/ride.h \
+	src/core/rollback.c src/core/rollback.h \
 	src/core/routes.c src/core/routes.h \
 	src/core/state.c src/core/state.h \
 	src/core/stats.c \

@@ -19,8 +19,9 @@ static const double margin = 1.25;
 /* With feedback=on, no codec below 4 bits suits an adaptive optimizer. */
 static const gsq_codec *codec_of(int kind, const gsq_tensor_settings *settings)
 {
-    const gsq_codec *codec = gsq_codec_find(choices[settings->optimizer][kind]);
-    return gsq_optimizer_tolerates(settings, codec) ? codec : gsq_codec_find("int4");
+    const gsq_codec *codec = gsq_codec_find_built_in(choices[settings->optimizer][kind]);
+    bool usable = gsq_optimizer_tolerates(settings, codec) && !gsq_codec_is_hidden(codec);
+    return usable ? codec : gsq_codec_find("int4");
 }
 
 /* A checkpoint may bring a choice that was made for another optimizer. */

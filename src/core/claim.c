@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "base/tensor.h"
 #include "comm/port.h"
+#include "core/rollback.h"
 #include "options/optimizer.h"
 
 #include <float.h>
@@ -60,6 +61,7 @@ gsq_status gsq_claim_open(gsq_claim *claim, gsq_store *store, const gsq_tensor *
     if (!entry)
         return GSQ_OK;
     claim->item.key = entry->key;
+    claim->protection = gsq_store_changes_nothing(store) ? GSQ_BYPASS : GSQ_UNPROTECTED;
     claim->afresh = !entry->last_codec || !same_shape(&entry->shape, &claim->shape);
     if (!claim->afresh) {
         claim->next = entry->state;
@@ -71,7 +73,7 @@ gsq_status gsq_claim_open(gsq_claim *claim, gsq_store *store, const gsq_tensor *
 
 static bool is_compressible(const gsq_claim *claim)
 {
-    return claim->entry && claim->shape.count &&
+    return claim->entry && claim->shape.count && claim->protection != GSQ_BYPASS &&
            claim->shape.count >= claim->entry->settings.min_size;
 }
 
@@ -133,6 +135,8 @@ static size_t charge(const gsq_store *store, gsq_usage usage)
 static gsq_status check_limit(const gsq_claim *claim, const gsq_store *store, gsq_usage usage,
                               size_t *growth)
 {
+    if (gsq_rollback_mode_of(store) == GSQ_ROLLBACK_STEP)
+        usage.memory += usage.state;
     size_t before = charge(store, claim->entry->usage), after = charge(store, usage);
     if (after <= before)
         return GSQ_OK;
@@ -146,14 +150,49 @@ static gsq_status check_limit(const gsq_claim *claim, const gsq_store *store, gs
         claim->entry->name, gsq_table_size(&store->table), store->max_state);
 }
 
+/* Takes the spare array in place of the entry's, or none, so that a new one is allocated. */
+static bool stand_in(float **array, const float *entrys, float *spare)
+{
+    bool shared = *array && *array == entrys;
+    if (shared)
+        *array = spare;
+    return shared;
+}
+
+/* The entry's arrays become its snapshot, and those of the last snapshot are written anew. */
+static void use_spare_arrays(gsq_claim *claim)
+{
+    const gsq_state *state = &claim->entry->state, *spare = &claim->entry->before.state;
+    gsq_state *next = &claim->next;
+    bool fits = spare->gpu == next->gpu && claim->entry->before.shape.count == claim->shape.count;
+    claim->awaits_copy.residual =
+        stand_in(&next->residual, state->residual, fits ? spare->residual : NULL);
+    claim->awaits_copy.velocity =
+        stand_in(&next->velocity, state->velocity, fits ? spare->velocity : NULL);
+    claim->awaits_copy.codec_state = next->codec_state != NULL;
+    if (next->codec_state)
+        next->codec_state =
+            spare->codec_state_size == next->codec_state_size ? spare->codec_state : NULL;
+}
+
+static gsq_status check_settings(gsq_entry *entry, const gsq_store *store)
+{
+    if (!entry->settings_checked)
+        GSQ_TRY(gsq_options_check_tensor(store->options, entry->name, &entry->settings));
+    entry->settings_checked = true;
+    return GSQ_OK;
+}
+
 gsq_status gsq_claim_allocate(gsq_claim *claim, const gsq_store *store, size_t parts,
                               size_t *growth)
 {
     gsq_item *item = &claim->item;
     if (!claim->entry)
         return GSQ_OK;
-    GSQ_TRY(gsq_options_check_tensor(store->options, claim->entry->name, &claim->entry->settings));
-    if (!item->count)
+    GSQ_TRY(check_settings(claim->entry, store));
+    if (!item->count) /* a checkpoint may have brought empty arrays */
+        claim->next = (gsq_state){.step = claim->next.step, .averaged = claim->next.averaged};
+    if (!item->count || claim->protection == GSQ_BYPASS)
         return check_limit(claim, store, gsq_entry_usage(claim->entry, 0, 0, 1, 0), growth);
     gsq_state *next = &claim->next;
     const gsq_codec *codec = item->codec;
@@ -173,7 +212,9 @@ gsq_status gsq_claim_allocate(gsq_claim *claim, const gsq_store *store, size_t p
     next->codec = codec;
     next->codec_state_size = state_size;
     GSQ_TRY(gsq_state_move(next, item->count, item->gpu));
-    if (residual && !next->residual)
+    if (claim->protection == GSQ_SNAPSHOT)
+        use_spare_arrays(claim);
+    if ((residual || claim->awaits_copy.residual) && !next->residual)
         GSQ_TRY(gsq_state_alloc(next->gpu, item->count, &next->residual));
     if (velocity && !next->velocity)
         GSQ_TRY(gsq_state_alloc(next->gpu, item->count, &next->velocity));
@@ -191,9 +232,28 @@ void gsq_claim_cancel(gsq_claim *claim, gsq_store *store)
 {
     if (!claim->entry)
         return;
-    gsq_state_free_unshared(&claim->next, &claim->entry->state);
+    gsq_state *next = &claim->next;
+    const gsq_state *spare = &claim->entry->before.state;
+    stand_in(&next->residual, spare->residual, NULL);
+    stand_in(&next->velocity, spare->velocity, NULL);
+    if (next->codec_state == spare->codec_state)
+        next->codec_state = NULL;
+    gsq_state_free_unshared(next, &claim->entry->state);
     if (!claim->entry->last_codec)
         gsq_table_remove(&store->table, claim->entry);
+}
+
+/* A skipped step leaves even the name of the last codec, which checkpoints and choices use. */
+static void commit_bypass(const gsq_claim *claim, gsq_store *store)
+{
+    gsq_entry *entry = claim->entry;
+    if (!gsq_store_changes_nothing(store))
+        return;
+    entry->last_codec = &gsq_codec_none;
+    if (gsq_state_has_arrays(&entry->state))
+        return;
+    entry->shape = claim->shape;
+    gsq_table_account(&store->table, entry, 1);
 }
 
 void gsq_claim_commit(gsq_claim *claim, gsq_store *store)
@@ -201,6 +261,18 @@ void gsq_claim_commit(gsq_claim *claim, gsq_store *store)
     gsq_entry *entry = claim->entry;
     if (!entry)
         return;
+    gsq_store_review_keys(store);
+    entry->in_gpu_memory = claim->item.gpu || claim->staging.reason;
+    entry->staged_because = claim->staging.reason;
+    if (claim->protection == GSQ_BYPASS) {
+        commit_bypass(claim, store);
+        return;
+    }
+    gsq_entry_drop_snapshot(entry, &claim->next);
+    if (claim->protection == GSQ_SNAPSHOT)
+        gsq_entry_take_snapshot(entry);
+    else
+        gsq_state_free_unshared(&entry->state, &claim->next);
     if (claim->afresh && entry->last_codec) {
         entry->tally.shape_changes++;
         store->shape_changes++;
@@ -208,12 +280,9 @@ void gsq_claim_commit(gsq_claim *claim, gsq_store *store)
     }
     if (store->rank == 0)
         gsq_optimizer_check(&entry->settings, claim->item.codec, entry->name);
-    gsq_state_free_unshared(&entry->state, &claim->next);
     entry->state = claim->next;
     entry->shape = claim->shape;
     entry->last_codec = claim->item.codec;
-    entry->in_gpu_memory = claim->item.gpu || claim->staging.reason;
-    entry->staged_because = claim->staging.reason;
     entry->adaptive = claim->adaptive;
     entry->tuner.within_budget = claim->within_budget;
     gsq_table_account(&store->table, entry, claim->parts);
@@ -228,29 +297,38 @@ static void clear_part(float *values, const gsq_item *item)
         memset(values + item->begin, 0, item->view.count * sizeof *values);
 }
 
-void gsq_claim_settle(gsq_claim *claim, gsq_store *store)
+static void settle_state(const gsq_claim *claim, gsq_store *store)
 {
     gsq_entry *entry = claim->entry;
     const gsq_item *item = &claim->item;
-    if (!entry)
-        return;
+    bool ruined = item->nonfinite && claim->protection == GSQ_UNPROTECTED;
     gsq_state *state = &entry->state;
     if (item->drain && !claim->feedback) {
         gsq_state_free(state->gpu, state->residual);
         state->residual = NULL;
         gsq_table_account(&store->table, entry, claim->parts);
     }
-    if (item->nonfinite || !claim->feedback)
+    if (ruined || !claim->feedback)
         clear_part(state->residual, item);
-    if (item->nonfinite) {
+    if (ruined) {
         clear_part(state->velocity, item);
         if (state->codec_state)
             memset(state->codec_state, 0, state->codec_state_size);
         state->warmth = 0;
-        entry->tally.nonfinite++;
-        store->nonfinite++;
     }
-    state->step++;
+}
+
+void gsq_claim_settle(gsq_claim *claim, gsq_store *store)
+{
+    gsq_entry *entry = claim->entry;
+    const gsq_item *item = &claim->item;
+    if (!entry)
+        return;
+    if (claim->protection != GSQ_BYPASS)
+        settle_state(claim, store);
+    entry->state.step += claim->protection != GSQ_BYPASS || store->counts_skipped_steps;
+    entry->tally.nonfinite += item->nonfinite;
+    store->nonfinite += item->nonfinite;
     entry->tally.calls++;
     entry->tally.input_bytes += item->count * gsq_dtype_size(item->dtype);
     entry->tally.sent_bytes += item->sent_bytes;
@@ -275,6 +353,8 @@ static double squared_norm(const gsq_array_kernels *kernels, const gsq_item *ite
 
 void gsq_claims_clip(gsq_claim *claims, size_t n, const gsq_store *store, void *scratch)
 {
+    if (gsq_store_changes_nothing(store))
+        return;
     double squares = 0;
     for (size_t i = 0; i < n; i++) {
         if (!clip_limit(&claims[i]))

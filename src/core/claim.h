@@ -17,6 +17,13 @@ typedef struct {
     void *output;
 } gsq_staging;
 
+/* What keeps a skipped step out of a tensor's state; see core/rollback.h. */
+typedef enum {
+    GSQ_UNPROTECTED, /* nothing: Inf or NaN clears the state */
+    GSQ_SNAPSHOT,
+    GSQ_BYPASS /* the sum is exact, and the state is neither read nor written */
+} gsq_protection;
+
 typedef struct {
     gsq_item item;
     gsq_staging staging;
@@ -26,6 +33,11 @@ typedef struct {
     bool feedback;  /* the residual outlives the step */
     gsq_state next; /* its arrays are the entry's, or new ones until the commit */
     size_t parts;   /* of which this rank holds one */
+    gsq_protection protection;
+    /* With a snapshot: the arrays of `next` that have yet to get the entry's values. */
+    struct {
+        bool residual, velocity, codec_state;
+    } awaits_copy;
     /* The policies' findings, which become the entry's at the commit. */
     gsq_adaptive adaptive;
     gsq_rungs within_budget;

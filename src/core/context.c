@@ -146,6 +146,7 @@ gsq_status gsq_destroy(gsq_context **handle)
     gsq_status status = take_leave(ctx);
     if (ctx->world.rank == 0 && gsq_options_context(ctx->store.options)->summary)
         gsq_print_summary(ctx, stderr);
+    gsq_check_globs(ctx, NULL, 0);
     gsq_status pending = gsq_queue_drop_requests(&ctx->queue);
 
     MPI_Comm comm = ctx->world.comm;

@@ -2,6 +2,19 @@
 #include "base/c_locale.h"
 #include "core/environment.h"
 #include "core/progress.h"
+#include "core/rollback.h"
+
+gsq_status gsq_end_step(gsq_context *ctx, int skipped)
+{
+    GSQ_NEED_CONTEXT(ctx);
+    GSQ_TRY(gsq_context_agree(ctx, GSQ_OK,
+                              skipped ? "a call to gsq_end_step for a skipped step"
+                                      : "a call to gsq_end_step for a step that was taken"));
+    gsq_progress_pause(ctx);
+    gsq_rollback_end_step(&ctx->store, skipped);
+    gsq_progress_resume(ctx);
+    return GSQ_OK;
+}
 
 gsq_status gsq_set_options(gsq_context *ctx, const char *options)
 {
@@ -26,13 +39,22 @@ gsq_status gsq_set_loss_scale(gsq_context *ctx, double scale)
 {
     GSQ_NEED_CONTEXT(ctx);
     char statement[80];
-    locale_t locale = gsq_c_locale_enter();
+    gsq_number_style style = gsq_c_numbers_enter();
     snprintf(statement, sizeof statement, "a call to gsq_set_loss_scale with %.17g", scale);
-    gsq_c_locale_leave(locale);
+    gsq_c_numbers_leave(style);
     GSQ_TRY(gsq_context_agree(ctx, gsq_loss_scale_check(scale), statement));
     gsq_progress_pause(ctx);
     gsq_store_set_loss_scale(&ctx->store, scale);
     gsq_progress_resume(ctx);
+    return GSQ_OK;
+}
+
+gsq_status gsq_get_loss_scale(const gsq_context *ctx, double *scale)
+{
+    GSQ_NEED_CONTEXT(ctx);
+    if (!scale)
+        return GSQ_FAIL(GSQ_ERR_ARGUMENT, "gsq_get_loss_scale got a NULL pointer");
+    *scale = ctx->store.loss_scale;
     return GSQ_OK;
 }
 
@@ -46,6 +68,53 @@ gsq_status gsq_forget(gsq_context *ctx, const char *name)
     gsq_progress_pause(ctx);
     gsq_store_forget(&ctx->store, name);
     gsq_progress_resume(ctx);
+    return GSQ_OK;
+}
+
+gsq_status gsq_add_alias(gsq_context *ctx, const char *name, const char *alias)
+{
+    GSQ_NEED_CONTEXT(ctx);
+    char statement[2 * GSQ_MAX_NAME + 64] = "a call to gsq_add_alias";
+    gsq_alias *added = NULL;
+    gsq_status status = gsq_alias_create(name, alias, &added);
+    if (status == GSQ_OK)
+        snprintf(statement, sizeof statement, "a call to gsq_add_alias with '%s' for '%s'", alias,
+                 name);
+    status = gsq_context_agree(ctx, status, statement);
+    if (status != GSQ_OK) {
+        gsq_aliases_free(added);
+        return status;
+    }
+    gsq_progress_pause(ctx);
+    gsq_store_add_alias(&ctx->store, added);
+    gsq_progress_resume(ctx);
+    return GSQ_OK;
+}
+
+gsq_status gsq_check_globs(gsq_context *ctx, const char *const *names, size_t n)
+{
+    GSQ_NEED_CONTEXT(ctx);
+    if (n && !names)
+        return GSQ_FAIL(GSQ_ERR_ARGUMENT, "the list of %zu names is NULL", n);
+    gsq_progress_pause(ctx);
+    for (size_t i = 0; i < n; i++)
+        gsq_options_tensor(ctx->store.options, names[i], &(gsq_tensor_settings){0});
+    gsq_store_review_globs(&ctx->store);
+    gsq_progress_resume(ctx);
+    return GSQ_OK;
+}
+
+gsq_status gsq_get_momentum(gsq_context *ctx, const char *name, double *momentum)
+{
+    GSQ_NEED_CONTEXT(ctx);
+    if (!momentum)
+        return GSQ_FAIL(GSQ_ERR_ARGUMENT, "gsq_get_momentum got a NULL pointer");
+    gsq_tensor_settings settings = {0};
+    gsq_progress_pause(ctx);
+    if (name && !gsq_store_changes_nothing(&ctx->store))
+        gsq_options_tensor(ctx->store.options, name, &settings);
+    gsq_progress_resume(ctx);
+    *momentum = settings.momentum;
     return GSQ_OK;
 }
 

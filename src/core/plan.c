@@ -4,6 +4,7 @@
 #include "base/tensor.h"
 #include "core/context.h"
 #include "core/ride.h"
+#include "core/rollback.h"
 
 /* Streaming would overwrite input that is still to be read, unless each result lands on its own. */
 static gsq_status check_output(const gsq_tensor *tensor, const gsq_item *item)
@@ -101,6 +102,7 @@ gsq_status gsq_plan_open(gsq_context *ctx)
         return GSQ_FAIL(GSQ_ERR_ARGUMENT, "the operation %d is neither GSQ_SUM nor GSQ_MEAN",
                         (int)r->call->op);
     GSQ_TRY(open_claims(ctx));
+    r->skipped = gsq_rollback_plan(&ctx->store, r->claims, r->claim_count, r->skipped);
     GSQ_TRY(gsq_placement_find(&ctx->placement, r->call, r->claims, r->claim_count));
     gsq_claims_clip(r->claims, r->claim_count, &ctx->store, gsq_engine_scratch(&ctx->engine, 0, 0));
     if (ctx->trace)

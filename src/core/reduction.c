@@ -4,9 +4,13 @@
 #include "base/numbers.h"
 #include "base/tensor.h"
 #include "core/context.h"
+#include "core/finite.h"
 #include "core/headroom.h"
 #include "core/plan.h"
 #include "core/ride.h"
+#include "core/rollback.h"
+
+#include <math.h>
 
 /* Ranks whose state had drifted apart would run different collectives, and hang. */
 static uint64_t hash_plan(const gsq_reduction *r)
@@ -17,12 +21,26 @@ static uint64_t hash_plan(const gsq_reduction *r)
     for (const gsq_claim *claim = r->claims; claim < r->claims + r->claim_count; claim++) {
         const gsq_item *item = &claim->item;
         hash = gsq_mix(hash, claim->next.step << 2 | !item->residual << 1 | !item->velocity);
+        hash += claim->protection;
         if (!gsq_item_is_exact(item))
             hash = gsq_hash(item->codec->name, strlen(item->codec->name), hash);
     }
     return hash;
 }
 
+static bool threatens_state(const gsq_context *ctx)
+{
+    const gsq_reduction *r = &ctx->reduction;
+    if (!r->planned || !gsq_rollback_needs_look(&ctx->store, r->claims, r->claim_count))
+        return false;
+    for (size_t i = r->claim_count; i-- > 0;)
+        if (r->claims[i].entry && !gsq_input_is_finite(&r->claims[i].item, ctx->engine.workers,
+                                                       ctx->placement.tasks.data))
+            return true;
+    return false;
+}
+
+/* The ballot's number is the cost of the last step, or Inf for an input that threatens state. */
 static void vote(gsq_context *ctx, gsq_status status)
 {
     gsq_reduction *r = &ctx->reduction;
@@ -38,10 +56,14 @@ static void vote(gsq_context *ctx, gsq_status status)
                              ctx->world.size, ctx->placement.tasks.data);
     if (status == GSQ_OK && r->tuner)
         ballot->largest = r->tuner->timed_cost;
+    if (status == GSQ_OK && threatens_state(ctx))
+        ballot->largest = INFINITY;
 }
 
 static gsq_status prepare(gsq_context *ctx, const gsq_call *call)
 {
+    ctx->reduction.planned = ctx->reduction.riding = false;
+    ctx->reduction.tuner = NULL;
     if (call->status != GSQ_OK)
         return GSQ_FAIL(call->status, "%s", call->problem);
     if (call->statement)
@@ -63,8 +85,7 @@ void gsq_reduction_start(gsq_context *ctx, const gsq_call *call)
     gsq_reduction *r = &ctx->reduction;
     r->call = call;
     r->claim_count = 0;
-    r->planned = r->riding = false;
-    r->tuner = NULL;
+    r->skipped = false;
     r->phase = GSQ_AWAITING_INPUT;
     if (!(ctx->engine.gpu = call->gpu))
         open_vote(ctx);
@@ -94,16 +115,28 @@ static void commit(gsq_context *ctx)
     gsq_reduction *r = &ctx->reduction;
     if (!r->riding)
         gsq_headroom_decide(&r->agreement.ballot, &ctx->routes, r->claims, r->claim_count);
+    gsq_rollback_enter(&ctx->store, r->claims, r->claim_count, ctx->engine.workers);
     for (size_t i = 0; i < r->claim_count; i++)
         gsq_claim_commit(&r->claims[i], &ctx->store);
+    if (r->skipped)
+        r->tuner = NULL; /* its time says nothing of the others' */
     if (r->tuner)
         gsq_tuner_observe(r->tuner, r->rungs, r->agreement.ballot.largest, r->tuned_elements);
     r->agreed = gsq_now();
     r->phase = GSQ_RUNNING;
 }
 
-/* The Inf or NaN may lie in another rank's shard, and a loss scaler on this one must see it too. */
-static void spoil_shard(const gsq_context *ctx, const gsq_item *item)
+/* The Inf or NaN may lie in another rank's shard, and a loss scaler on this one must see it too.
+ * And a compressed tensor that was summed exactly to spare its state still gives NaN, as ever. */
+static bool needs_nan(const gsq_context *ctx, const gsq_claim *claim)
+{
+    if (!claim->entry || !claim->item.nonfinite)
+        return false;
+    return ctx->reduction.call->counts ||
+           (claim->protection == GSQ_BYPASS && claim->entry->last_codec != &gsq_codec_none);
+}
+
+static void fill_with_nan(const gsq_context *ctx, const gsq_item *item)
 {
     void *nans = gsq_engine_scratch(&ctx->engine, 0, 0);
     if (item->gpu)
@@ -149,14 +182,15 @@ static void settle(gsq_context *ctx)
     gsq_reduction *r = &ctx->reduction;
     double now = r->riding ? r->agreed : gsq_now();
     gsq_survey_tally_errors(&r->survey);
-    if (r->call->counts && r->claims->entry && r->claims->item.nonfinite)
-        spoil_shard(ctx, &r->claims->item);
     for (size_t i = 0; i < r->claim_count; i++) {
+        if (needs_nan(ctx, &r->claims[i]))
+            fill_with_nan(ctx, &r->claims[i].item);
         gsq_claim_settle(&r->claims[i], &ctx->store);
         count_traffic(ctx, &r->claims[i]);
         if (r->claims[i].saturated)
             warn_of_saturation(ctx, &r->claims[i]);
     }
+    gsq_rollback_leave(&ctx->store, r->claims, r->claim_count, r->skipped);
     if (r->call->gpu || r->call->counts)
         deliver(r);
     if (r->call->gpu)
@@ -170,6 +204,59 @@ static void settle(gsq_context *ctx)
     ctx->totals.seconds += now - r->started;
 }
 
+static gsq_step finish(gsq_context *ctx)
+{
+    gsq_reduction *r = &ctx->reduction;
+    settle(ctx);
+    if (!ctx->trace)
+        return GSQ_FINISHED;
+    gsq_trace_start(ctx->trace, r->claims, r->claim_count, r->started, r->agreed);
+    r->phase = GSQ_TRACING;
+    return GSQ_WORKED;
+}
+
+/* A collective flags neither a sum that F16 cannot hold, nor that of two swapped encodings. Reading
+ * the result again pays only where there is state that could be restored. */
+static bool may_hide_overflow(const gsq_context *ctx, const gsq_claim *claim)
+{
+    const gsq_item *item = &claim->item;
+    return claim->protection == GSQ_SNAPSHOT && ctx->store.has_had_arrays &&
+           gsq_rollback_mode_of(&ctx->store) == GSQ_ROLLBACK_STEP &&
+           (item->dtype == GSQ_F16 || (item->codec->block && ctx->routes.hosts == 2));
+}
+
+static gsq_step look_for_overflow(gsq_context *ctx)
+{
+    gsq_reduction *r = &ctx->reduction;
+    for (gsq_claim *claim = r->claims; claim < r->claims + r->claim_count; claim++)
+        if (!claim->item.nonfinite && may_hide_overflow(ctx, claim))
+            claim->item.nonfinite =
+                !gsq_output_is_finite(&claim->item, ctx->engine.workers, ctx->placement.tasks.data);
+    if (!r->call->counts || !may_hide_overflow(ctx, r->claims))
+        return finish(ctx);
+    r->overflowed[0] = r->claims->item.nonfinite;
+    r->comparison = (gsq_butterfly){.engine = &ctx->engine,
+                                    .group = &ctx->world,
+                                    .tag = GSQ_TAG_SURVEY,
+                                    .record = &r->overflowed[0],
+                                    .incoming = &r->overflowed[1],
+                                    .size = sizeof(bool),
+                                    .capacity = sizeof(bool),
+                                    .combine = gsq_combine_or};
+    r->phase = GSQ_COMPARING;
+    return GSQ_WORKED;
+}
+
+static gsq_step advance_comparison(gsq_context *ctx)
+{
+    gsq_reduction *r = &ctx->reduction;
+    gsq_step step = gsq_butterfly_advance(&r->comparison);
+    if (step != GSQ_FINISHED)
+        return step;
+    r->claims->item.nonfinite = r->overflowed[0];
+    return finish(ctx);
+}
+
 static gsq_step advance_run(gsq_context *ctx)
 {
     gsq_reduction *r = &ctx->reduction;
@@ -181,12 +268,7 @@ static gsq_step advance_run(gsq_context *ctx)
         if (step != GSQ_FINISHED)
             return step;
     }
-    settle(ctx);
-    if (!ctx->trace)
-        return GSQ_FINISHED;
-    gsq_trace_start(ctx->trace, r->claims, r->claim_count, r->started, r->agreed);
-    r->phase = GSQ_TRACING;
-    return GSQ_WORKED;
+    return look_for_overflow(ctx);
 }
 
 static gsq_step advance_vote(gsq_context *ctx)
@@ -198,6 +280,12 @@ static gsq_step advance_vote(gsq_context *ctx)
     if (r->agreement.verdict != GSQ_OK) {
         cancel_claims(ctx);
         return GSQ_FINISHED;
+    }
+    if (isinf(r->agreement.ballot.largest)) {
+        cancel_claims(ctx);
+        r->skipped = true;
+        vote(ctx, prepare(ctx, r->call));
+        return GSQ_WORKED;
     }
     if (r->planned) {
         commit(ctx);
@@ -226,6 +314,7 @@ gsq_step gsq_reduction_advance(gsq_context *ctx)
     case GSQ_VOTING: return advance_vote(ctx);
     case GSQ_SURVEYING: return advance_survey(ctx);
     case GSQ_RUNNING: return advance_run(ctx);
+    case GSQ_COMPARING: return advance_comparison(ctx);
     case GSQ_TRACING: return gsq_trace_advance(ctx->trace);
     }
     return GSQ_FINISHED;

@@ -1,7 +1,8 @@
 /* The call that a context is working on, as a state machine:
  *
- *     [await the GPU] -> vote -> [survey -> vote again] -> run the streams -> [trace]
+ *     [await the GPU] -> vote -> [survey -> vote again] -> run the streams -> [compare] -> [trace]
  *
+ * If a vote brings word of Inf or NaN that would reach unprotected state, the call is planned anew.
  * Everything is allocated before a vote, and nothing but scratch is written until the last vote has
  * passed, so a refusal leaves no mark. */
 #ifndef GSQ_CORE_REDUCTION_H
@@ -12,7 +13,14 @@
 
 #include <gradsqueeze.h>
 
-typedef enum { GSQ_AWAITING_INPUT, GSQ_VOTING, GSQ_SURVEYING, GSQ_RUNNING, GSQ_TRACING } gsq_phase;
+typedef enum {
+    GSQ_AWAITING_INPUT,
+    GSQ_VOTING,
+    GSQ_SURVEYING,
+    GSQ_RUNNING,
+    GSQ_COMPARING, /* whether any rank's shard has overflowed */
+    GSQ_TRACING
+} gsq_phase;
 
 typedef struct {
     const gsq_call *call;
@@ -22,9 +30,12 @@ typedef struct {
     size_t claim_count; /* opened so far */
     bool planned;       /* codecs are chosen and their memory is there */
     bool riding;
+    bool skipped; /* the call is known to belong to a skipped step */
     bool warned_of_saturation;
     gsq_agreement agreement;
     gsq_survey survey;
+    gsq_butterfly comparison;
+    bool overflowed[2]; /* its record, and room for a peer's */
     /* codec=auto: the tuner in charge, and what it was asked. NULL without auto tensors. */
     gsq_tuner *tuner;
     gsq_rungs rungs;

@@ -21,6 +21,11 @@ typedef struct {
     bool averaged; /* the last step was a mean, so another number of ranks rescales what is held */
 } gsq_state;
 
+static inline bool gsq_state_has_arrays(const gsq_state *state)
+{
+    return state->residual || state->velocity || state->codec_state;
+}
+
 /* Frees the arrays of `dropped` that `kept` does not share. */
 void gsq_state_free_unshared(const gsq_state *dropped, const gsq_state *kept);
 

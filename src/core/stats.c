@@ -2,6 +2,7 @@
 #include "base/json.h"
 #include "base/names.h"
 #include "base/numbers.h"
+#include "base/utf8.h"
 #include "core/progress.h"
 
 #include <inttypes.h>
@@ -25,6 +26,7 @@ static gsq_stats total_stats(const gsq_context *ctx)
     gsq_stats stats = ctx->totals;
     stats.tensors = gsq_table_size(&ctx->store.table);
     stats.state_bytes = ctx->store.table.usage.state;
+    stats.rollback_bytes = ctx->store.table.usage.copy;
     stats.nonfinite = ctx->store.nonfinite;
     stats.shape_changes = ctx->store.shape_changes;
     return stats;
@@ -172,10 +174,26 @@ static gsq_status print_summary(gsq_context *ctx, FILE *out)
     return GSQ_OK;
 }
 
-/* A later rule wins, so the choices follow the options that they were made under. */
+/* The grammar has no escape that hides a control character, so a class takes its place. */
+static void print_glob(FILE *out, const char *glob)
+{
+    for (const unsigned char *c = (const unsigned char *)glob; *c;) {
+        size_t escaped = *c == '\\', control = gsq_control_length(c + escaped);
+        for (size_t i = 0; i < control; i++)
+            fputs("[![:print:]]", out);
+        if (!control)
+            fwrite(c, 1, escaped + 1, out);
+        c += escaped + gsq_max(control, 1);
+    }
+}
+
+/* A later rule wins, so the choices follow the options that they were made under. They go before
+ * the closing comment. */
 static gsq_status print_choices(gsq_context *ctx, FILE *out)
 {
-    fputs(gsq_options_text(ctx->store.options), out);
+    const char *text = gsq_options_text(ctx->store.options);
+    size_t rules = gsq_options_rules_length(ctx->store.options);
+    fwrite(text, 1, rules, out);
     for (gsq_entry *entry = ctx->store.table.head; is_known(entry); entry = entry->hh.next) {
         gsq_store_refresh(&ctx->store, entry);
         if (entry->settings.policy == GSQ_POLICY_FIXED ||
@@ -184,10 +202,12 @@ static gsq_status print_choices(gsq_context *ctx, FILE *out)
         char *glob = gsq_glob_escape(entry->name);
         if (!glob)
             return GSQ_ERR_MEMORY;
-        fprintf(out, "; %s: codec=%s", glob, entry->last_codec->name);
+        fputs("; ", out);
+        print_glob(out, glob);
+        fprintf(out, ": codec=%s", entry->last_codec->name);
         free(glob);
     }
-    fputc('\n', out);
+    fprintf(out, "%s\n", text + rules);
     return GSQ_OK;
 }
 
@@ -197,9 +217,9 @@ static gsq_status print_with(gsq_status (*print)(gsq_context *, FILE *), gsq_con
     if (!out)
         return GSQ_FAIL(GSQ_ERR_ARGUMENT, "the stream to print to is NULL");
     gsq_progress_pause(ctx);
-    locale_t locale = gsq_c_locale_enter();
+    gsq_number_style style = gsq_c_numbers_enter();
     gsq_status status = print(ctx, out);
-    gsq_c_locale_leave(locale);
+    gsq_c_numbers_leave(style);
     gsq_progress_resume(ctx);
     if (status == GSQ_OK && (fflush(out) != 0 || ferror(out)))
         return GSQ_FAIL(GSQ_ERR_IO, "cannot write to the stream");

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/tensor.h"
+#include "codecs/registry.h"
 #include "kernels/array.h"
 
 #include <math.h>
@@ -16,6 +17,7 @@ void gsq_store_init(gsq_store *store, gsq_options *options, size_t default_max_s
         .loss_scale = 1,
         .max_state = max_state ? max_state : default_max_state,
         .cache_bytes = 256 << 10,
+        .step.id = 1,
     };
 }
 
@@ -26,8 +28,62 @@ void gsq_store_free(gsq_store *store)
     store->options = NULL;
 }
 
+static bool may_warn(const gsq_store *store, bool has_warned)
+{
+    return store->rank == 0 && !store->serves_dropin && !has_warned;
+}
+
+void gsq_store_review_keys(gsq_store *store)
+{
+    if (store->reviewed == store->generation || !may_warn(store, store->warned_of_keys))
+        return;
+    store->reviewed = store->generation;
+    if (!gsq_store_changes_nothing(store)) {
+        store->warned_of_keys = gsq_options_warn_unread(store->options, false);
+        return;
+    }
+    store->warned_of_keys = true;
+    gsq_warn("report=only: nothing is compressed or clipped%s. Only the drop-in measures the gain",
+             gsq_options_have_momentum(store->options) ? ", and no momentum is applied" : "");
+}
+
+/* Known names count, also if they have not been used since the options changed. */
+static void mark_globs(const gsq_store *store)
+{
+    for (gsq_entry *entry = store->table.head; entry; entry = entry->hh.next)
+        gsq_store_refresh(store, entry);
+}
+
+void gsq_store_review_globs(gsq_store *store)
+{
+    if (!may_warn(store, store->warned_of_globs))
+        return;
+    mark_globs(store);
+    store->warned_of_globs = gsq_options_warn_unmatched(store->options, NULL);
+}
+
+void gsq_store_end_step(gsq_store *store)
+{
+    store->step.id++;
+    store->step.skipped = false;
+    store->step.lasting = 0;
+}
+
+void gsq_store_add_alias(gsq_store *store, gsq_alias *alias)
+{
+    gsq_options_add_alias(store->options, alias);
+    store->generation++;
+}
+
 void gsq_store_replace_options(gsq_store *store, gsq_options *options)
 {
+    if (may_warn(store, store->warned_of_globs) && store->call != store->call_at_change) {
+        mark_globs(store);
+        store->warned_of_globs = gsq_options_warn_dropped(store->options, options);
+    }
+    store->call_at_change = store->call;
+    gsq_options_hand_over(store->options, options);
+    gsq_store_end_step(store);
     gsq_options_free(store->options);
     store->options = options;
     store->generation++;
@@ -43,6 +99,7 @@ void gsq_store_refresh(const gsq_store *store, gsq_entry *entry)
     if (entry->generation == store->generation)
         return;
     gsq_options_tensor(store->options, entry->name, &entry->settings);
+    entry->settings_checked = false;
     entry->values_codec = NULL;
     entry->generation = store->generation;
 }
@@ -51,9 +108,11 @@ gsq_codec_view gsq_store_view(const gsq_store *store, gsq_entry *entry, const gs
                               const gsq_codec *codec)
 {
     gsq_store_refresh(store, entry);
-    if (entry->values_codec != codec)
+    /* A tensor that falls back to `none` in every step keeps the values of its rule's codec. */
+    if (entry->values_codec != codec && codec != &gsq_codec_none) {
         gsq_options_codec(store->options, entry->name, codec, entry->values);
-    entry->values_codec = codec;
+        entry->values_codec = codec;
+    }
     return (gsq_codec_view){
         .size = sizeof(gsq_codec_view),
         .options = entry->values,
@@ -106,6 +165,9 @@ static void rescale_array(const gsq_array_kernels *kernels, const gsq_entry *ent
 
 void gsq_store_set_loss_scale(gsq_store *store, double scale)
 {
+    if (scale != store->loss_scale || !store->has_loss_scale)
+        gsq_store_end_step(store);
+    store->has_loss_scale = true;
     if (scale == store->loss_scale)
         return;
     const gsq_array_kernels *kernels =
@@ -134,6 +196,8 @@ void gsq_store_forget(gsq_store *store, const char *name)
     gsq_entry *entry = name ? gsq_table_find(&store->table, name) : NULL;
     if (entry)
         gsq_table_remove(&store->table, entry);
-    else if (!name)
-        gsq_table_clear(&store->table);
+    if (name)
+        return;
+    gsq_table_clear(&store->table);
+    gsq_store_end_step(store);
 }

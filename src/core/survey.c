@@ -24,13 +24,21 @@ static bool is_asked(const gsq_survey *survey, const gsq_claim *claim)
     }
 }
 
+/* One step of each interval, the same for all tensors. It moves about, so that inputs with a period
+ * are seen in all their phases. */
+static bool is_sampled_step(uint64_t step, size_t interval)
+{
+    uint64_t before = step / interval;
+    return step % interval == (before ? gsq_mix(0, before) % interval : 0);
+}
+
 static bool is_probed(const gsq_survey *survey, const gsq_claim *claim)
 {
-    if (!survey->probing || !claim->entry || !claim->shape.count)
+    if (!survey->probing || !claim->entry || !claim->shape.count || claim->protection == GSQ_BYPASS)
         return false;
     const gsq_tensor_settings *settings = &claim->entry->settings;
     return claim->shape.count >= settings->min_size && settings->codec != &gsq_codec_none &&
-           claim->next.step % settings->interval == 0;
+           is_sampled_step(claim->next.step, settings->interval);
 }
 
 static size_t record_bytes(const gsq_survey *survey)

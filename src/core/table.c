@@ -48,11 +48,50 @@ static void set_usage(gsq_table *table, gsq_entry *entry, gsq_usage usage)
 {
     table->usage.state += usage.state - entry->usage.state;
     table->usage.memory += usage.memory - entry->usage.memory;
+    table->usage.copy += usage.copy - entry->usage.copy;
     entry->usage = usage;
+}
+
+void gsq_entry_take_snapshot(gsq_entry *entry)
+{
+    entry->before = (gsq_snapshot){
+        .shape = entry->shape,
+        .state = entry->state,
+        .parts = entry->parts,
+        .last_codec = entry->last_codec,
+        .adaptive = entry->adaptive,
+        .within_budget = entry->tuner.within_budget,
+        .error_squares = entry->tally.error_squares,
+        .exact_squares = entry->tally.exact_squares,
+    };
+}
+
+void gsq_entry_drop_snapshot(gsq_entry *entry, const gsq_state *kept)
+{
+    gsq_state_free_unshared(&entry->before.state, kept);
+    entry->before.state = (gsq_state){0};
+}
+
+/* A name that was new stays known, with no state. */
+void gsq_entry_swap_snapshot(gsq_entry *entry)
+{
+    gsq_snapshot before = entry->before;
+    gsq_entry_take_snapshot(entry);
+    entry->state = before.state;
+    entry->adaptive = before.adaptive;
+    entry->tuner.within_budget = before.within_budget;
+    entry->tally.error_squares = before.error_squares;
+    entry->tally.exact_squares = before.exact_squares;
+    if (!before.last_codec)
+        return;
+    entry->shape = before.shape;
+    entry->parts = before.parts;
+    entry->last_codec = before.last_codec;
 }
 
 static void free_entry(gsq_entry *entry)
 {
+    gsq_entry_drop_snapshot(entry, &entry->state);
     gsq_state_free_unshared(&entry->state, &(gsq_state){0});
     free(entry);
 }
@@ -84,14 +123,24 @@ gsq_usage gsq_entry_usage(const gsq_entry *entry, size_t arrays, size_t count, s
     size_t array = count * sizeof(float);
     size_t touched = gsq_min(array, array / parts + 2 * (size_t)GSQ_HUGE_PAGE) + ALLOCATION;
     size_t record = sizeof *entry + entry->hh.keylen + ALLOCATION;
-    return (gsq_usage){arrays * array / parts + codec_bytes,
-                       record + arrays * touched + codec_bytes};
+    return (gsq_usage){.state = arrays * array / parts + codec_bytes,
+                       .memory = record + arrays * touched + codec_bytes};
+}
+
+static gsq_usage usage_of(const gsq_entry *entry, const gsq_state *state, size_t count,
+                          size_t parts)
+{
+    size_t arrays = (size_t)(state->residual != NULL) + (state->velocity != NULL);
+    return gsq_entry_usage(entry, arrays, count, parts, state->codec_state_size);
 }
 
 void gsq_table_account(gsq_table *table, gsq_entry *entry, size_t parts)
 {
-    const gsq_state *state = &entry->state;
-    size_t arrays = (size_t)(state->residual != NULL) + (state->velocity != NULL);
-    set_usage(table, entry,
-              gsq_entry_usage(entry, arrays, entry->shape.count, parts, state->codec_state_size));
+    const gsq_snapshot *before = &entry->before;
+    gsq_usage usage = usage_of(entry, &entry->state, entry->shape.count, parts);
+    if (gsq_state_has_arrays(&before->state))
+        usage.copy = usage_of(entry, &before->state, before->shape.count, before->parts).state;
+    usage.memory += usage.copy;
+    entry->parts = parts;
+    set_usage(table, entry, usage);
 }

@@ -26,11 +26,24 @@ typedef struct {
 typedef struct {
     size_t state;  /* bytes of values that this rank holds */
     size_t memory; /* with the entry, its name, and pages that hold other lanes' values */
+    size_t copy;   /* as `state`, of the snapshot; `memory` includes it */
 } gsq_usage;
+
+/* What a step changes in an entry, but for the counts of what was done. */
+typedef struct {
+    gsq_shape shape;
+    gsq_state state;
+    size_t parts;
+    const gsq_codec *last_codec;
+    gsq_adaptive adaptive;
+    gsq_rungs within_budget;
+    double error_squares, exact_squares;
+} gsq_snapshot;
 
 typedef struct {
     gsq_shape shape;
     gsq_state state;
+    size_t parts;    /* of its arrays, of which this rank touches one */
     gsq_usage usage; /* as counted in the table's total */
     gsq_tally tally;
     const gsq_codec *last_codec; /* NULL until a step or a load has completed */
@@ -39,9 +52,15 @@ typedef struct {
     gsq_adaptive adaptive;
     gsq_tuner tuner;
 
+    /* If `restorable`, the entry before the step `step_id`. Otherwise its arrays are spare. */
+    gsq_snapshot before;
+    uint64_t step_id;
+    bool restorable;
+
     /* Worked out from the name and the options, and kept while `generation` is the store's. */
     uint64_t generation, key;
     gsq_tensor_settings settings;
+    bool settings_checked;
     const gsq_codec *values_codec;
     double values[GSQ_CODEC_MAX_OPTIONS];
 
@@ -66,6 +85,12 @@ size_t gsq_table_size(const gsq_table *table);
 gsq_status gsq_table_add(gsq_table *table, const char *name, gsq_entry **entry);
 void gsq_table_remove(gsq_table *table, gsq_entry *entry);
 void gsq_table_clear(gsq_table *table);
+
+/* Makes a snapshot that shares the entry's arrays. The last one must have been dropped. */
+void gsq_entry_take_snapshot(gsq_entry *entry);
+/* Frees its arrays, except those that `kept` has. */
+void gsq_entry_drop_snapshot(gsq_entry *entry, const gsq_state *kept);
+void gsq_entry_swap_snapshot(gsq_entry *entry);
 
 /* Recounts an entry's memory, of whose arrays this rank touches one part in `parts`. */
 void gsq_table_account(gsq_table *table, gsq_entry *entry, size_t parts);

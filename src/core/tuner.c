@@ -22,7 +22,7 @@ _Static_assert(SEARCH_STEPS / GSQ_RUNGS > FEWEST_SAMPLES, "a rung needs its samp
 
 const gsq_codec *gsq_rung_codec(int rung)
 {
-    return gsq_codec_find(ladder[rung]);
+    return gsq_codec_find_built_in(ladder[rung]);
 }
 
 int gsq_rung_below(gsq_rungs rungs, int ceiling)

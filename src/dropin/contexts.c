@@ -81,6 +81,7 @@ gsq_status gsq_contexts_open(MPI_Comm comm, int64_t id, gsq_context **ctx)
         return GSQ_FAIL(GSQ_ERR_ARGUMENT, "a rank already compresses on %d communicators",
                         GSQ_MOST_CONTEXTS);
     GSQ_TRY(gsq_create(comm, gsq_job.options_text, ctx));
+    (*ctx)->store.serves_dropin = true;
     listed *entry = GSQ_RESERVE_NEW(listed);
     *entry = (listed){.ctx = *ctx, .id = id};
     context_count++;

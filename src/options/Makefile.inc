@@ -1,6 +1,7 @@
 libgsq_la_SOURCES += \
 	src/codecs/descriptor.c src/codecs/descriptor.h \
 	src/codecs/registry.c src/codecs/registry.h \
+	src/options/aliases.c src/options/aliases.h \
 	src/options/build.c \
 	src/options/canonical.c \
 	src/options/keys.c src/options/keys.h \
@@ -8,7 +9,8 @@ libgsq_la_SOURCES += \
 	src/options/lookup.c \
 	src/options/optimizer.c src/options/optimizer.h \
 	src/options/options.c src/options/options.h \
-	src/options/ranges.c
+	src/options/ranges.c \
+	src/options/unused.c
 
 test_programs += tests/options/rules tests/options/values tests/options/options \
 	tests/codecs/registry

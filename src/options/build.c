@@ -3,17 +3,12 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/numbers.h"
 #include "codecs/descriptor.h"
 #include "codecs/registry.h"
 #include "options/optimizer.h"
 
 #include <string.h>
-
-static const gsq_key *find_context_key(const char *name)
-{
-    const gsq_key *key = gsq_keys_find(gsq_context_keys, name);
-    return key ? key : gsq_keys_find(gsq_local_keys, name);
-}
 
 static void put(gsq_settings *settings, gsq_setting setting)
 {
@@ -29,6 +24,22 @@ static const gsq_codec *find_owner(const char *name)
         if (gsq_codec_option_find(codec, name))
             break;
     return codec;
+}
+
+/* Release 0.2.1 left these names free, so a plug-in's option may take them over. */
+static const gsq_key *find_key(const gsq_key *keys, const char *name)
+{
+    static const char *const yielding[] = {"optimizer", "gpu_staging", "rollback"};
+    for (size_t i = 0; i < GSQ_COUNT_OF(yielding); i++)
+        if (gsq_names_equal(name, yielding[i]) && find_owner(name))
+            return NULL;
+    return gsq_keys_find(keys, name);
+}
+
+static const gsq_key *find_context_key(const char *name)
+{
+    const gsq_key *key = find_key(gsq_context_keys, name);
+    return key ? key : find_key(gsq_local_keys, name);
 }
 
 static gsq_status unknown_key(const char *name)
@@ -86,7 +97,7 @@ static gsq_status add_tensor_key(gsq_settings *settings, const gsq_rule *rule, c
                         "%.64s is context-wide, so only a rule without a glob may set it",
                         pair->key);
     gsq_setting setting = {
-        .key = gsq_keys_find(gsq_tensor_keys, pair->key), .text = pair->value, .rule = rule};
+        .key = find_key(gsq_tensor_keys, pair->key), .text = pair->value, .rule = rule};
     if (setting.key) {
         setting.name = setting.key->name;
         if (!strcmp(setting.name, "optimizer"))

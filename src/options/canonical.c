@@ -60,14 +60,6 @@ static void print_pair(printer *p, const char *key, const char *value)
     print_escaped(p->out, value, "\\");
 }
 
-static bool may_use(const gsq_options *options, const gsq_codec *codec)
-{
-    for (const gsq_choice *choice = options->choices; choice; choice = choice->next)
-        if (choice->used && gsq_choice_may_use(choice, codec))
-            return true;
-    return false;
-}
-
 static bool reads_alike(const gsq_codec *codec, const char *name, const char *a, const char *b)
 {
     double x = 0;
@@ -131,7 +123,7 @@ static bool is_codec_default(const gsq_options *options, const gsq_setting *sett
         if (!gsq_codec_takes(codec, setting->name, setting->text, &value))
             continue;
         bool differs = value != gsq_codec_option_find(codec, setting->name)->initial;
-        bool used = may_use(options, codec);
+        bool used = gsq_layers_may_use(options, codec);
         if (differs && used)
             return false;
         in_use |= used;

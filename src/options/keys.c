@@ -66,6 +66,9 @@ const gsq_key gsq_context_keys[] = {
      .help = "most tensor names in a context"},
     {CONTEXT(max_state, BYTES, "auto"), .min = 1, .max = ANY, .words = "auto",
      .help = "most state on a rank; auto shares out half the host's memory"},
+    {CONTEXT(rollback, CHOICE, "auto"), .words = "auto|step|call|off",
+     .help = "how much of a step with Inf or NaN is undone; step doubles the state, and auto is "
+             "step with a loss scale, else call"},
     {.name = "assume",
      GSQ_FIELD(gsq_context_settings, assume_gradients),
      .type = GSQ_VALUE_CHOICE,
@@ -75,7 +78,7 @@ const gsq_key gsq_context_keys[] = {
     {CONTEXT(period, INTEGER, "auto"), .min = 1, .max = GSQ_MAX_PERIOD, .words = "auto",
      .help = "drop-in: sums of at least min_size elements in one training step"},
     {CONTEXT(report, CHOICE, "on"), .words = "on|off|only",
-     .help = "drop-in: the report at the end; only reports without compressing"},
+     .help = "drop-in: the report at the end; only changes no result, here or in the library"},
     {0}};
 
 const gsq_key gsq_local_keys[] = {

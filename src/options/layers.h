@@ -8,7 +8,10 @@
 #define GSQ_OPTIONS_LAYERS_H
 
 #include "base/rules.h"
+#include "options/aliases.h"
 #include "options/keys.h"
+
+#include <stdatomic.h>
 
 typedef struct {
     const char *name;     /* as its table spells it: equal keys have equal pointers */
@@ -39,6 +42,7 @@ typedef struct {
     char *literal;      /* the one name that the glob matches, or NULL */
     gsq_choice *choice; /* may be NULL, except in the bottom layer */
     gsq_settings written;
+    atomic_bool matched; /* by some tensor's name */
 } gsq_layer;
 
 enum { GSQ_FROM_ARGUMENT, GSQ_FROM_FILE, GSQ_FROM_VARIABLE, GSQ_SOURCE_COUNT };
@@ -60,6 +64,7 @@ struct gsq_options {
     gsq_setting *settings; /* room for those of all layers */
     size_t setting_count;
 
+    gsq_alias *aliases;
     char *text;
 };
 
@@ -67,16 +72,21 @@ struct gsq_options {
 typedef struct {
     const gsq_options *options;
     const char *name;
+    const gsq_alias *aliases; /* the name's first; `pattern` then counts all layers */
     size_t pattern, literal;
 } gsq_walk;
 
 gsq_walk gsq_walk_start(const gsq_options *options, const char *name);
 const gsq_layer *gsq_walk_next(gsq_walk *walk); /* NULL past the last */
 
+/* A layer whose glob spells out this name, or NULL. */
+const gsq_layer *gsq_layers_find_literal(const gsq_options *options, const char *name);
+
 const gsq_setting *gsq_settings_find(const gsq_settings *settings, const char *name);
 
 /* Whether a tensor with this choice may be given this codec. */
 bool gsq_choice_may_use(const gsq_choice *choice, const gsq_codec *codec);
+bool gsq_layers_may_use(const gsq_options *options, const gsq_codec *codec); /* any tensor */
 
 /* False if the codec lacks the key or cannot take the text. */
 bool gsq_codec_takes(const gsq_codec *codec, const char *name, const char *text, double *value);

@@ -51,17 +51,57 @@ gsq_status gsq_layers_index(gsq_options *options)
     return GSQ_OK;
 }
 
-gsq_walk gsq_walk_start(const gsq_options *options, const char *name)
+/* The first of the literals that is not before the name. */
+static size_t first_literal(const gsq_options *options, const char *name)
 {
     size_t low = 0;
-    for (size_t high = name ? options->literal_count : 0; low < high;) {
+    for (size_t high = options->literal_count; low < high;) {
         size_t middle = (low + high) / 2;
         if (strcmp(options->literals[middle]->literal, name) < 0)
             low = middle + 1;
         else
             high = middle;
     }
-    return (gsq_walk){options, name, 0, low};
+    return low;
+}
+
+static const gsq_layer *literal_at(const gsq_options *options, size_t index, const char *name)
+{
+    bool found = index < options->literal_count && !strcmp(options->literals[index]->literal, name);
+    return found ? options->literals[index] : NULL;
+}
+
+const gsq_layer *gsq_layers_find_literal(const gsq_options *options, const char *name)
+{
+    return literal_at(options, first_literal(options, name), name);
+}
+
+gsq_walk gsq_walk_start(const gsq_options *options, const char *name)
+{
+    if (!name)
+        return (gsq_walk){.options = options};
+    return (gsq_walk){options, name, gsq_aliases_find(options->aliases, name), 0,
+                      first_literal(options, name)};
+}
+
+static bool applies(const gsq_layer *layer, const char *name)
+{
+    if (layer->literal)
+        return !strcmp(layer->literal, name);
+    return !layer->glob || gsq_glob_matches(layer->glob, name);
+}
+
+static const gsq_layer *next_for_any_name(gsq_walk *walk)
+{
+    while (walk->pattern < walk->options->layer_count) {
+        const gsq_layer *layer = &walk->options->layers[walk->pattern++];
+        if (applies(layer, walk->name))
+            return layer;
+        for (const gsq_alias *a = walk->aliases; a && !strcmp(a->name, walk->name); a = a->next)
+            if (applies(layer, a->alias))
+                return layer;
+    }
+    return NULL;
 }
 
 const gsq_layer *gsq_walk_next(gsq_walk *walk)
@@ -69,14 +109,13 @@ const gsq_layer *gsq_walk_next(gsq_walk *walk)
     const gsq_options *options = walk->options;
     if (!walk->name)
         return walk->pattern++ ? NULL : options->layers;
-    const gsq_layer *literal = NULL;
-    if (walk->literal < options->literal_count &&
-        !strcmp(options->literals[walk->literal]->literal, walk->name))
-        literal = options->literals[walk->literal];
+    if (walk->aliases)
+        return next_for_any_name(walk);
+    const gsq_layer *literal = literal_at(options, walk->literal, walk->name);
     while (walk->pattern < options->pattern_count &&
            (!literal || options->patterns[walk->pattern] < literal)) {
         const gsq_layer *layer = options->patterns[walk->pattern++];
-        if (!layer->glob || gsq_glob_matches(layer->glob, walk->name))
+        if (applies(layer, walk->name))
             return layer;
     }
     walk->literal += literal != NULL;
@@ -114,6 +153,8 @@ void gsq_options_tensor(const gsq_options *options, const char *name, gsq_tensor
     uint64_t written_keys = 0;
     gsq_walk walk = gsq_walk_start(options, name);
     for (const gsq_layer *layer; (layer = gsq_walk_next(&walk));) {
+        if (name && !layer->matched)
+            options->layers[layer - options->layers].matched = true;
         if (layer->choice) {
             out->policy = layer->choice->policy;
             out->codec = layer->choice->codec;

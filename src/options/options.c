@@ -149,6 +149,7 @@ void gsq_options_free(gsq_options *options)
         free(options->layers[i].literal);
     for (size_t source = 0; source < GSQ_SOURCE_COUNT; source++)
         gsq_rules_free(&options->rules[source]);
+    gsq_aliases_free(options->aliases);
     free(options->layers);
     free((void *)options->patterns);
     free((void *)options->literals);
@@ -167,6 +168,14 @@ const gsq_context_settings *gsq_options_context(const gsq_options *options)
 const char *gsq_options_text(const gsq_options *options)
 {
     return options->text;
+}
+
+size_t gsq_options_rules_length(const gsq_options *options)
+{
+    const char *at = options->text;
+    while (*at && !(at[0] == ' ' && at[1] == '#'))
+        at += at[0] == '\\' && at[1] ? 2 : 1;
+    return (size_t)(at - options->text);
 }
 
 static gsq_status check_unchanged(const gsq_options *next, const gsq_context_settings *current)

@@ -11,6 +11,12 @@ typedef struct gsq_options gsq_options;
 typedef enum { GSQ_TOPOLOGY_AUTO, GSQ_TOPOLOGY_FLAT } gsq_topology_mode;
 typedef enum { GSQ_PROGRESS_AUTO, GSQ_PROGRESS_THREAD, GSQ_PROGRESS_CALLER } gsq_progress_mode;
 typedef enum { GSQ_REPORT_ON, GSQ_REPORT_OFF, GSQ_REPORT_ONLY } gsq_report_mode;
+typedef enum {
+    GSQ_ROLLBACK_AUTO,
+    GSQ_ROLLBACK_STEP,
+    GSQ_ROLLBACK_CALL,
+    GSQ_ROLLBACK_OFF
+} gsq_rollback_mode;
 
 enum { GSQ_MAX_PERIOD = 1024 };
 
@@ -29,6 +35,7 @@ typedef struct {
     bool summary;               /* off; sample errors, and print the summary at the end */
     size_t max_names;           /* 1000000 */
     size_t max_state;           /* bytes a rank; `auto` is 0: half the host's memory, shared out */
+    gsq_rollback_mode rollback; /* auto: step once a loss scale is declared, else call */
     /* For the drop-in. */
     bool assume_gradients;  /* assume=nothing|gradients */
     size_t period;          /* `auto` is 0 */
@@ -83,7 +90,8 @@ void gsq_options_free(gsq_options *options);
 
 const gsq_context_settings *gsq_options_context(const gsq_options *options);
 
-/* A NULL name, here and below, gets the rules without a glob. */
+/* A NULL name, here and below, gets the rules without a glob. The globs that match a name are
+ * marked, from any thread. */
 void gsq_options_tensor(const gsq_options *options, const char *name, gsq_tensor_settings *out);
 
 /* The values of a codec's own keys for a tensor, whichever codec the rules gave it. They are always
@@ -100,8 +108,23 @@ gsq_status gsq_options_check_tensor(const gsq_options *options, const char *name
  * text, and local keys are left out, so ranks can compare it. A plug-in's path is local; a closing
  * comment gives the version of each of its codecs in use. */
 const char *gsq_options_text(const gsq_options *options);
+size_t gsq_options_rules_length(const gsq_options *options); /* of that text, before the comment */
 
 /* Gives `next` the context-wide settings of `current`; fails if it writes out a different one. */
 gsq_status gsq_options_inherit(gsq_options *next, const gsq_options *current);
+
+/* When `next` replaces `options`: gives it the aliases, and the marks of the globs that it keeps.
+ */
+void gsq_options_hand_over(gsq_options *options, gsq_options *next);
+
+/* Whether some rule sets momentum, or a codec that implies it. */
+bool gsq_options_have_momentum(const gsq_options *options);
+
+/* Each prints at most one warning, and returns whether it did. The first is of the globs that are
+ * neither marked nor `exempt`, which may be NULL; the second is of those that `next` lacks too. */
+bool gsq_options_warn_unmatched(const gsq_options *options, bool (*exempt)(const char *glob));
+bool gsq_options_warn_dropped(const gsq_options *options, const gsq_options *next);
+/* Of the keys that belong to a codec, policy or feature that is not in use. */
+bool gsq_options_warn_unread(const gsq_options *options, bool in_dropin);
 
 #endif

@@ -13,6 +13,14 @@ bool gsq_choice_may_use(const gsq_choice *choice, const gsq_codec *codec)
     return choice->codec ? choice->codec == codec : gsq_codec_is_built_in(codec);
 }
 
+bool gsq_layers_may_use(const gsq_options *options, const gsq_codec *codec)
+{
+    for (const gsq_choice *choice = options->choices; choice; choice = choice->next)
+        if (choice->used && gsq_choice_may_use(choice, codec))
+            return true;
+    return false;
+}
+
 bool gsq_codec_takes(const gsq_codec *codec, const char *name, const char *text, double *value)
 {
     const gsq_codec_option *option = gsq_codec_option_find(codec, name);
@@ -91,6 +99,22 @@ static bool may_meet(const gsq_options *options, const gsq_layer *setter,
     return false;
 }
 
+/* Release 0.2.1 had no rotated codecs, so its programs may give a plug-in's key of the same name
+ * to all tensors, also those of a policy. A rotated codec passes over a value that it cannot take.
+ */
+static bool is_meant_for_plugin(const gsq_options *options, const gsq_setting *setting,
+                                const gsq_codec *codec)
+{
+    bool plugin_takes_it = false;
+    for (const gsq_choice *choice = options->choices; choice; choice = choice->next) {
+        if (choice->used && choice->codec == codec)
+            return false;
+        plugin_takes_it |= choice->codec && gsq_codec_takes(choice->codec, setting->name,
+                                                            setting->text, &(double){0});
+    }
+    return plugin_takes_it && gsq_codec_is_rotated(codec);
+}
+
 static gsq_status check_setting(const gsq_options *options, const gsq_layer *layer,
                                 const gsq_setting *setting)
 {
@@ -98,6 +122,7 @@ static gsq_status check_setting(const gsq_options *options, const gsq_layer *lay
     for (size_t i = 0; (codec = gsq_codec_at(i)); i++)
         if (gsq_codec_option_find(codec, setting->name) &&
             !gsq_codec_takes(codec, setting->name, setting->text, &(double){0}) &&
+            !is_meant_for_plugin(options, setting, codec) &&
             may_meet(options, layer, setting, codec))
             return gsq_rule_locate(setting->rule,
                                    gsq_codec_require(codec, setting->name, setting->text));

@@ -1,4 +1,5 @@
 /* The sizes of the weights that have been through a quantizer. */
+#include "base/utf8.h"
 #include "quant/qtensor.h"
 #include "quant/quantizer.h"
 
@@ -43,8 +44,12 @@ static void print_row(FILE *out, const char *format, gsq_size_report report, con
 {
     fprintf(out, "%-6s %14" PRIu64 " %14" PRIu64 " %7.2f  ", format, report.original_bytes,
             report.bytes, gsq_size_ratio(report.original_bytes, report.bytes));
-    for (; *name; name++) /* names come from model files, and must not steer a terminal */
-        fputc((unsigned char)*name < ' ' || *name == '\x7f' ? '?' : *name, out);
+    /* Names come from model files, and must not steer a terminal. */
+    for (const unsigned char *c = (const unsigned char *)name; *c;) {
+        size_t control = gsq_control_length(c);
+        fputc(control ? '?' : *c, out);
+        c += control ? control : 1;
+    }
     fputc('\n', out);
 }
 

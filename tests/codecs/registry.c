@@ -5,6 +5,8 @@
 #include "options/options.h"
 #include "support/suite.h"
 
+#include <gradsqueeze/message.h>
+
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -142,6 +144,60 @@ START_TEST(one_thread_wins_each_name)
     }
 }
 
+static const char *codec_of_message(const char *options)
+{
+    enum { COUNT = 8192 };
+    static float values[COUNT];
+    static char message[2 * sizeof values];
+    for (size_t i = 0; i < COUNT; i++)
+        values[i] = (float)(i * i % 101) * 1e-4F;
+    gsq_tensor tensor = {.name = "w", .data = values, .ndim = 1, .shape = {COUNT}};
+    gsq_message_info info = {.size = sizeof info};
+    gsq_compressor *compressor;
+    size_t size;
+    assert_ok(gsq_compressor_create(options, &compressor));
+    assert_ok(gsq_compress(compressor, &tensor, message, sizeof message, &size));
+    assert_ok(gsq_compressor_destroy(&compressor));
+    assert_ok(gsq_decompress(message, size, values, COUNT, GSQ_F32));
+    assert_ok(gsq_message_inspect(message, size, &info));
+    return info.codec;
+}
+
+START_TEST(a_plugin_keeps_the_names_that_release_0_2_1_left_free)
+{
+    static const gsq_codec_option keys[] = {
+        {SAMPLE_OPTION("optimizer", CHOICE, 0), .choices = "lars|adam"},
+        {SAMPLE_OPTION("return_bits", INTEGER, 16), .max = 32},
+        {SAMPLE_OPTION("gpu_staging", INTEGER, 0), .max = 9},
+        {SAMPLE_OPTION("rollback", REAL, 0), .max = 1}};
+    static const gsq_codec plain[] = {{SAMPLE_CODEC("rot05")}, {SAMPLE_CODEC("Rot-1")}};
+    static const gsq_codec keyed = {SAMPLE_CODEC("rot2"), SAMPLE_OPTIONS(keys)};
+    static const gsq_codec rivals_for[] = {{SAMPLE_CODEC("rot1")}, {SAMPLE_CODEC("int8")}};
+
+    ck_assert_str_eq(codec_of_message("adaptive, optimizer=adam"), "rot1");
+    ck_assert_str_eq(codec_of_message("auto, optimizer=adam, error=10"), "rot05");
+    for (int i = 0; i < 2; i++)
+        assert_ok(gsq_register_codec(&plain[i]));
+    for (int i = 0; i < 2; i++)
+        assert_fails(gsq_register_codec(&rivals_for[i]), GSQ_ERR_ARGUMENT, "taken");
+    ck_assert_str_eq(codec_of_message("rot1"), "Rot-1");
+    ck_assert_str_eq(codec_of_message("adaptive, optimizer=adam"), "int4");
+    ck_assert_str_eq(codec_of_message("auto, optimizer=adam, error=10"), "rot2");
+
+    assert_ok(gsq_register_codec(&keyed));
+    gsq_option_sources sources = {
+        .argument = "auto, return_bits=8, rollback=0.5; w: rot2, optimizer=adam, gpu_staging=3"};
+    gsq_options *options;
+    gsq_tensor_settings settings;
+    double values[GSQ_CODEC_MAX_OPTIONS];
+    assert_ok(gsq_options_parse(&sources, &options));
+    gsq_options_tensor(options, "w", &settings);
+    gsq_options_codec(options, "w", &keyed, values);
+    ck_assert(settings.codec == &keyed && settings.optimizer == GSQ_OPTIMIZER_SGD);
+    ck_assert(values[0] == 1 && values[1] == 8 && values[2] == 3 && values[3] == 0.5);
+    gsq_options_free(options);
+}
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("registry");
@@ -153,6 +209,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_plugin_adds_all_its_codecs_or_none);
     tcase_add_test(tests, options_load_plugins_before_other_keys);
     tcase_add_test(tests, one_thread_wins_each_name);
+    tcase_add_test(tests, a_plugin_keeps_the_names_that_release_0_2_1_left_free);
     suite_add_tcase(suite, tests);
     return suite;
 }

@@ -10,6 +10,15 @@ test_programs += tests/core/state_mpi
 tests_core_state_mpi_SOURCES = tests/core/state_mpi.c
 tests_core_state_mpi_LDADD = tests/core/libjob.la
 
+test_programs += tests/core/skipped_mpi
+tests_core_skipped_mpi_SOURCES = tests/core/skipped_mpi.c
+tests_core_skipped_mpi_LDADD = tests/core/libjob.la
+
+test_programs += tests/core/settings_mpi
+tests_core_settings_mpi_SOURCES = tests/core/settings_mpi.c
+tests_core_settings_mpi_LDADD = tests/core/libjob.la
+tests_core_settings_mpi_LDFLAGS = -Wl,--wrap=fnmatch
+
 test_programs += tests/core/refusals_mpi
 tests_core_refusals_mpi_SOURCES = tests/core/refusals_mpi.c
 tests_core_refusals_mpi_LDADD = tests/core/libjob.la

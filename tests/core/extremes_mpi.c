@@ -218,7 +218,7 @@ static void run_all_patterns(layout where, gsq_op op, int steps)
         snprintf(a->name, sizeof a->name, "%zu.%s.pattern%d", a->codec, gsq_dtype_name(a->dtype),
                  (int)a->pattern);
     }
-    gsq_context *ctx = job_open(where, "%s", rules);
+    gsq_context *ctx = job_open(where, "rollback=off, %s", rules);
     for (int step = 0; step < steps; step++)
         run_step(ctx, accounts, step, op);
     assert_ok(gsq_set_options(ctx, "none"));

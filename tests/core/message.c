@@ -93,20 +93,55 @@ START_TEST(all_types_give_the_same_values)
 }
 END_TEST
 
-START_TEST(inf_shows_and_clears_the_state)
+static void compress_with_inf(gsq_compressor *c, const gsq_tensor *tensor)
+{
+    input[COUNT / 2] = INFINITY;
+    round_trip(c, tensor, NULL, output);
+    ck_assert(isnan(output[0]) && isnan(output[COUNT - 1]));
+}
+
+/* An exact message of zeros hands over all that is held. */
+static void assert_same_state(gsq_compressor *c, gsq_compressor *twin)
+{
+    static float wanted[COUNT];
+    fill(0);
+    assert_ok(gsq_compressor_set_options(c, "none, momentum=0.5"));
+    assert_ok(gsq_compressor_set_options(twin, "none, momentum=0.5"));
+    round_trip(c, &matrix, "none", output);
+    round_trip(twin, &matrix, "none", wanted);
+    ck_assert(wanted[0] != 0 && memcmp((char *)output, (char *)wanted, sizeof wanted) == 0);
+    gsq_compressor_destroy(&c);
+    gsq_compressor_destroy(&twin);
+}
+
+START_TEST(inf_shows_and_leaves_the_state)
 {
     gsq_compressor *c = compressor_of(_i, "feedback=on, momentum=0.5");
+    gsq_compressor *twin = compressor_of(_i, "feedback=on, momentum=0.5");
     random_fill(input, COUNT, 1);
     round_trip(c, &matrix, NULL, output);
-    input[COUNT / 2] = INFINITY;
+    round_trip(twin, &matrix, NULL, output);
+    compress_with_inf(c, &matrix);
+    assert_same_state(c, twin);
+}
+END_TEST
+
+START_TEST(with_a_loss_scale_a_skipped_step_is_undone_but_counted)
+{
+    gsq_compressor *c = compressor_with("dgc"), *twin = compressor_with("dgc");
+    gsq_tensor other = matrix;
+    other.name = "other";
+    assert_ok(gsq_compressor_set_loss_scale(c, 1));
+    random_fill(input, COUNT, 1);
     round_trip(c, &matrix, NULL, output);
-    ck_assert(isnan(output[0]) && isnan(output[COUNT - 1]));
-    fill(0);
+    round_trip(twin, &matrix, NULL, output);
     round_trip(c, &matrix, NULL, output);
-    for (size_t i = 0; i < COUNT; i++)
-        if (output[i] != 0)
-            ck_abort_msg("element %zu is %g", i, output[i]);
-    gsq_compressor_destroy(&c);
+    assert_ok(gsq_compressor_end_step(c, 1));
+    packet p = packet_of(c, &matrix);
+    ck_assert_uint_eq(p.info.step, 2);
+    packet_free(&p);
+    compress_with_inf(c, &other);
+    assert_same_state(c, twin);
 }
 END_TEST
 
@@ -237,7 +272,7 @@ Suite *test_suite(void)
     TCase *all = tcase_create("all");
     tcase_add_loop_test(all, nothing_is_lost_with_feedback, 0, GSQ_COUNT_OF(codecs));
     tcase_add_loop_test(all, all_types_give_the_same_values, 0, GSQ_COUNT_OF(codecs));
-    tcase_add_loop_test(all, inf_shows_and_clears_the_state, 0, GSQ_COUNT_OF(codecs));
+    tcase_add_loop_test(all, inf_shows_and_leaves_the_state, 0, GSQ_COUNT_OF(codecs));
     tcase_add_loop_test(all, any_size_works_and_is_never_larger_than_exact, 0,
                         GSQ_COUNT_OF(codecs));
     tcase_add_test(all, unnamed_doubles_are_copied_exactly);
@@ -246,6 +281,7 @@ Suite *test_suite(void)
     tcase_add_test(all, adaptive_follows_its_own_statistics);
     tcase_add_test(all, auto_compresses_as_far_as_its_budget_allows);
     tcase_add_test(all, a_refused_call_changes_nothing);
+    tcase_add_test(all, with_a_loss_scale_a_skipped_step_is_undone_but_counted);
     suite_add_tcase(suite, all);
     return suite;
 }

@@ -41,6 +41,7 @@ typedef struct {
     gsq_context *contexts[RUNS];
     member members[TENSORS];
     bool conserving; /* every rule has feedback, and none has momentum or a clip */
+    bool undoing;    /* rollback=step; else off. Under `call` the order of calls would matter */
     double scale;
 } scenario;
 
@@ -216,7 +217,9 @@ static void make_unrelated_call(gsq_context *ctx)
 {
     size_t n = draw(6000);
     float *values = job_inputs(0, n);
-    job_sum(ctx, draw(2) ? "unrelated" : NULL, values, n);
+    char name[32]; /* one that came again would end the step */
+    snprintf(name, sizeof name, "unrelated %ju", (uintmax_t)draws);
+    job_sum(ctx, draw(2) ? name : NULL, values, n);
     free(values);
 }
 
@@ -267,7 +270,7 @@ static void check_bytes(const call *c, const member *m)
 }
 
 /* All ranks have the same result, so each checks the sums of a share of it. */
-static void check_values(const scenario *s, member *m, double divisor)
+static void check_values(const scenario *s, member *m, double divisor, bool undone)
 {
     const gsq_dtype dtype = m->tensor.dtype;
     const void *results = m->buffers[PLAIN] + m->offset;
@@ -277,6 +280,8 @@ static void check_values(const scenario *s, member *m, double divisor)
         nonzero += element_get(results, dtype, i) != 0;
     }
     keeps(4, (nonfinite > 0) == (m->spoiler >= 0));
+    if (undone && m->tensor.name)
+        return;
     if (nonfinite) {
         start_afresh(m);
         return;
@@ -297,16 +302,21 @@ static void run_step(scenario *s, bool draining)
 {
     call calls[TENSORS];
     size_t n = draw_calls(s, calls);
-    for (member *m = s->members; m < s->members + TENSORS; m++)
+    bool undone = false;
+    for (member *m = s->members; m < s->members + TENSORS; m++) {
         draw_input(s, m, draining);
+        undone |= s->undoing && m->tensor.name && m->spoiler >= 0;
+    }
     make_disturbed_calls(s->contexts[DISTURBED], calls, n);
     for (const call *c = calls; c < calls + n; c++) {
         keeps(7, make_call(s->contexts[PLAIN], c, PLAIN, NULL) == GSQ_OK);
         for (member *m = c->first; m < c->first + c->n; m++) {
             check_bytes(c, m);
-            check_values(s, m, c->op == GSQ_MEAN ? world_size : 1);
+            check_values(s, m, c->op == GSQ_MEAN ? world_size : 1, undone);
         }
     }
+    for (int run = 0; run < RUNS; run++)
+        assert_ok(gsq_end_step(s->contexts[run], 0));
 }
 
 static void set_rules(scenario *s, const char *rules)
@@ -322,7 +332,12 @@ static void change_something(scenario *s)
     switch (draw(6)) {
     case 0:
     case 1: set_rules(s, draw_rules(s->conserving)); break;
-    case 2: draw_member(m, m->tensor.name); break;
+    case 2:
+        /* If its last shape was undone, the new one might be that of its state. */
+        for (int run = 0; s->undoing && m->fresh && m->tensor.name && run < RUNS; run++)
+            assert_ok(gsq_forget(s->contexts[run], m->tensor.name));
+        draw_member(m, m->tensor.name);
+        break;
     case 3:
         s->scale = DRAW_FROM(scales);
         for (int run = 0; run < RUNS; run++)
@@ -341,14 +356,18 @@ static void run_scenario(void)
 {
     static const char *const names[TENSORS] = {"0", "1", "2", "3", "4", "5"};
     draws = 0;
-    scenario s = {.conserving = draw(2), .scale = 1};
+    scenario s = {.conserving = draw(2), .undoing = seed % 2 == 0, .scale = 1};
+    const char *rollback = s.undoing ? "step" : "off";
     layout where = (layout)draw(LAYOUTS);
     const char *rules = draw_rules(s.conserving), *progress = draw(2) ? "thread" : "caller";
-    s.contexts[DISTURBED] = job_open(where, "progress=%s; %s", progress, rules);
-    s.contexts[PLAIN] =
-        job_open(where, "%s; %s", world_rank % 2 ? "threads=2" : "simd=scalar", rules);
+    s.contexts[DISTURBED] =
+        job_open(where, "rollback=%s, progress=%s; %s", rollback, progress, rules);
+    s.contexts[PLAIN] = job_open(where, "rollback=%s, %s; %s", rollback,
+                                 world_rank % 2 ? "threads=2" : "simd=scalar", rules);
     for (size_t t = 0; t < TENSORS; t++)
         draw_member(&s.members[t], draw(8) ? names[t] : NULL);
+    for (int run = 0; run < RUNS; run++) /* an unnamed member's rule is no mistake */
+        assert_ok(gsq_check_globs(s.contexts[run], names, TENSORS));
 
     for (int step = 0; step < STEPS; step++) {
         run_step(&s, false);

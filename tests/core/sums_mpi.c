@@ -200,7 +200,7 @@ END_TEST
 START_TEST(nonfinite_shows_everywhere_and_stays_in_its_tensor)
 {
     enum { N = 20001 };
-    gsq_context *ctx = open_all_codecs(_i, "feedback=on, momentum=0.5, clip=1e6");
+    gsq_context *ctx = open_all_codecs(_i, "feedback=on, momentum=0.5, clip=1e6, rollback=off");
     for (size_t c = 0; c < CODECS; c++) {
         for (int step = 0; step < 3; step++) {
             float *values = job_inputs(step, 2 * N);

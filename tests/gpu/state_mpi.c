@@ -95,6 +95,30 @@ START_TEST(they_survive_other_codecs)
 }
 END_TEST
 
+/* The host's context never sees the skipped step. */
+START_TEST(a_skipped_step_leaves_no_trace)
+{
+    size_t objects = cuda_mock() ? cuda_mock()->live_objects : 0;
+    bool scaled = _i % 2;
+    twins t = open_model(codecs[_i / 2], 70);
+    if (scaled)
+        assert_ok(gsq_set_loss_scale(t.gpu_context, 1));
+    for (int times = 0; times < 2; times++) {
+        twins_fill(&t);
+        if (world_rank == 1)
+            ((float *)t.host[0].data)[6999] = INFINITY;
+        twins_upload(&t);
+        if (scaled)
+            assert_ok(gsq_allreduce_many(t.gpu_context, &t.gpu[1], 1, GSQ_MEAN));
+        assert_ok(gsq_allreduce_many(t.gpu_context, t.gpu, scaled ? 1 : 2, GSQ_MEAN));
+        twins_run(&t, 1, GSQ_MEAN);
+    }
+    ck_assert_uint_eq(job_stats(t.gpu_context).nonfinite, 2);
+    twins_close(&t);
+    ck_assert(!cuda_mock() || cuda_mock()->live_objects == objects);
+}
+END_TEST
+
 START_TEST(nothing_is_left_on_the_device)
 {
     size_t before = cuda_mock()->live_objects;
@@ -119,6 +143,7 @@ Suite *test_suite(void)
     tcase_add_test(tcase, they_survive_other_codecs);
     if (cuda_mock())
         tcase_add_loop_test(tcase, nothing_is_left_on_the_device, 0, GSQ_COUNT_OF(codecs));
+    tcase_add_loop_test(tcase, a_skipped_step_leaves_no_trace, 0, 2 * GSQ_COUNT_OF(codecs));
     suite_add_tcase(suite, tcase);
     return suite;
 }

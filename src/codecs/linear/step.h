@@ -45,7 +45,7 @@ typedef struct {
     float *sums[GSQ_LINEAR_ROUNDS];
     float *withdrawn; /* minus this participant's own factors */
     /* Equal for all participants after the last round. The output is then NaN, and the caller
-     * clears the residual and the state. */
+     * restores or clears the residual and the state. */
     atomic_bool nonfinite;
 } gsq_linear_step;
 

@@ -9,6 +9,7 @@
 #include "codecs/registry.h"
 #include "core/checkpoint/records.h"
 #include "core/message/fields.h"
+#include "kernels/cpu.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -157,13 +158,17 @@ static gsq_status unpack_name(gsq_unpacker *u, gsq_reader *in)
     return allocate_state(u, entry, flags);
 }
 
-static void add_scaled(float *sums, const unsigned char *values, size_t n, double factor)
+static void add_scaled(float *sums, const unsigned char *values, size_t n, uint32_t numerator,
+                       uint32_t denominator)
 {
+    uint64_t mode = gsq_fp_enter();
+    double factor = (double)numerator / denominator;
     for (size_t i = 0; i < n; i++) {
         float value;
         memcpy(&value, values + i * sizeof value, sizeof value);
         sums[i] = (float)(sums[i] + value * factor);
     }
+    gsq_fp_leave(mode);
 }
 
 static void take_values(const gsq_unpacker *u, const gsq_entry *entry, bool is_codec_state,
@@ -175,8 +180,8 @@ static void take_values(const gsq_unpacker *u, const gsq_entry *entry, bool is_c
     if (is_codec_state || ranks == u->ranks)
         memcpy(to, from, size);
     else
-        add_scaled(to, from, size / sizeof(float),
-                   entry->state.averaged ? (double)ranks / u->ranks : 1);
+        add_scaled(to, from, size / sizeof(float), entry->state.averaged ? ranks : u->ranks,
+                   u->ranks);
 }
 
 static gsq_status unpack_run(gsq_unpacker *u, gsq_reader *in)
@@ -239,14 +244,6 @@ gsq_status gsq_unpack_frame(gsq_unpacker *unpacker, const gsq_frame *frame)
     return GSQ_OK;
 }
 
-static char *printable(char *text)
-{
-    for (char *c = text; *c; c++)
-        if ((unsigned char)*c < ' ')
-            *c = '?';
-    return text;
-}
-
 void gsq_unpacker_report(gsq_unpacker *unpacker)
 {
     enum { SHOWN_BEFORE = 60 };
@@ -258,11 +255,11 @@ void gsq_unpacker_report(gsq_unpacker *unpacker)
     const char *dots = skipped ? "..." : "";
     if (same < GSQ_SAVED_OPTIONS_LIMIT && now[same] != unpacker->options[same])
         gsq_warn("the checkpoint was made with the options '%s%.400s'; now they are '%s%.400s'",
-                 dots, printable(unpacker->options + skipped), dots, now + skipped);
+                 dots, unpacker->options + skipped, dots, now + skipped);
     if (*unpacker->first_lacking)
         gsq_warn("the checkpoint names the codec %s, which is not available; residuals are kept, "
                  "and that codec's own state is dropped",
-                 printable(unpacker->first_lacking));
+                 unpacker->first_lacking);
 }
 
 void gsq_unpacker_commit(gsq_unpacker *unpacker)
@@ -271,6 +268,8 @@ void gsq_unpacker_commit(gsq_unpacker *unpacker)
     gsq_table_clear(&store->table);
     store->table = unpacker->table;
     store->loss_scale = unpacker->loss_scale;
+    store->has_loss_scale |= store->loss_scale != 1;
+    gsq_store_end_step(store);
     unpacker->table = (gsq_table){0};
 }
 

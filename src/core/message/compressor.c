@@ -1,8 +1,10 @@
 /* A store and its claims with no collective: each message is one step of a sole participant. */
 #include "base/error.h"
 #include "core/budget.h"
+#include "core/finite.h"
 #include "core/message/envelope.h"
 #include "core/message/payload.h"
+#include "core/rollback.h"
 #include "gpu/driver.h"
 
 #include <gradsqueeze/message.h>
@@ -36,6 +38,7 @@ gsq_status gsq_compressor_create(const char *options, gsq_compressor **compresso
         return GSQ_ERR_MEMORY;
     }
     gsq_store_init(&created->store, parsed, half_the_memory());
+    created->store.counts_skipped_steps = true;
     *compressor = created;
     return GSQ_OK;
 }
@@ -44,11 +47,19 @@ gsq_status gsq_compressor_destroy(gsq_compressor **compressor)
 {
     NEED(compressor);
     if (*compressor) {
+        gsq_store_review_globs(&(*compressor)->store);
         gsq_store_free(&(*compressor)->store);
         gsq_buffer_free(&(*compressor)->memory);
     }
     free(*compressor);
     *compressor = NULL;
+    return GSQ_OK;
+}
+
+gsq_status gsq_compressor_end_step(gsq_compressor *compressor, int skipped)
+{
+    NEED(compressor);
+    gsq_rollback_end_step(&compressor->store, skipped);
     return GSQ_OK;
 }
 
@@ -141,9 +152,24 @@ gsq_status gsq_compress_bound(gsq_compressor *compressor, const gsq_tensor *tens
     gsq_claim claim;
     GSQ_TRY(open_claim(compressor, &claim, &described));
     bool depends_on_values = gsq_claim_policy(&claim) != GSQ_POLICY_FIXED;
+    uint64_t mode = gsq_fp_enter();
     *bound = use_codec(compressor, &claim, depends_on_values ? &gsq_codec_none : NULL);
+    gsq_fp_leave(mode);
     gsq_claim_cancel(&claim, &compressor->store);
     return GSQ_OK;
+}
+
+/* An exact message would not fit its bound, so without a snapshot only a tensor that is itself not
+ * finite bypasses its state: it has no payload. Returns whether the step is skipped. */
+static bool protect(gsq_compressor *self, gsq_claim *claim)
+{
+    gsq_protection given = claim->protection;
+    bool skipped = gsq_rollback_plan(&self->store, claim, 1, false);
+    if (claim->protection == GSQ_BYPASS)
+        claim->protection = given;
+    claim->item.nonfinite = gsq_rollback_needs_look(&self->store, claim, 1) &&
+                            !gsq_input_is_finite(&claim->item, NULL, NULL);
+    return skipped;
 }
 
 static gsq_status prepare(gsq_compressor *self, gsq_claim *claim, void *message, size_t capacity)
@@ -156,6 +182,8 @@ static gsq_status prepare(gsq_compressor *self, gsq_claim *claim, void *message,
                         "the message of tensor '%.200s' needs a capacity of %zu bytes, not %zu",
                         claim->entry ? claim->entry->name : "(unnamed)", bound, capacity);
     GSQ_TRY(gsq_payload_check_apart(message, bound, item->input, item->count, item->dtype));
+    if (item->nonfinite)
+        claim->protection = GSQ_BYPASS;
     GSQ_TRY(gsq_claim_allocate(claim, &self->store, 1, &growth));
     return gsq_payload_reserve(item, &self->memory);
 }
@@ -163,6 +191,8 @@ static gsq_status prepare(gsq_compressor *self, gsq_claim *claim, void *message,
 /* With no state to protect, an unnamed tensor keeps its Inf and NaN where they are. */
 static size_t write_payload(gsq_compressor *self, gsq_claim *claim, void *payload)
 {
+    if (claim->item.nonfinite)
+        return 0;
     if (claim->entry)
         return gsq_payload_encode(&claim->item, &self->memory, payload);
     gsq_writer out = {payload, 0};
@@ -182,12 +212,15 @@ gsq_status gsq_compress(gsq_compressor *compressor, const gsq_tensor *tensor, vo
     gsq_claim claim;
     GSQ_TRY(open_claim(compressor, &claim, tensor));
     uint64_t mode = gsq_fp_enter();
+    bool skipped = protect(compressor, &claim);
     gsq_status status = prepare(compressor, &claim, message, capacity);
     if (status == GSQ_OK) {
+        gsq_rollback_enter(&compressor->store, &claim, 1, NULL);
         gsq_claim_commit(&claim, &compressor->store);
         void *payload = (char *)message + gsq_envelope_header_size(&claim);
         *size = gsq_envelope_seal(&claim, message, write_payload(compressor, &claim, payload));
         gsq_claim_settle(&claim, &compressor->store);
+        gsq_rollback_leave(&compressor->store, &claim, 1, skipped);
     } else {
         gsq_claim_cancel(&claim, &compressor->store);
     }

@@ -80,6 +80,8 @@ static gsq_status dispatch(life *self, life_call call)
     case LIFE_SCATTER:
     case LIFE_OVERLAPPED_SCATTER: return scatter(ctx, call);
     case LIFE_NEW_OPTIONS: return gsq_set_options(ctx, rules[1]);
+    case LIFE_END_STEP: return gsq_end_step(ctx, 0);
+    case LIFE_ALIAS: return gsq_add_alias(ctx, "vector", "tied");
     case LIFE_NEW_SCALE: return gsq_set_loss_scale(ctx, 4);
     case LIFE_SAVE: drop_tape(self); return gsq_save_to(ctx, tape_write, &self->saved);
     case LIFE_FORGET: return gsq_forget(ctx, NULL);

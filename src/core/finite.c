@@ -1,0 +1,67 @@
+#include "core/finite.h"
+
+#include "base/numbers.h"
+#include "base/tensor.h"
+#include "gpu/block.h"
+#include "kernels/array.h"
+
+#include <math.h>
+
+enum { TASK = 1 << 16 }; /* elements */
+
+typedef struct {
+    const gsq_item *item;
+    const char *values;
+    size_t count;
+    atomic_bool found;
+} search;
+
+static bool doubles_are_finite(size_t n, const double *values)
+{
+    bool finite = true;
+    for (size_t i = 0; i < n; i++)
+        finite &= isfinite(values[i]) != 0;
+    return finite;
+}
+
+/* From the end, so that the start is in the cache for the pass that follows. */
+static void search_task(void *argument, size_t index, size_t worker)
+{
+    search *s = argument;
+    gsq_dtype dtype = s->item->dtype;
+    size_t at = (gsq_div_up(s->count, TASK) - 1 - index) * TASK, n = gsq_min(TASK, s->count - at);
+    const void *values = s->values + at * gsq_dtype_size(dtype);
+    (void)worker;
+    bool finite =
+        dtype == GSQ_F64
+            ? doubles_are_finite(n, values)
+            : isfinite(gsq_array_kernels_for(s->item->view.simd)->largest(n, values, dtype));
+    if (!finite)
+        s->found = true;
+}
+
+static bool is_finite(search *s, gsq_workers *workers, gsq_gpu_task *gpu_scratch)
+{
+    const gsq_item *item = s->item;
+    if (item->gpu && s->count)
+        return isfinite(gsq_gpu_largest(item->gpu, gpu_scratch, s->count, s->values, item->dtype));
+    size_t tasks = gsq_div_up(s->count, TASK);
+    if (workers && tasks > 1)
+        gsq_workers_run(workers, tasks, search_task, s);
+    else
+        for (size_t index = 0; index < tasks; index++)
+            search_task(s, index, 0);
+    return !s->found;
+}
+
+bool gsq_input_is_finite(const gsq_item *item, gsq_workers *workers, gsq_gpu_task *gpu_scratch)
+{
+    search s = {.item = item, .values = item->input, .count = item->count};
+    return is_finite(&s, workers, gpu_scratch);
+}
+
+bool gsq_output_is_finite(const gsq_item *item, gsq_workers *workers, gsq_gpu_task *gpu_scratch)
+{
+    search s = {.item = item, .values = item->output, .count = item->output_count};
+    return is_finite(&s, workers, gpu_scratch);
+}

@@ -1,0 +1,190 @@
+#include "core/rollback.h"
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "kernels/array.h"
+
+gsq_rollback_mode gsq_rollback_mode_of(const gsq_store *store)
+{
+    gsq_rollback_mode mode = gsq_options_context(store->options)->rollback;
+    if (mode != GSQ_ROLLBACK_AUTO)
+        return mode;
+    return store->has_loss_scale ? GSQ_ROLLBACK_STEP : GSQ_ROLLBACK_CALL;
+}
+
+static bool repeats_a_name(const gsq_store *store, const gsq_claim *claims, size_t n)
+{
+    for (size_t i = 0; i < n; i++)
+        if (claims[i].entry && claims[i].entry->step_id == store->step.id)
+            return true;
+    return false;
+}
+
+bool gsq_rollback_plan(const gsq_store *store, gsq_claim *claims, size_t n, bool nonfinite)
+{
+    gsq_rollback_mode mode = gsq_rollback_mode_of(store);
+    if (mode == GSQ_ROLLBACK_OFF)
+        return false;
+    bool skipped = nonfinite || (store->step.skipped && !repeats_a_name(store, claims, n));
+    for (gsq_claim *claim = claims; claim < claims + n; claim++) {
+        if (!claim->entry || claim->protection == GSQ_BYPASS)
+            continue;
+        if (mode == GSQ_ROLLBACK_STEP || !gsq_state_has_arrays(&claim->entry->state))
+            claim->protection = GSQ_SNAPSHOT;
+        else if (skipped)
+            claim->protection = GSQ_BYPASS;
+    }
+    return skipped;
+}
+
+static bool is_unprotected(const gsq_claim *claim)
+{
+    return claim->entry && claim->protection == GSQ_UNPROTECTED;
+}
+
+bool gsq_rollback_needs_look(const gsq_store *store, const gsq_claim *claims, size_t n)
+{
+    if (gsq_rollback_mode_of(store) == GSQ_ROLLBACK_OFF)
+        return false;
+    for (size_t i = 0; i < n; i++)
+        if (is_unprotected(&claims[i]))
+            return true;
+    return false;
+}
+
+/* ---- The copy that a step works on ---- */
+
+enum { COPY_TASK = 1 << 18 }; /* floats; few enough that memcpy leaves them in the cache */
+
+typedef struct {
+    float *to;
+    const float *from;
+    size_t count;
+} copy;
+
+static void copy_task(void *argument, size_t index, size_t worker)
+{
+    const copy *c = argument;
+    size_t at = index * COPY_TASK;
+    (void)worker;
+    memcpy(c->to + at, c->from + at, gsq_min(COPY_TASK, c->count - at) * sizeof(float));
+}
+
+/* Unless one of the two arrays is spread, both are zero outside the item's part. */
+static void copy_array(const gsq_claim *claim, float *to, const float *from, gsq_workers *workers)
+{
+    const gsq_item *item = &claim->item;
+    copy c = {to + item->begin, from + item->begin, item->view.count};
+    if (claim->entry->state.spread || claim->entry->before.state.spread)
+        c = (copy){to, from, item->count};
+    if (claim->next.gpu)
+        gsq_gpu_copy(claim->next.gpu, c.to, c.from, c.count * sizeof(float));
+    else if (workers)
+        gsq_workers_run(workers, gsq_div_up(c.count, COPY_TASK), copy_task, &c);
+    else
+        memcpy(c.to, c.from, c.count * sizeof(float));
+}
+
+static void copy_state(const gsq_claim *claim, gsq_workers *workers)
+{
+    const gsq_state *state = &claim->entry->state, *next = &claim->next;
+    if (claim->awaits_copy.residual)
+        copy_array(claim, next->residual, state->residual, workers);
+    if (claim->awaits_copy.velocity)
+        copy_array(claim, next->velocity, state->velocity, workers);
+    if (claim->awaits_copy.codec_state)
+        memcpy(next->codec_state, state->codec_state, state->codec_state_size);
+}
+
+void gsq_rollback_enter(gsq_store *store, const gsq_claim *claims, size_t n, gsq_workers *workers)
+{
+    if (repeats_a_name(store, claims, n))
+        gsq_store_end_step(store);
+    for (const gsq_claim *claim = claims; claim < claims + n; claim++) {
+        if (!claim->entry)
+            continue;
+        bool has_arrays = gsq_state_has_arrays(&claim->next);
+        claim->entry->step_id = store->step.id;
+        claim->entry->restorable = claim->protection == GSQ_SNAPSHOT;
+        store->step.lasting += is_unprotected(claim) && has_arrays;
+        store->has_had_arrays |= has_arrays;
+        copy_state(claim, workers);
+    }
+}
+
+/* ---- Undoing ---- */
+
+static void restore(gsq_store *store, gsq_entry *entry)
+{
+    if (!entry || !entry->restorable)
+        return;
+    entry->restorable = false;
+    uint64_t step = entry->state.step;
+    gsq_entry_swap_snapshot(entry);
+    if (store->counts_skipped_steps)
+        entry->state.step = step;
+    if (gsq_rollback_mode_of(store) != GSQ_ROLLBACK_STEP)
+        gsq_entry_drop_snapshot(entry, &entry->state);
+    gsq_table_account(&store->table, entry, entry->parts);
+}
+
+static void undo_step(gsq_store *store)
+{
+    for (gsq_entry *entry = store->table.head; entry; entry = entry->hh.next)
+        if (entry->step_id == store->step.id)
+            restore(store, entry);
+    store->step.skipped = true;
+    if (!store->step.lasting || store->rank != 0 || store->warned_of_trace)
+        return;
+    store->warned_of_trace = true;
+    gsq_warn("a step is skipped, but the state of %zu of its tensors had changed already; "
+             "rollback=step would undo that too, with a second copy of the state",
+             store->step.lasting);
+}
+
+/* State that is itself about to overflow, say after a rise of the loss scale, may be why its step
+ * was not finite. If it were kept, so would every later step be. */
+static void clear_huge_runs(const gsq_array_kernels *kernels, const gsq_entry *entry, float *array)
+{
+    enum { RUN = 1 << 18 };
+    static const float huge = 1e30F;
+    for (size_t at = 0, n; array && (n = gsq_min(RUN, entry->shape.count - at)); at += n) {
+        float *values = gsq_state_read(&entry->state, array, at, &n);
+        if (kernels->largest(n, values, GSQ_F32) < huge)
+            continue;
+        if (entry->state.gpu)
+            gsq_gpu_fill(entry->state.gpu, array + at, 0, sizeof *array, n);
+        else
+            memset(values, 0, n * sizeof *array);
+    }
+}
+
+static bool is_nonfinite(const gsq_claim *claim)
+{
+    return claim->entry && claim->item.nonfinite;
+}
+
+void gsq_rollback_leave(gsq_store *store, const gsq_claim *claims, size_t n, bool skipped)
+{
+    for (size_t i = 0; i < n; i++)
+        skipped |= is_nonfinite(&claims[i]);
+    if (!skipped || gsq_rollback_mode_of(store) == GSQ_ROLLBACK_OFF)
+        return;
+    if (!store->step.skipped)
+        undo_step(store);
+    for (const gsq_claim *claim = claims; claim < claims + n; claim++) {
+        restore(store, claim->entry);
+        if (!is_nonfinite(claim) || claim->protection != GSQ_SNAPSHOT)
+            continue;
+        const gsq_array_kernels *kernels = gsq_array_kernels_for(claim->item.view.simd);
+        clear_huge_runs(kernels, claim->entry, claim->entry->state.residual);
+        clear_huge_runs(kernels, claim->entry, claim->entry->state.velocity);
+    }
+}
+
+void gsq_rollback_end_step(gsq_store *store, bool skipped)
+{
+    if (skipped && !store->step.skipped)
+        undo_step(store);
+    gsq_store_end_step(store);
+}
