@@ -4,7 +4,7 @@
 
 #include "core/claim.h"
 
-/* Of a sample of the input, and of each rung's error on it. Ranks add them. */
+/* Of the input and of each rung's error on it, as estimated from a sample. Ranks add them. */
 typedef struct {
     double input, error[GSQ_RUNGS];
 } gsq_squares;

@@ -258,6 +258,48 @@ START_TEST(auto_agrees_and_keeps_its_budget_while_it_searches)
 }
 END_TEST
 
+/* Some rows are constant, which any codec carries exactly; the others are noise. */
+START_TEST(auto_is_not_misled_by_a_pattern_of_rows)
+{
+    enum { ROWS = 256, COLUMNS = 1024, COUNT = ROWS * COLUMNS };
+    static const struct {
+        size_t period;
+        bool first_is_noise;
+    } patterns[] = {{4, false}, {16, false}, {ROWS / 2, true}};
+    gsq_context *ctx = job_open(FLAT, "auto");
+    float *values = job_alloc(COUNT, sizeof *values), *exact = job_alloc(COUNT, sizeof *exact);
+    for (size_t i = 0; i < COUNT; i++) {
+        bool first = (i / COLUMNS + 5 * patterns[_i].first_is_noise) % patterns[_i].period == 0;
+        values[i] = first == patterns[_i].first_is_noise ? job_input(world_rank, 0, i) : 0.01F;
+    }
+    MPI_Allreduce(values, exact, COUNT, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+    job_sum(ctx, "w", values, COUNT);
+    double wrong = 0, whole = 0;
+    for (size_t i = 0; i < COUNT; i++) {
+        wrong += pow(values[i] - exact[i], 2);
+        whole += pow(exact[i], 2);
+    }
+    ck_assert_double_lt(sqrt(wrong / whole), 0.05);
+    ck_assert_str_ne(job_tensor_stats(ctx, "w").codec, "none");
+    free(values);
+    free(exact);
+    job_close(ctx);
+}
+END_TEST
+
+/* Every other input is zero, which has no error. */
+START_TEST(the_summarys_error_sees_all_phases_of_a_period)
+{
+    gsq_context *ctx = job_open(FLAT, "rot1, summary=on, interval=2");
+    for (int step = 0; step < 12; step++)
+        reduce(ctx, "w", step, step % 2, 1);
+    ck_assert_double_gt(job_tensor_stats(ctx, "w").error, 0.3);
+    job_capture_stderr();
+    job_close(ctx);
+    free(job_captured_stderr());
+}
+END_TEST
+
 START_TEST(printed_choices_reproduce_the_results)
 {
     static const char *const names[] = {"a: b;*#", "sparse", "fixed"};
@@ -308,6 +350,8 @@ Suite *test_suite(void)
     tcase_add_test(cases, adaptive_gives_an_adaptive_optimizer_rotated_codecs_even_after_a_load);
     tcase_add_test(cases, a_setting_that_spoils_adam_is_obeyed_with_one_warning);
     tcase_add_test(cases, printed_choices_reproduce_the_results);
+    tcase_add_loop_test(cases, auto_is_not_misled_by_a_pattern_of_rows, 0, 3);
+    tcase_add_test(cases, the_summarys_error_sees_all_phases_of_a_period);
     suite_add_tcase(suite, cases);
     return suite;
 }
