@@ -7,6 +7,10 @@
  *
  * A piece moves on as soon as its basis has been summed, so that its residuals are still cached for
  * the second and third pass. While it waits, other pieces are computed, which hides the wire.
+ *
+ * Results depend only on the sum of the ranks' residuals, so nothing drains the parts of them that
+ * cancel, such as the biases of unlike data. Those would grow until their rounding errors drown the
+ * gradient. So now and then the ranks first replace a stripe of their residuals by its mean.
  */
 #include "base/error.h"
 #include "base/numbers.h"
@@ -20,6 +24,7 @@ enum {
     MIN_PIECE = 16384,       /* floats */
     MIN_RANK_SHARE = 256,    /* floats of a piece for each rank, since more ranks cost more */
     COLD_ELEMENTS = 1 << 22, /* with their residuals, beyond a core's share of any cache */
+    STRIPE_INTERVAL = 64,    /* steps; a stripe is as large as the factors, so it adds 1.6% */
     PASSES = GSQ_LINEAR_OUTPUT + 1
 };
 
@@ -35,12 +40,15 @@ typedef struct {
     piece *pieces;
     size_t piece_count, sum_count;
     size_t swept[PASSES], summed[GSQ_LINEAR_ROUNDS]; /* pieces that are through */
+    gsq_item **stripes;
+    size_t stripe_count; /* 0 once they are averaged */
     bool summing;
 } schedule;
 
 typedef struct {
     gsq_buffer tensors, memory, tasks, pieces;
-    gsq_buffer sums, sum_list; /* an exact item for each tensor and round, and their addresses */
+    gsq_buffer sums,
+        sum_list; /* an exact item for each tensor and round or stripe, and their addresses */
     schedule plan;
 } linear;
 
@@ -151,6 +159,37 @@ static void cut_pieces(linear *self, const gsq_stream *stream)
     }
 }
 
+static bool has_stripe(const gsq_stream *stream, const gsq_item *item)
+{
+    return stream->group.size > 1 && item->view.step && item->view.step % STRIPE_INTERVAL == 0;
+}
+
+static void list_stripes(linear *self, const gsq_stream *stream)
+{
+    schedule *plan = &self->plan;
+    const gsq_linear_tensor *tensors = self->tensors.data;
+    plan->stripes = (gsq_item **)self->sum_list.data + plan->sum_count;
+    for (size_t i = 0; i < stream->item_count; i++) {
+        const gsq_item *item = stream->items[i];
+        if (!has_stripe(stream, item))
+            continue;
+        size_t size = floats_of(&tensors[i]);
+        size_t first = item->view.step / STRIPE_INTERVAL % gsq_div_up(item->count, size) * size;
+        gsq_item *stripe = (gsq_item *)self->sums.data + plan->sum_count++;
+        *stripe = gsq_item_exact(item->residual + first, gsq_min(size, item->count - first));
+        stripe->key = item->key;
+        stripe->divisor = (float)stream->group.size;
+        plan->stripes[plan->stripe_count++] = stripe;
+    }
+}
+
+static gsq_status make_room(gsq_stream *stream, gsq_item **sums, size_t count)
+{
+    GSQ_TRY(gsq_stream_prepare(stream->sums, sums, count));
+    stream->transfers = gsq_max(stream->transfers, stream->sums->transfers);
+    return GSQ_OK;
+}
+
 static gsq_status prepare(gsq_stream *stream)
 {
     if (!stream->self)
@@ -158,7 +197,7 @@ static gsq_status prepare(gsq_stream *stream)
     linear *self = stream->self;
     if (!self)
         return GSQ_ERR_MEMORY;
-    size_t most_sums = GSQ_LINEAR_ROUNDS * stream->item_count;
+    size_t most_sums = (GSQ_LINEAR_ROUNDS + 1) * stream->item_count;
     GSQ_TRY(gsq_buffer_reserve(&self->sums, most_sums, sizeof(gsq_item)));
     GSQ_TRY(gsq_buffer_reserve(&self->sum_list, most_sums, sizeof(gsq_item *)));
     GSQ_TRY(gsq_buffer_reserve(&self->pieces, stream->item_count, sizeof(piece)));
@@ -168,12 +207,11 @@ static gsq_status prepare(gsq_stream *stream)
     schedule *plan = &self->plan;
     *plan = (schedule){.pieces = self->pieces.data};
     cut_pieces(self, stream);
-    for (const piece *p = plan->pieces; p != plan->pieces + plan->piece_count; p++) {
-        for (size_t round = 0; round < GSQ_LINEAR_ROUNDS; round++) {
-            GSQ_TRY(gsq_stream_prepare(stream->sums, p->sums[round], p->sum_counts[round]));
-            stream->transfers = gsq_max(stream->transfers, stream->sums->transfers);
-        }
-    }
+    list_stripes(self, stream);
+    GSQ_TRY(make_room(stream, plan->stripes, plan->stripe_count));
+    for (const piece *p = plan->pieces; p != plan->pieces + plan->piece_count; p++)
+        for (size_t round = 0; round < GSQ_LINEAR_ROUNDS; round++)
+            GSQ_TRY(make_room(stream, p->sums[round], p->sum_counts[round]));
     return GSQ_OK;
 }
 
@@ -185,6 +223,21 @@ static void count_sent_bytes(const piece *p, gsq_linear_pass round)
     for (const gsq_linear_tensor *tensor = p->begin; tensor != p->end; tensor++)
         if (tensor->step.counts[round])
             tensor->item->sent_bytes += (*sum++)->sent_bytes;
+}
+
+static gsq_step average_stripes(schedule *plan, const gsq_stream *stream)
+{
+    if (!plan->summing) /* cannot fail: prepare() has made room */
+        (void)gsq_stream_prepare(stream->sums, plan->stripes, plan->stripe_count);
+    gsq_step step = gsq_stream_advance(stream->sums);
+    plan->summing = step != GSQ_FINISHED;
+    if (plan->summing)
+        return step;
+    for (size_t i = 0; i < stream->item_count; i++)
+        if (has_stripe(stream, stream->items[i]))
+            stream->items[i]->sent_bytes += (*plan->stripes++)->sent_bytes;
+    plan->stripe_count = 0;
+    return GSQ_WORKED;
 }
 
 /* All ranks sum in this order. The bases stay one piece ahead, so that a slow wire has one to carry
@@ -235,6 +288,8 @@ static gsq_step advance(gsq_stream *stream)
     const gsq_engine *engine = stream->engine;
     if (plan->swept[GSQ_LINEAR_OUTPUT] == plan->piece_count)
         return GSQ_FINISHED;
+    if (plan->stripe_count)
+        return average_stripes(plan, stream);
     bool worked = advance_sums(plan, stream->sums) ||
                   try_pass(self, engine, GSQ_LINEAR_RESIDUAL, plan->swept[GSQ_LINEAR_FACTORS]) ||
                   try_pass(self, engine, GSQ_LINEAR_FACTORS, plan->summed[GSQ_LINEAR_BASIS]) ||

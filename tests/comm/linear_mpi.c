@@ -132,7 +132,8 @@ START_TEST(nonfinite_stays_in_its_tensor)
     static const float poisons[] = {NAN, -INFINITY, FLT_MAX};
     enum { VICTIM = 3 };
     gsq_tensor clean[TENSORS] = {0}, model[TENSORS] = {0};
-    gsq_context *control = create("host=", world_rank / 2), *ctx = create("host=", world_rank / 2);
+    gsq_context *control = create("host=", world_rank / 2);
+    gsq_context *ctx = create("rollback=off, host=", world_rank / 2);
     for (int step = 0; step < 2; step++) {
         fill(clean, step), fill(model, step);
         size_t n = count_of(VICTIM);
@@ -246,7 +247,7 @@ START_TEST(plug_in_shares_the_rounds)
 {
     assert_ok(gsq_register_codec(&quarter));
     gsq_context *control = create("rank=", 4);
-    gsq_context *ctx = create("threads=2; [abg]: quarter; rank=", 4);
+    gsq_context *ctx = create("threads=2, rollback=off; [abg]: quarter; rank=", 4);
     gsq_tensor expected[TENSORS] = {0}, model[TENSORS] = {0};
     fill(expected, 0), fill(model, 0);
     for (size_t i = 0; i < count_of(1); i++)
@@ -273,6 +274,28 @@ START_TEST(plug_in_shares_the_rounds)
 }
 END_TEST
 
+/* The shared gradient takes up the one rank, so no projection drains the ranks' own biases. Without
+ * the stripes, a residual is twice as large after twice the steps. */
+START_TEST(biases_that_cancel_do_not_pile_up)
+{
+    enum { SIDE = 8, N = SIDE * SIDE, CYCLE = 64 * N / (2 * SIDE) };
+    gsq_context *ctx = create("rank=1, host=", world_rank / 2);
+    float values[N];
+    gsq_tensor tensor = {.name = "w", .data = values, .ndim = 2, .shape = {SIDE, SIDE}};
+    gsq_tensor_stats stats[2] = {{.size = sizeof *stats}, {.size = sizeof *stats}};
+    for (int step = 0; step < 2 * CYCLE; step++) {
+        for (size_t i = 0; i < N; i++)
+            values[i] = 1 + (float)(world_rank - 1) * random_normal(1, i);
+        assert_ok(gsq_allreduce_many(ctx, &tensor, 1, GSQ_MEAN));
+        assert_ok(gsq_get_tensor_stats(ctx, "w", &stats[step / CYCLE]));
+        for (size_t i = 0; i < N; i++)
+            ck_assert_float_eq_tol(values[i], 1, 1e-3F);
+    }
+    ck_assert(world_rank == 1 || stats[1].residual_norm < 1.1 * stats[0].residual_norm);
+    assert_ok(gsq_destroy(&ctx));
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("linear");
@@ -284,6 +307,8 @@ Suite *test_suite(void)
     tcase_add_test(tcase, other_types_go_through_the_port);
     tcase_add_test(tcase, reduce_scatter_gives_a_slice);
     tcase_add_test(tcase, plug_in_shares_the_rounds);
+    if (world_size == 3)
+        tcase_add_test(tcase, biases_that_cancel_do_not_pile_up);
     suite_add_tcase(suite, tcase);
     return suite;
 }
