@@ -6,6 +6,10 @@ test_programs += tests/core/sums_mpi
 tests_core_sums_mpi_SOURCES = tests/core/sums_mpi.c
 tests_core_sums_mpi_LDADD = tests/core/libjob.la
 
+test_programs += tests/core/hashes_mpi
+tests_core_hashes_mpi_SOURCES = tests/core/hashes_mpi.c
+tests_core_hashes_mpi_LDADD = tests/core/libjob.la
+
 test_programs += tests/core/state_mpi
 tests_core_state_mpi_SOURCES = tests/core/state_mpi.c
 tests_core_state_mpi_LDADD = tests/core/libjob.la
