@@ -1,48 +1,15 @@
 """Notices when a codec that spoils Adam compresses the gradients of an optimizer like it."""
 
-import gc
-import re
 import warnings
-import weakref
 from collections.abc import Callable, Mapping
 
 import torch
 from torch.optim import Optimizer
 
 from ._errors import AccuracyWarning
+from ._optimizers import Optimizers, algorithm, is_adaptive
 
 _REPLACEMENTS = {"onebit": "rot1", "topk": "rot05", "dgc": "rot05", "powersgd": "rot05"}
-_ADAPTIVE_NAME = re.compile("ada(m|grad|delta|factor)|rmsprop", re.IGNORECASE)
-
-
-def _descendants(kind: type) -> set[type]:
-    return {kind}.union(*map(_descendants, kind.__subclasses__()))
-
-
-def _live_optimizers() -> list[Optimizer]:
-    """A model does not know its optimizer, but every instance refers to its class.
-
-    Unlike a step hook, this works before PyTorch 2.0, and torch.compile does not see it.
-    """
-    referrers = gc.get_referrers(*_descendants(Optimizer))
-    return [found for found in referrers if issubclass(type(found), Optimizer)]
-
-
-def _parameters(optimizer: Optimizer) -> list[torch.Tensor]:
-    groups = getattr(optimizer, "param_groups", ())  # its constructor may have failed
-    return [parameter for group in groups for parameter in group["params"]]
-
-
-def _algorithm(optimizer: Optimizer) -> Optimizer:
-    """ZeroRedundancyOptimizer lists all parameters, and wraps the optimizer of this rank's shard."""
-    return getattr(optimizer, "optim", optimizer)
-
-
-def _is_adaptive(optimizer: Optimizer) -> bool:
-    """Adam's relatives in other packages, such as LAMB and Lion, show by their betas."""
-    return "betas" in getattr(optimizer, "defaults", ()) or any(
-        _ADAPTIVE_NAME.search(kind.__name__) for kind in type(optimizer).__mro__
-    )
 
 
 class AdamCheck:
@@ -50,7 +17,7 @@ class AdamCheck:
 
     def __init__(self, names: Mapping[torch.Tensor, str]) -> None:
         self._names = names
-        self._optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self._optimizers = Optimizers(names)
         self._steps = 0
         self._warned = False
 
@@ -66,16 +33,14 @@ class AdamCheck:
             self._look_at(suspects)
 
     def _look_at(self, suspects: Mapping[str, str]) -> None:
-        if not self._optimizers:  # the search takes a pass over the heap
-            self._optimizers.update(filter(self._held_by, _live_optimizers()))
+        if not self._optimizers:
+            self._optimizers.search()
         for optimizer in self._optimizers:
-            held = [name for name in self._held_by(optimizer) if name in suspects]
-            if held and _is_adaptive(_algorithm(optimizer)):
-                self._warn(held[0], suspects[held[0]], _algorithm(optimizer))
+            names = (self._names[p] for p, _ in self._optimizers.held_by(optimizer))
+            held = [name for name in names if name in suspects]
+            if held and is_adaptive(algorithm(optimizer)):
+                self._warn(held[0], suspects[held[0]], algorithm(optimizer))
                 return
-
-    def _held_by(self, optimizer: Optimizer) -> list[str]:
-        return [self._names[p] for p in _parameters(optimizer) if p in self._names]
 
     def _warn(self, name: str, codec: str, optimizer: Optimizer) -> None:
         self._warned = True

@@ -7,9 +7,9 @@ import itertools
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from ctypes import byref, c_int, c_uint64, c_void_p
+from ctypes import byref, c_char_p, c_double, c_int, c_uint64, c_void_p
 from functools import partial
 from typing import IO, TYPE_CHECKING, Literal, TypeAlias
 
@@ -78,8 +78,8 @@ class Request:
 class Context:
     """Compressed reductions among the ranks of an mpi4py communicator, by default COMM_WORLD.
 
-    Every rank makes the same calls in the same order, one thread at a time; only statistics and
-    `step` are local. If one rank's argument is bad, all raise the same exception, no array
+    Every rank makes the same calls in the same order, one thread at a time; only statistics,
+    `step` and `loss_scale` are local. If one rank's argument is bad, all raise the same exception, no array
     changes, and the context goes on working.
     """
 
@@ -92,7 +92,8 @@ class Context:
         self._handle = c_void_p()
         self._requests: set[Request] = set()
         self._broken = False  # by an MPIError or a TimedOutError
-        self._loss_scale: float | None = 1.0  # as declared; a load brings its own
+        self._options_version = 0
+        self._scale_is_declared = False  # a load brings its own
         comm = MPI.COMM_WORLD if comm is None else comm
         c_comm = c_communicator(comm)
         if complaint := _launcher.complaint(comm):
@@ -164,7 +165,7 @@ class Context:
         try:
             c_op, batch = _c_op(op), self._prepare(tensors, stream)
         except Exception as error:  # noqa: BLE001 - whatever it is, the other ranks must hear
-            return self._irefuse(error)
+            return self._post(partial(self._c.gsq_refuse, ctx, _reason(error)), None)
         start = partial(
             self._c.gsq_iallreduce_many,
             ctx,
@@ -179,13 +180,34 @@ class Context:
         with self._checking() as ctx:
             text = c_text(options, "options")
         check(self._c.gsq_set_options(ctx, text))
+        self._options_version += 1
 
     def set_loss_scale(self, scale: float) -> None:
         """Declares that gradients arrive multiplied by scale, and rescales the state."""
         with self._checking() as ctx:
             scale = float(scale)
         check(self._c.gsq_set_loss_scale(ctx, scale))
-        self._loss_scale = scale
+        self._scale_is_declared = True
+
+    @property
+    def loss_scale(self) -> float:
+        """As last declared or loaded."""
+        scale = c_double()
+        check(self._c.gsq_get_loss_scale(self._open_handle(), byref(scale)))
+        return scale.value
+
+    def end_step(self, skipped: bool = False) -> None:
+        """Ends a training step. It is undone if a named array was not finite, or if `skipped`."""
+        with self._checking() as ctx:
+            skipped = bool(skipped)
+        check(self._c.gsq_end_step(ctx, skipped))
+
+    def add_alias(self, name: str, alias: str) -> None:
+        """From now on the rules that match `alias` apply to `name` too."""
+        with self._checking() as ctx:
+            texts = c_text(name, "a name"), c_text(alias, "an alias")
+        check(self._c.gsq_add_alias(ctx, *texts))
+        self._options_version += 1
 
     def forget(self, name: str | None = None) -> None:
         """Drops the state and statistics of one name, or of all."""
@@ -213,7 +235,7 @@ class Context:
             return len(data)
 
         self._transfer(file, self._c.gsq_load, self._c.gsq_load_from, read)
-        self._loss_scale = None
+        self._scale_is_declared = False
 
     @property
     def step(self) -> int:
@@ -248,6 +270,16 @@ class Context:
         known = itertools.takewhile(lambda name: name is not None, names)
         return [name.decode(errors="surrogateescape") for name in known]
 
+    def _check_globs(self, names: Collection[str]) -> None:
+        """Rank 0 warns now, and not at the end, of globs that match none of these."""
+        texts = (c_char_p * len(names))(*(c_text(name, "a name") for name in names))
+        check(self._c.gsq_check_globs(self._open_handle(), texts, len(texts)))
+
+    def _momentum(self, name: str) -> float:
+        momentum, text = c_double(), c_text(name, "a name")
+        check(self._c.gsq_get_momentum(self._open_handle(), text, byref(momentum)))
+        return momentum.value
+
     def _open_handle(self) -> c_void_p:
         if not self._handle:
             raise ArgumentError("the context is closed")
@@ -258,11 +290,6 @@ class Context:
         batch.may_be_read = not self._broken
         check(self._c.gsq_set_stream(self._handle, batch.stream))
         return batch
-
-    def _irefuse(self, error: Exception) -> Request:
-        """Takes the place of a request, which fails on every rank."""
-        start = partial(self._c.gsq_refuse, self._open_handle(), _reason(error))
-        return self._post(start, None)
 
     def _post(self, start: Callable[[object], int], batch: Batch | None) -> Request:
         request = Request(self)

@@ -14,10 +14,11 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from ._adam import AdamCheck
-from ._buckets import Bucket, DenseBucket, SparseBucket
+from ._buckets import Bucket, DenseBucket, DensifiedBucket, SparseBucket
 from ._context import Context, Request
 from ._errors import ArgumentError, Error
-from ._model import parameter_names
+from ._model import aliases, parameter_names, sparse_parameters
+from ._momentum import AccumulationCheck, Momentum
 from ._saved_state import SavedState
 
 
@@ -60,10 +61,16 @@ class Hook:
         self, model: DistributedDataParallel, context: Context, scaler: Scaler | None
     ) -> None:
         self.context = context
-        self._scaler = scaler
+        # A declared scale costs a second copy of the state, and a disabled scaler skips no step.
+        self._scaler = scaler if getattr(scaler, "is_enabled", lambda: True)() else None
         self._model = weakref.proxy(model)  # which owns this hook
         self._names = parameter_names(model.module)
+        for name, alias in aliases(model):
+            context.add_alias(name, alias)
+        context._check_globs(self._names.values())
         self._adam_check = AdamCheck(self._names)
+        self._momentum = Momentum(context, self._names, sparse_parameters(model.module))
+        self._accumulation = AccumulationCheck(self._momentum, self._names)
         self._group = model.process_group
         self._requests: list[Request] = []
         self._buckets: list[Bucket] = []
@@ -109,6 +116,7 @@ class Hook:
         if bucket.index() == 0:
             self._check_join()
             self._declare_scale()
+            self._momentum.begin_step()
         opened = self._open(bucket)
         self._buckets.append(opened)
         if opened.parameters:
@@ -125,14 +133,15 @@ class Hook:
             )
 
     def _declare_scale(self) -> None:
-        declared = self.context._loss_scale
-        if self._scaler is not None:
-            own = self._scaler.get_scale()
-            scale = self._shared_scale(own)
-            self._gain = scale / own if scale != own else 1.0
-        else:  # a loaded checkpoint may be from a run that had a scaler
-            scale = declared or 1.0
-        if scale != declared:
+        if self._scaler is None:
+            # A loaded checkpoint may be from a run that had a scaler.
+            if not self.context._scale_is_declared and self.context.loss_scale != 1:
+                self.context.set_loss_scale(1)
+            return
+        own = self._scaler.get_scale()
+        scale = self._shared_scale(own)
+        self._gain = scale / own if scale != own else 1.0
+        if not self.context._scale_is_declared or scale != self.context.loss_scale:
             self.context.set_loss_scale(scale)
 
     def _shared_scale(self, own: float) -> float:
@@ -150,15 +159,28 @@ class Hook:
     def _open(self, bucket: dist.GradBucket) -> Bucket:
         if not bucket.buffer().is_sparse:
             return DenseBucket(bucket, self._gain)
+        if self._lacks_momentum(*bucket.parameters()):
+            return DensifiedBucket(bucket, self._gain)
         return SparseBucket(bucket, self._gain, self._group)
+
+    def _lacks_momentum(self, parameter: torch.Tensor) -> bool:
+        """Whether a sparse gradient needs the library's. The ranks may see different optimizers."""
+        if parameter not in self._momentum.of:
+            return False
+        has_its_own = numpy.array(
+            parameter in self._momentum.has_its_own, numpy.float32
+        )
+        self.context.allreduce(None, has_its_own)
+        return not has_its_own
 
     def _post(self, bucket: Bucket) -> None:
         names = [self._names[parameter] for parameter in bucket.parameters]
         used = self._used_anywhere(names) if self._may_be_unused else set(names)
+        decays, scale = self._momentum.decays, self.context.loss_scale
         arrays = [
-            (name, bucket.array(index, 0))
-            for index, name in enumerate(names)
-            if name in used
+            (names[index], bucket.array(index, decays.get(parameter, 0) * scale))
+            for index, parameter in enumerate(bucket.parameters)
+            if names[index] in used
         ]
         self._requests.append(self.context.iallreduce_many(arrays, "mean"))
 
@@ -178,10 +200,14 @@ class Hook:
         self._requests, self._buckets = [], []
         self._used.clear()
         _wait_for_all(requests)
+        with self.context._checking():
+            self._accumulation.check()
+        self.context.end_step(any(bucket.has_unseen_overflow() for bucket in buckets))
         for bucket in buckets:
             bucket.complete()
         if self.context.rank == 0:
             self._adam_check.after_step(self._codecs)
+            self._momentum.warn()
 
     def _codecs(self) -> dict[str, str]:
         context = self.context

@@ -40,17 +40,26 @@ def _every_place(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
                 yield _uncompiled(f"{path}.{key}" if path else key), parameter
 
 
-def aliases(
-    module: torch.nn.Module, names: dict[torch.Tensor, str]
-) -> list[tuple[str, str]]:
-    """Pairs of a name and another that rules may use: a tied parameter's, or one without wrappers."""
+def aliases(model: DistributedDataParallel) -> list[tuple[str, str]]:
+    """Pairs of a name and another that rules may use: a tied parameter's, or one without wrappers.
+
+    Parameters that DDP ignores are left out, since the ranks need not agree on them.
+    """
+    names = parameter_names(model.module)
+    ignored = set(map(_uncompiled, model.parameters_to_ignore))
     pairs = {
         (names[parameter], alias)
-        for place, parameter in _every_place(module)
+        for place, parameter in _every_place(model.module)
         for alias in (place, _WRAPPERS.sub("", place))
-        if parameter in names and alias != names[parameter]
+        if parameter in names and alias != names[parameter] and place not in ignored
     }
     return sorted(pairs)
+
+
+def sparse_parameters(module: torch.nn.Module) -> set[torch.Tensor]:
+    """Those for which DDP expects a sparse gradient."""
+    tables = torch.nn.Embedding, torch.nn.EmbeddingBag
+    return {m.weight for m in module.modules() if isinstance(m, tables) and m.sparse}
 
 
 def _check_devices(model: Any) -> None:
@@ -99,8 +108,7 @@ def check_model(model: Any, comm: MPI.Comm) -> None:
 def check_members(model: DistributedDataParallel, comm: MPI.Comm) -> None:
     """Collective. Rows and columns of a grid number their ranks alike, so compare the processes."""
     token = secrets.randbits(63)
-    device = next(p.device for p in model.parameters() if p.requires_grad)
-    own = torch.tensor([token], device=device)  # where DDP itself uses the group
+    own = torch.tensor([token], device=model.device)  # where DDP uses the group
     in_torch = [torch.empty_like(own) for _ in range(comm.Get_size())]
     dist.all_gather(in_torch, own, model.process_group)
     pairs = zip(torch.cat(in_torch).tolist(), comm.allgather(token), strict=True)

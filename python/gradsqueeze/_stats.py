@@ -21,6 +21,7 @@ class Stats:
     nonfinite: int
     shape_changes: int
     seconds: float
+    rollback_bytes: int = 0
 
 
 @dataclass(frozen=True)

@@ -70,8 +70,9 @@ def register(
 ) -> Hook:
     """Collective. From now on the model's gradients are averaged through gradsqueeze.
 
-    Globs in the options match the names of model.module.named_parameters(). Pass the GradScaler if
-    there is one, so that residuals follow its scale. comm has the ranks of the model's process group.
+    Globs in the options match the names of model.module.named_parameters() or its state_dict().
+    Pass the GradScaler if there is one, so that residuals follow its scale and skipped steps leave
+    no trace. comm has the ranks of the model's process group.
     """
     comm = _or_world(comm)
     context = Context(comm, options)
@@ -81,10 +82,10 @@ def register(
             check_model(model, comm)
         context.forget()  # any collective call would do, to hear of another rank's refusal
         check_members(model, comm)
+        hook = Hook(model, context, scaler)
     except Error:
         context.close()
         raise
-    hook = Hook(model, context, scaler)
     model.register_comm_hook(hook, Hook._reduce)
     # Only the Python reducer reads this list, and a context in it would break deepcopy and pickle.
     getattr(model, "_comm_hooks", []).clear()

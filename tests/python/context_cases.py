@@ -73,6 +73,22 @@ def test_rules_and_statistics_follow_names():
         assert context.names() == ["b.é"]
 
 
+def test_aliases_and_skipped_steps():
+    with (
+        gsq.Context(world, "b: onebit") as context,
+        gsq.Context(world, "onebit") as twin,
+    ):
+        context.add_alias("w", "b")
+        context.set_loss_scale(1)
+        assert (reduced(context, 1) == reduced(twin, 1)).all()
+        context.end_step()
+        reduced(context, 2)
+        context.end_step(skipped=True)
+        assert (reduced(context, 3) == reduced(twin, 3)).all()
+        context.set_loss_scale(4)
+        assert context.loss_scale == 4
+
+
 def test_a_split_communicator():
     part = world.Split(rank % 2)
     with gsq.Context(part) as context:

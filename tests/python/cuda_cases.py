@@ -417,6 +417,18 @@ def sparse_gradients_follow_plain_ddp():
     check_close(moved["none"], moved[None], 1e-4)
 
 
+@case
+def momentum_reaches_weight_decay_and_sparse_gradients():
+    moved = {}
+    for options, momentum in (None, 0.9), ("none, momentum=0.9", 0):
+        model = wrapped(table(), options)
+        embedding, linear = (layer.parameters() for layer in model.module)
+        groups = [{"params": embedding}, {"params": linear, "weight_decay": 0.1}]
+        optimizer = torch.optim.SGD(groups, 0.01, momentum, foreach=False)
+        moved[momentum] = train(model, [torch.arange(8) + 4 * rank] * 6, optimizer)
+    check_close(moved[0], moved[0.9], 0.01)
+
+
 # ---- Last, since it loads a second user of CUDA ----
 
 

@@ -7,6 +7,7 @@ find_python mpi4py numpy torch
 same_mpi || skip "mpi4py uses another MPI"
 
 run_cases 2 hook_cases.py
+run_cases 4 group_cases.py
 
 launch fails env -u WORLD_SIZE SLURM_STEP_NUM_TASKS=2 "$python" -c 'import gradsqueeze.torch as t; t.init_process_group()'
 printed 'MPIError: SLURM_STEP_NUM_TASKS is 2, but MPI has only this process.*srun'

@@ -1,7 +1,10 @@
 import copy
+import gc
 import io
+import tempfile
 import time
 import warnings
+import weakref
 from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest import mock
@@ -11,6 +14,9 @@ import torch
 from cases import MPI, is_last, raises, rank, run, same_everywhere, size, world
 from gradsqueeze.torch import init_process_group, register
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import (
+    checkpoint_wrapper,
+)
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel as DDP
 
@@ -233,6 +239,100 @@ def test_compiling_keeps_the_names():
     assert hook.context.tensor_stats("first.weight").codec == "int8"
 
 
+def test_rules_match_tied_names_and_names_without_wrappers():
+    def codecs(options):
+        net = nn.Module()
+        net.forward = lambda x: net.head(net.embed(net.block(net.shard(x))))
+        net.embed, net.head, inner = (nn.Linear(WIDTH, WIDTH, False) for _ in range(3))
+        net.head.weight = net.embed.weight
+        net.block = checkpoint_wrapper(nn.Sequential(inner))
+        net.shard = nn.Sequential()  # shaped like FSDP's wrapper
+        net.shard.add_module("_fsdp_wrapped_module", nn.Linear(WIDTH, WIDTH, False))
+        model, hook = hooked(options, net)
+        model(torch.ones(1, WIDTH, requires_grad=True)).sum().backward()
+        return [hook.context.tensor_stats(name).codec for name in owners]
+
+    # The state keeps these names, which rules and checkpoints may already have.
+    owners = (
+        "embed.weight",
+        "block._checkpoint_wrapped_module.0.weight",
+        "shard._fsdp_wrapped_module.weight",
+    )
+    wanted = ["none", "int4", "bf16"]
+    assert codecs("head.*: none; block.0.weight: int4; shard.weight: bf16") == wanted
+    assert codecs("{}: none; {}: int4; {}: bf16".format(*owners)) == wanted
+    assert codecs("head.*: none; embed.*: int4") == ["int4", "int8", "int8"]
+
+
+class Gain(nn.Module):
+    """Its input is its gradient. `order` lists the dimensions as they lie in memory."""
+
+    def __init__(self, shape, order=None):
+        super().__init__()
+        order = order or range(len(shape))
+        memory = torch.ones([shape[axis] for axis in order])
+        self.weight = nn.Parameter(
+            memory.permute(torch.tensor(order).argsort().tolist())
+        )
+
+    def forward(self, x):
+        return (self.weight * x).sum()
+
+
+def reduced_by_the_hook(options, module, inputs):
+    model, _ = hooked(options, module)
+    for x in inputs:
+        module.weight.grad = None
+        model(x).backward()
+    return module.weight.grad
+
+
+def test_a_permuted_layout_gives_what_row_major_gives():
+    for shape, order in [
+        ((128, 97), (1, 0)),
+        ((96, 96), (1, 0)),
+        ((64, 10, 3, 4), (2, 3, 1, 0)),
+        ((64, 10, 3, 4), (1, 0, 2, 3)),
+        ((1, 96, 80), (0, 2, 1)),
+    ]:
+        inputs = torch.randn(3, *shape, generator=torch.Generator().manual_seed(rank))
+        for options in "powersgd", "rot1":
+            got = reduced_by_the_hook(options, Gain(shape, order), inputs)
+            assert torch.equal(got, reduced_by_the_hook(options, Gain(shape), inputs))
+
+
+def test_channels_last_and_many_dimensions_keep_a_low_rank():
+    torch.manual_seed(0)
+    for shape, order in [
+        ((64, 10, 3, 4), (0, 2, 3, 1)),
+        ((32,) + (2,) * 9, None),
+        ((32,) + (2,) * 9, tuple(range(9, -1, -1))),
+    ]:
+        rank_one = torch.outer(torch.randn(shape[0]), torch.randn(shape[1:]).flatten())
+        x = rank_one.view(shape)
+        got = reduced_by_the_hook("powersgd", Gain(shape, order), [x * (1 + 2 * rank)])
+        assert 0 < (got - 2 * x).norm() < 1e-4 * x.norm()
+
+
+def test_distributed_checkpoint_keeps_the_state():
+    if torch.__version__ < "2.5":
+        return
+    import torch.distributed.checkpoint as dcp
+
+    model, hook = hooked("onebit")
+    step(model, 0)
+    with tempfile.TemporaryDirectory() as own:
+        folder = world.bcast(own)
+        dcp.save({"hook": hook.state_dict()}, checkpoint_id=f"{folder}/dict")
+        dcp.async_save({"hook": hook}, checkpoint_id=f"{folder}/async").result()
+        wanted = step(model, 1)
+        for name in "dict", "async":
+            restored, new_hook = hooked("onebit")
+            dcp.load({"hook": new_hook}, checkpoint_id=f"{folder}/{name}")
+            assert_equal(step(restored, 1), wanted)
+        world.barrier()
+
+
 def test_a_hooked_model_can_be_copied_and_pickled():
     model, hook = hooked("int8")
     torch.save(model, io.BytesIO())
@@ -284,6 +384,149 @@ def test_uneven_inputs_under_join():
         step(model, 0)
 
 
+def test_join_takes_loss_scales_that_drift_apart():
+    """A joined rank's scale stands still, and stays behind in the next epoch."""
+    scaler = SimpleNamespace(get_scale=lambda: scaler.scale, scale=4.0)
+    scaled, unscaled = hooked("onebit", scaler=scaler)[0], hooked("onebit")[0]
+
+    def scaled_step(seed):
+        scale = scaler.scale
+        got = step(scaled, seed, scale=scale)
+        scaler.scale *= factor
+        return {name: gradient / scale for name, gradient in got.items()}
+
+    for factor in 2, 1 / 4:  # noqa: B007 - scaled_step reads it
+        seeds = range(2 + 2 * rank)
+        with scaled.join():
+            got = list(map(scaled_step, seeds))
+        with unscaled.join():
+            wanted = [step(unscaled, seed) for seed in seeds]
+        for pair in zip(got, wanted, strict=True):
+            assert_equal(*pair)
+
+
+class WithTable(Net):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(10, WIDTH, sparse=True)
+
+    def forward(self, x):
+        return super().forward(x) + self.table(torch.tensor([rank]))
+
+
+def test_a_skipped_step_leaves_no_trace_in_any_bucket():
+    def dense(gradients):
+        return {name: gradient.to_dense() for name, gradient in gradients.items()}
+
+    scaler = SimpleNamespace(get_scale=lambda: 1.0)
+    for options in "onebit", "dgc", "powersgd":
+        model, hook = hooked(options, WithTable(), scaler)
+        spared, _ = hooked(options, WithTable(), scaler)
+        for seed, layer in enumerate(["first", "last", "table", "extra"]):
+            assert_equal(dense(step(model, seed)), dense(step(spared, seed)))
+            weight = getattr(model.module, layer).weight
+            overflow = weight.register_hook(lambda g: g * torch.inf if is_last else g)
+            assert not step(model, 9)[f"{layer}.weight"].to_dense().isfinite().all()
+            overflow.remove()
+        assert_equal(dense(step(model, 5)), dense(step(spared, 5)))
+        assert hook.context.stats().rollback_bytes > 0
+    disabled = SimpleNamespace(get_scale=lambda: 1.0, is_enabled=lambda: False)
+    for scaler in None, disabled:
+        model, hook = hooked("onebit", scaler=scaler)
+        for seed in range(2):
+            step(model, seed)
+        assert hook.context.stats().rollback_bytes == 0
+
+
+def test_the_librarys_momentum_refuses_accumulation_without_no_sync():
+    model, _ = hooked("int8")
+    for seed in range(3):
+        backward(model, seed)
+
+    model, _ = hooked("int8, momentum=0.9")
+    for set_to_none in True, False, True:
+        with model.no_sync():  # onto old gradients, which are then thrown away
+            backward(model, 0)
+        model.zero_grad(set_to_none)
+        with model.no_sync():
+            backward(model, 1)
+        backward(model, 2)
+    if not is_last:
+        model.zero_grad()
+    with raises((gsq.ArgumentError, RuntimeError), "rank 1.*no_sync"):
+        backward(model, 3)
+
+    model, _ = hooked("int8, momentum=0.9")
+    step(model, 0)
+    alive = weakref.ref(model.module.first.weight)
+    del model, _
+    gc.collect()
+    assert alive() is None
+
+
+def movement(options, make_net, make_optimizer, scale=1.0):
+    """Of each parameter in 12 steps, with a new optimizer for the last 6 under the hook."""
+    scaler = SimpleNamespace(get_scale=lambda: scale)
+    net, start = make_net(), make_net().state_dict()
+    model = hooked(options, net, scaler)[0] if options else DDP(net)
+    optimizer = make_optimizer(net)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", gsq.AccuracyWarning)
+        for seed in range(12):
+            if options and seed == 6 and not optimizer.state_dict()["state"]:
+                optimizer = make_optimizer(net)
+            step(model, seed, scale=scale)
+            for parameter in net.parameters():
+                parameter.grad /= scale
+            optimizer.step()
+    return {name: value - start[name] for name, value in net.state_dict().items()}
+
+
+def assert_moves_alike(got, wanted):
+    for name in wanted:
+        assert (got[name] - wanted[name]).norm() < 0.01 * wanted[name].norm(), name
+
+
+def test_weight_decay_gets_the_librarys_momentum():
+    def net():
+        net = Net()
+        net.last.weight = nn.Parameter(net.last.weight.detach().t())
+        return net
+
+    def sgd(momentum, **settings):
+        def make(net):
+            groups = [
+                {"params": net.first.parameters()},
+                {"params": net.last.parameters(), "weight_decay": 0.1},
+                {"params": net.extra.parameters(), "weight_decay": 0},
+            ]
+            return torch.optim.SGD(
+                groups, 0.01, momentum, weight_decay=0.03, **settings
+            )
+
+        return make
+
+    wanted = movement(None, net, sgd(0.9))
+    assert_moves_alike(movement("none, momentum=0.9", net, sgd(0), scale=8.0), wanted)
+    wanted = movement(None, net, sgd(0.9, nesterov=True))
+    assert_moves_alike(movement("none, momentum=0.9, nesterov=on", net, sgd(0)), wanted)
+
+
+def test_a_sparse_gradient_gets_momentum_once():
+    def sgd(of_table, of_rest):
+        def make(net):
+            rest = [p for p in net.parameters() if p is not net.table.weight]
+            table = {"params": net.table.parameters(), "momentum": of_table}
+            return torch.optim.SGD([table, {"params": rest}], 0.1, of_rest)
+
+        return make
+
+    wanted = movement(None, WithTable, sgd(0.9, 0.9))
+    for of_table in 0, 0.9:
+        got = movement("none, momentum=0.9", WithTable, sgd(of_table, 0))
+        assert_moves_alike(got, wanted)
+
+
 def assert_warnings(options, make_optimizer, *wanted):
     model, _ = hooked(options)
     optimizer = make_optimizer(model.module)
@@ -329,6 +572,22 @@ def test_a_codec_that_spoils_adam_is_warned_of_once():
     assert_warnings("onebit", of(optim.SGD))
     assert_warnings("onebit", sharded(optim.SGD))
     del of_another_model
+
+
+def test_momentum_that_the_hook_cannot_put_right_is_warned_of():
+    class Plain(torch.optim.Optimizer):
+        def __init__(self, net, **settings):
+            super().__init__(net.parameters(), settings)
+
+        def step(self):
+            pass
+
+    options = "none, momentum=0.9"
+    assert_warnings(options, lambda net: Plain(net, momentum=0.9), "momentum twice")
+    assert_warnings(
+        options, lambda net: Plain(net, weight_decay=1), "decay", "10 times"
+    )
+    assert_warnings(options, Plain)
 
 
 def test_tensors_are_reduced_in_place_or_named():
