@@ -71,10 +71,6 @@ class Bucket:
     def _result(self) -> torch.Tensor:
         raise NotImplementedError
 
-    def has_unseen_overflow(self) -> bool:
-        """Whether a gradient that the library was not given has Inf or NaN."""
-        return False
-
     def complete(self) -> None:
         """The library has finished, on the GPU too. The future covers the work that is queued here."""
         on_gpu = self._stream is not None
@@ -134,8 +130,8 @@ class SparseBucket(Bucket):
         share = self._buffer.div_(group.size())
         self._sum = dist.all_reduce(share, group=group, async_op=True).get_future()
 
-    def has_unseen_overflow(self) -> bool:
-        return not self._result()._values().isfinite().all()
+    def is_finite(self) -> bool:
+        return bool(self._result()._values().isfinite().all())
 
     def _result(self) -> torch.Tensor:
         return self._sum.wait()[0]

@@ -200,14 +200,22 @@ class Hook:
         self._requests, self._buckets = [], []
         self._used.clear()
         _wait_for_all(requests)
-        with self.context._checking():
-            self._accumulation.check()
-        self.context.end_step(any(bucket.has_unseen_overflow() for bucket in buckets))
+        self._end_step(buckets)
         for bucket in buckets:
             bucket.complete()
         if self.context.rank == 0:
             self._adam_check.after_step(self._codecs)
             self._momentum.warn()
+
+    def _end_step(self, buckets: list[Bucket]) -> None:
+        """It costs a round trip. Where every step has the same names, the library sees the end."""
+        with self.context._checking():
+            self._accumulation.check()
+        unseen = [bucket for bucket in buckets if isinstance(bucket, SparseBucket)]
+        if (
+            unseen or self._may_be_unused or self._momentum.of
+        ):  # a refusal above needs a call
+            self.context.end_step(not all(bucket.is_finite() for bucket in unseen))
 
     def _codecs(self) -> dict[str, str]:
         context = self.context

@@ -61,6 +61,8 @@ class Momentum:
             self._optimizers.search()
         for parameter, holders in self._holders().items():
             self._look_at(parameter, holders)
+        if self.decays and not self._context.stats().tensors:
+            self.decays = {}  # the first step has no earlier decay to carry on
 
     def _holders(self) -> dict[torch.Tensor, list[_Holder]]:
         holders = defaultdict(list)
@@ -73,9 +75,9 @@ class Momentum:
         return holders
 
     def _look_at(self, parameter: torch.Tensor, holders: list[_Holder]) -> None:
-        """SGD's velocity takes in the decay. Added after the library's, it lacks all later terms.
+        """With momentum m, SGD applies a step's weight decay 1 + m + m^2 + ... times.
 
-        With m times the decay in the gradient as well, the terms are m + m^2 + ... and SGD's own 1.
+        Without its own it applies only the 1. Adding m times the decay to the gradient gives the rest.
         """
         name, decays = self._names[parameter], {holder.decay for holder in holders}
         if any(holder.group.get("momentum") for holder in holders):
@@ -129,8 +131,8 @@ class AccumulationCheck:
     def check(self) -> None:
         """At the end of a reduction."""
         parameter, self._not_cleared = self._not_cleared, None
-        self._just_reduced = True
-        if parameter is not None:
+        self._just_reduced = bool(self._momentum.of)
+        if parameter is not None and parameter in self._momentum.of:
             raise ArgumentError(
                 f"the gradient of '{self._names[parameter]}' was accumulated on top of a reduced "
                 "one, so gradsqueeze's momentum would act on it again, and training would "
