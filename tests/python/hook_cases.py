@@ -1,6 +1,7 @@
 import copy
 import gc
 import io
+import os
 import tempfile
 import time
 import warnings
@@ -262,6 +263,20 @@ def test_rules_match_tied_names_and_names_without_wrappers():
     assert codecs("head.*: none; block.0.weight: int4; shard.weight: bf16") == wanted
     assert codecs("{}: none; {}: int4; {}: bf16".format(*owners)) == wanted
     assert codecs("head.*: none; embed.*: int4") == ["int4", "int8", "int8"]
+
+
+def test_register_warns_at_once_of_a_glob_that_matches_nothing():
+    net = Net()
+    net.extra.weight = net.first.weight
+    with tempfile.TemporaryFile("w+") as log:
+        stderr = os.dup(2)
+        os.dup2(log.fileno(), 2)
+        hooked("extra.weight: none; frist.*: none", net)
+        os.dup2(stderr, 2)
+        os.close(stderr)
+        log.seek(0)
+        said = log.read()
+    assert ("frist.*" in said) == (rank == 0) and "extra" not in said, said
 
 
 class Gain(nn.Module):
