@@ -42,6 +42,7 @@ typedef struct {
     gsq_adaptive adaptive;
     gsq_rungs within_budget;
     atomic_bool saturated;
+    float output_probe; /* of gsq_probe_output */
 } gsq_claim;
 
 /* Checks the tensor and finds its entry. The item is in place, with no codec yet. The caller adds

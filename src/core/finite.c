@@ -2,7 +2,6 @@
 
 #include "base/numbers.h"
 #include "base/tensor.h"
-#include "gpu/block.h"
 #include "kernels/array.h"
 
 #include <math.h>
@@ -40,28 +39,28 @@ static void search_task(void *argument, size_t index, size_t worker)
         s->found = true;
 }
 
-static bool is_finite(search *s, gsq_workers *workers, gsq_gpu_task *gpu_scratch)
+static void run(search *s, gsq_workers *workers, float *probe)
 {
     const gsq_item *item = s->item;
-    if (item->gpu && s->count)
-        return isfinite(gsq_gpu_largest(item->gpu, gpu_scratch, s->count, s->values, item->dtype));
     size_t tasks = gsq_div_up(s->count, TASK);
-    if (workers && tasks > 1)
+    if (item->gpu)
+        gsq_gpu_measure_in_batch(item->gpu, s->count, s->values, item->dtype, probe);
+    else if (workers && tasks > 1)
         gsq_workers_run(workers, tasks, search_task, s);
     else
         for (size_t index = 0; index < tasks; index++)
             search_task(s, index, 0);
-    return !s->found;
+    if (s->found)
+        *probe = INFINITY;
 }
 
-bool gsq_input_is_finite(const gsq_item *item, gsq_workers *workers, gsq_gpu_task *gpu_scratch)
+void gsq_probe_input(const gsq_item *item, gsq_workers *workers, float *probe)
 {
-    search s = {.item = item, .values = item->input, .count = item->count};
-    return is_finite(&s, workers, gpu_scratch);
+    run(&(search){.item = item, .values = item->input, .count = item->count}, workers, probe);
 }
 
-bool gsq_output_is_finite(const gsq_item *item, gsq_workers *workers, gsq_gpu_task *gpu_scratch)
+void gsq_probe_output(const gsq_item *item, gsq_workers *workers, float *probe)
 {
-    search s = {.item = item, .values = item->output, .count = item->output_count};
-    return is_finite(&s, workers, gpu_scratch);
+    run(&(search){.item = item, .values = item->output, .count = item->output_count}, workers,
+        probe);
 }

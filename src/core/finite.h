@@ -4,10 +4,10 @@
 
 #include "comm/item.h"
 #include "comm/workers.h"
-#include "gpu/task.h"
 
-/* `workers` may be NULL. An item on a GPU needs the scratch of gsq_gpu_largest. */
-bool gsq_input_is_finite(const gsq_item *item, gsq_workers *workers, gsq_gpu_task *gpu_scratch);
-bool gsq_output_is_finite(const gsq_item *item, gsq_workers *workers, gsq_gpu_task *gpu_scratch);
+/* Each makes *probe Inf or NaN if a value is. For an item on a GPU that happens at some time before
+ * gsq_gpu_finish returns. `workers` may be NULL. */
+void gsq_probe_input(const gsq_item *item, gsq_workers *workers, float *probe);
+void gsq_probe_output(const gsq_item *item, gsq_workers *workers, float *probe);
 
 #endif

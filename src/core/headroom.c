@@ -38,8 +38,18 @@ static void raise_peak(float *peak, float value)
         *peak = value;
 }
 
+static float largest_input(const gsq_array_kernels *kernels, const gsq_item *item)
+{
+    if (!item->gpu)
+        return kernels->largest(item->count, item->input, item->dtype);
+    float largest = 0;
+    gsq_gpu_measure_in_batch(item->gpu, item->count, item->input, item->dtype, &largest);
+    gsq_gpu_finish(item->gpu);
+    return largest;
+}
+
 void gsq_headroom_measure(gsq_ballot *ballot, const gsq_array_kernels *kernels,
-                          const gsq_claim *claims, size_t n, int ranks, gsq_gpu_task *gpu_scratch)
+                          const gsq_claim *claims, size_t n, int ranks)
 {
     peaks *seats = (void *)ballot->riders;
     size_t taken = 0;
@@ -52,10 +62,7 @@ void gsq_headroom_measure(gsq_ballot *ballot, const gsq_array_kernels *kernels,
             *seat = (peaks){0};
             ballot->floats += sizeof(peaks) / sizeof(float);
         }
-        float largest =
-            item->gpu ? gsq_gpu_largest(item->gpu, gpu_scratch, item->count, item->input, GSQ_F16)
-                      : kernels->largest(item->count, item->input, GSQ_F16);
-        raise_peak(&seat->input, (float)(largest * item->clip));
+        raise_peak(&seat->input, (float)(largest_input(kernels, item) * item->clip));
         if (item->drain)
             raise_peak(&seat->drained, kernels->largest(item->count, item->residual, GSQ_F32));
     }

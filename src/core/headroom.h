@@ -10,12 +10,10 @@
 
 #include "comm/agreement.h"
 #include "core/routes.h"
-#include "gpu/block.h"
 
-/* Fills the riders of a ballot that has none. The claims have their codecs and state.
- * `gpu_scratch` is that of gsq_gpu_largest. */
+/* Fills the riders of a ballot that has none. The claims have their codecs and state. */
 void gsq_headroom_measure(gsq_ballot *ballot, const gsq_array_kernels *kernels,
-                          const gsq_claim *claims, size_t n, int ranks, gsq_gpu_task *gpu_scratch);
+                          const gsq_claim *claims, size_t n, int ranks);
 
 /* After the vote: lets the items saturate whose inputs fit. */
 void gsq_headroom_decide(const gsq_ballot *ballot, const gsq_routes *routes, gsq_claim *claims,

@@ -2,7 +2,6 @@
 
 #include "base/numbers.h"
 #include "base/tensor.h"
-#include "gpu/block.h"
 #include "gpu/selftest.h"
 
 static bool is_on_gpu(gsq_location memory)
@@ -187,11 +186,7 @@ void gsq_placement_choose(const gsq_routes *routes, const gsq_call *call, gsq_cl
 gsq_status gsq_placement_stage(gsq_placement *placement, const gsq_call *call, gsq_claim *claims,
                                size_t n)
 {
-    if (!call->gpu)
-        return GSQ_OK;
-    GSQ_TRY(gsq_gpu_reserve(call->gpu, GSQ_PINNED, &placement->tasks,
-                            GSQ_GPU_LARGEST_TASKS * sizeof(gsq_gpu_task)));
-    return copy_in(call->gpu, &placement->late, claims, n);
+    return call->gpu ? copy_in(call->gpu, &placement->late, claims, n) : GSQ_OK;
 }
 
 gsq_status gsq_placement_deliver(const gsq_call *call, const gsq_claim *claims, size_t n)
@@ -216,6 +211,5 @@ void gsq_placement_free(gsq_placement *placement)
 {
     gsq_gpu_buffer_free(&placement->early);
     gsq_gpu_buffer_free(&placement->late);
-    gsq_gpu_buffer_free(&placement->tasks);
     gsq_gpu_close(placement->gpu);
 }

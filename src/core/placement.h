@@ -15,7 +15,6 @@ typedef struct {
     bool staging_only;
     /* The driver's. Pinned copies: of what is staged before codecs are chosen, and of the rest. */
     gsq_gpu_buffer early, late;
-    gsq_gpu_buffer tasks; /* for gsq_gpu_largest */
 } gsq_placement;
 
 /* In the caller's thread: if the call has device memory, sets its `gpu` and `input_ready`. */

@@ -28,16 +28,24 @@ static uint64_t hash_plan(const gsq_reduction *r)
     return hash;
 }
 
+/* A failure is reported when the results are delivered. */
+static void await_gpu(const gsq_context *ctx)
+{
+    if (ctx->engine.gpu)
+        gsq_gpu_finish(ctx->engine.gpu);
+}
+
 static bool threatens_state(const gsq_context *ctx)
 {
     const gsq_reduction *r = &ctx->reduction;
     if (!r->planned || !gsq_rollback_needs_look(&ctx->store, r->claims, r->claim_count))
         return false;
-    for (size_t i = r->claim_count; i-- > 0;)
-        if (r->claims[i].entry && !gsq_input_is_finite(&r->claims[i].item, ctx->engine.workers,
-                                                       ctx->placement.tasks.data))
-            return true;
-    return false;
+    float probe = 0;
+    for (size_t i = r->claim_count; isfinite(probe) && i-- > 0;)
+        if (r->claims[i].entry)
+            gsq_probe_input(&r->claims[i].item, ctx->engine.workers, &probe);
+    await_gpu(ctx);
+    return !isfinite(probe);
 }
 
 /* The ballot's number is the cost of the last step, or Inf for an input that threatens state. */
@@ -53,7 +61,7 @@ static void vote(gsq_context *ctx, gsq_status status)
         gsq_ride_board(ballot, ctx->engine.kernels, r->claims, r->claim_count);
     else if (status == GSQ_OK && r->planned)
         gsq_headroom_measure(ballot, ctx->engine.kernels, r->claims, r->claim_count,
-                             ctx->world.size, ctx->placement.tasks.data);
+                             ctx->world.size);
     if (status == GSQ_OK && r->tuner)
         ballot->largest = r->tuner->timed_cost;
     if (status == GSQ_OK && threatens_state(ctx))
@@ -230,8 +238,11 @@ static gsq_step look_for_overflow(gsq_context *ctx)
     gsq_reduction *r = &ctx->reduction;
     for (gsq_claim *claim = r->claims; claim < r->claims + r->claim_count; claim++)
         if (!claim->item.nonfinite && may_hide_overflow(ctx, claim))
-            claim->item.nonfinite =
-                !gsq_output_is_finite(&claim->item, ctx->engine.workers, ctx->placement.tasks.data);
+            gsq_probe_output(&claim->item, ctx->engine.workers, &claim->output_probe);
+    await_gpu(ctx);
+    for (gsq_claim *claim = r->claims; claim < r->claims + r->claim_count; claim++)
+        if (!isfinite(claim->output_probe))
+            claim->item.nonfinite = true;
     if (!r->call->counts || !may_hide_overflow(ctx, r->claims))
         return finish(ctx);
     r->overflowed[0] = r->claims->item.nonfinite;

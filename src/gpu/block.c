@@ -1,6 +1,6 @@
 #include "gpu/block.h"
 
-#include "base/tensor.h"
+#include "base/numbers.h"
 #include "kernels/rotation.h"
 
 enum { LARGEST_TASK = 1 << 30 };
@@ -61,23 +61,4 @@ void gsq_gpu_encode(gsq_gpu *gpu, gsq_gpu_task *tasks, size_t count)
 void gsq_gpu_decode(gsq_gpu *gpu, gsq_gpu_task *tasks, size_t count)
 {
     launch(gpu, GSQ_KERNEL_decode_bf16, tasks, count);
-}
-
-float gsq_gpu_largest(gsq_gpu *gpu, gsq_gpu_task *scratch, size_t n, const void *array,
-                      gsq_dtype dtype)
-{
-    enum { SMALLEST_SHARE = 16384 };
-    size_t share =
-        gsq_min(gsq_max(gsq_div_up(n, GSQ_GPU_LARGEST_TASKS), SMALLEST_SHARE), LARGEST_TASK);
-    size_t count = 0;
-    uint32_t largest = 0;
-    for (size_t at = 0; at < n && count < GSQ_GPU_LARGEST_TASKS; at += share)
-        scratch[count++] = (gsq_gpu_task){.input = (const char *)array + at * gsq_dtype_size(dtype),
-                                          .input_type = (uint8_t)dtype,
-                                          .n = (uint32_t)gsq_min(share, n - at)};
-    gsq_gpu_launch(gpu, GSQ_KERNEL_largest, count, 1, scratch);
-    gsq_gpu_finish(gpu);
-    for (size_t i = 0; i < count; i++)
-        largest = (uint32_t)gsq_max(largest, scratch[i].largest);
-    return gsq_bits_float(largest);
 }

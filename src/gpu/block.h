@@ -17,12 +17,6 @@ gsq_gpu_task gsq_gpu_task_of(const gsq_block_format *format, size_t n);
 void gsq_gpu_encode(gsq_gpu *gpu, gsq_gpu_task *tasks, size_t count);
 void gsq_gpu_decode(gsq_gpu *gpu, gsq_gpu_task *tasks, size_t count);
 
-/* The largest magnitude of an array on the device; NaN if there is one. Waits for it. `scratch` is
- * pinned, with room for GSQ_GPU_LARGEST_TASKS tasks. */
-enum { GSQ_GPU_LARGEST_TASKS = 512 };
-float gsq_gpu_largest(gsq_gpu *gpu, gsq_gpu_task *scratch, size_t n, const void *array,
-                      gsq_dtype dtype);
-
 /* The y dimension of the grid for so many tasks, the longest of which has n elements. */
 size_t gsq_gpu_grid_height(size_t tasks, size_t n, gsq_block_type type);
 

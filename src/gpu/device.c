@@ -3,7 +3,9 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "base/tensor.h"
 #include "gpu/task.h"
+#include "kernels/lane.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +13,15 @@
 
 /* Fences share events in turn. Waiting for a later fence in place of an earlier one is harmless. */
 enum { EVENTS = 32 };
-enum { COPIES_IN_BATCH = 512, LARGEST_BATCHED_COPY = 32 << 10 };
+enum { TASKS_IN_BATCH = 1024, LARGEST_BATCHED_COPY = 32 << 10, MEASURED_IN_TASK = 64 << 10 };
+
+/* Tasks that wait for one launch. */
+typedef struct {
+    gsq_gpu_kernel kernel;
+    size_t count;
+    gsq_gpu_buffer tasks;
+    float *largest[TASKS_IN_BATCH]; /* where each one's result goes, or NULL */
+} task_batch;
 
 struct gsq_gpu {
     const gsq_cuda *cuda;
@@ -28,8 +38,7 @@ struct gsq_gpu {
     bool was_reset;
     gsq_gpu_buffer window; /* for gsq_gpu_read */
     unsigned long long window_allocation;
-    gsq_gpu_buffer batch; /* tasks of the copy kernel */
-    size_t batched;
+    task_batch batch;
 };
 
 /* Runs a driver call in the GPU's context, and leaves the thread's own as it was. */
@@ -108,7 +117,8 @@ static gsq_status set_up(gsq_gpu *gpu)
     GSQ_TRY(gsq_cuda_check(gpu->failure, what));
     GSQ_TRY(gsq_gpu_reserve(gpu, GSQ_PINNED, &gpu->window, GSQ_GPU_READ_BYTES));
     gpu->window_allocation = gsq_locate(gpu->window.data).allocation;
-    return gsq_gpu_reserve(gpu, GSQ_PINNED, &gpu->batch, COPIES_IN_BATCH * sizeof(gsq_gpu_task));
+    return gsq_gpu_reserve(gpu, GSQ_PINNED, &gpu->batch.tasks,
+                           TASKS_IN_BATCH * sizeof(gsq_gpu_task));
 }
 
 gsq_status gsq_gpu_open(const gsq_location *memory, gsq_gpu **opened)
@@ -133,7 +143,7 @@ void gsq_gpu_close(gsq_gpu *gpu)
     if (!gpu)
         return;
     gsq_gpu_unload_kernels(gpu);
-    gsq_gpu_buffer_free(&gpu->batch);
+    gsq_gpu_buffer_free(&gpu->batch.tasks);
     for (size_t i = 0; i < EVENTS && gpu->events[i]; i++)
         RELEASE(gpu, EventDestroy(gpu->events[i]));
     if (gpu->stream)
@@ -309,17 +319,6 @@ void gsq_gpu_copy(gsq_gpu *gpu, void *to, const void *from, size_t bytes)
         STICKY(gpu, MemcpyAsync((uintptr_t)to, (uintptr_t)from, bytes, gpu->stream));
 }
 
-void gsq_gpu_copy_in_batch(gsq_gpu *gpu, void *to, const void *from, size_t bytes)
-{
-    if (gpu->batched == COPIES_IN_BATCH)
-        gsq_gpu_finish(gpu);
-    if (!gsq_gpu_has_kernels(gpu) || bytes > LARGEST_BATCHED_COPY)
-        gsq_gpu_copy(gpu, to, from, bytes);
-    else if (!gsq_gpu_has_failed(gpu)) /* a reset takes the tasks' memory along */
-        ((gsq_gpu_task *)gpu->batch.data)[gpu->batched++] =
-            (gsq_gpu_task){.input = from, .output = to, .n = (uint32_t)bytes};
-}
-
 void gsq_gpu_fill(gsq_gpu *gpu, void *to, uint32_t bits, size_t width, size_t count)
 {
     if (count && width == sizeof(uint16_t))
@@ -334,6 +333,47 @@ void gsq_gpu_launch(gsq_gpu *gpu, gsq_gpu_kernel kernel, size_t x, size_t y, voi
     if (x && y)
         STICKY(gpu, LaunchKernel(gpu->kernels[kernel], (unsigned)x, (unsigned)y, 1, GSQ_GPU_THREADS,
                                  1, 1, 0, gpu->stream, parameters, NULL));
+}
+
+static void add_to_batch(gsq_gpu *gpu, gsq_gpu_kernel kernel, gsq_gpu_task task, float *largest)
+{
+    task_batch *batch = &gpu->batch;
+    if (batch->count == TASKS_IN_BATCH || (batch->count && batch->kernel != kernel))
+        gsq_gpu_finish(gpu);
+    if (gsq_gpu_has_failed(gpu)) /* a reset takes the tasks' memory along */
+        return;
+    batch->kernel = kernel;
+    batch->largest[batch->count] = largest;
+    ((gsq_gpu_task *)batch->tasks.data)[batch->count++] = task;
+}
+
+/* Magnitudes compare as bits, so that NaN is the largest. */
+static void collect_results(const task_batch *batch)
+{
+    const gsq_gpu_task *tasks = batch->tasks.data;
+    for (size_t i = 0; i < batch->count; i++)
+        if (batch->largest[i] && tasks[i].largest > gsq_float_bits(*batch->largest[i]))
+            *batch->largest[i] = gsq_bits_float(tasks[i].largest);
+}
+
+void gsq_gpu_copy_in_batch(gsq_gpu *gpu, void *to, const void *from, size_t bytes)
+{
+    if (!gsq_gpu_has_kernels(gpu) || bytes > LARGEST_BATCHED_COPY)
+        gsq_gpu_copy(gpu, to, from, bytes);
+    else
+        add_to_batch(gpu, GSQ_KERNEL_copy,
+                     (gsq_gpu_task){.input = from, .output = to, .n = (uint32_t)bytes}, NULL);
+}
+
+void gsq_gpu_measure_in_batch(gsq_gpu *gpu, size_t n, const void *array, gsq_dtype dtype,
+                              float *largest)
+{
+    for (size_t at = 0; at < n; at += MEASURED_IN_TASK) {
+        gsq_gpu_task task = {.input = (const char *)array + at * gsq_dtype_size(dtype),
+                             .input_type = (uint8_t)dtype,
+                             .n = (uint32_t)gsq_min(MEASURED_IN_TASK, n - at)};
+        add_to_batch(gpu, GSQ_KERNEL_largest, task, largest);
+    }
 }
 
 uint64_t gsq_gpu_fence(gsq_gpu *gpu)
@@ -359,11 +399,13 @@ bool gsq_gpu_is_busy(const gsq_gpu *gpu)
 gsq_status gsq_gpu_finish(gsq_gpu *gpu)
 {
     gpu->was_reset = !is_alive(gpu);
-    gsq_gpu_launch(gpu, GSQ_KERNEL_copy, gpu->batched, 1, gpu->batch.data);
-    gpu->batched = 0;
+    gsq_gpu_launch(gpu, gpu->batch.kernel, gpu->batch.count, 1, gpu->batch.tasks.data);
     if (gsq_gpu_has_failed(gpu))
         RELEASE(gpu, StreamSynchronize(gpu->stream));
     STICKY(gpu, StreamSynchronize(gpu->stream));
+    if (!gsq_gpu_has_failed(gpu))
+        collect_results(&gpu->batch);
+    gpu->batch.count = 0;
     gpu->passed = gpu->fences;
     return gsq_gpu_status(gpu);
 }

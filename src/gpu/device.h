@@ -56,13 +56,19 @@ void gsq_gpu_buffer_free(gsq_gpu_buffer *buffer);
 
 /* Between any two kinds of memory, which must stay as they are until it has ended. */
 void gsq_gpu_copy(gsq_gpu *gpu, void *to, const void *from, size_t bytes);
-/* Between device and pinned memory, at some time before gsq_gpu_finish returns. Each copy of the
- * driver's costs microseconds, so small ones share one launch instead. */
-void gsq_gpu_copy_in_batch(gsq_gpu *gpu, void *to, const void *from, size_t bytes);
 /* `count` elements of 2 or 4 bytes. */
 void gsq_gpu_fill(gsq_gpu *gpu, void *to, uint32_t bits, size_t width, size_t count);
 /* A grid of x by y blocks of GSQ_GPU_THREADS threads. */
 void gsq_gpu_launch(gsq_gpu *gpu, gsq_gpu_kernel kernel, size_t x, size_t y, void *argument);
+
+/* Each launch, and each copy by the driver, costs microseconds. So these two share launches among
+ * many arrays, and have their effect at some time before gsq_gpu_finish returns. */
+
+/* Between device and pinned memory. */
+void gsq_gpu_copy_in_batch(gsq_gpu *gpu, void *to, const void *from, size_t bytes);
+/* Raises *largest to the largest magnitude in the array, or to NaN. Needs the kernels. */
+void gsq_gpu_measure_in_batch(gsq_gpu *gpu, size_t n, const void *array, gsq_dtype dtype,
+                              float *largest);
 
 /* A fence is passed when the work queued before it has ended, or after a failure. It is never 0. */
 uint64_t gsq_gpu_fence(gsq_gpu *gpu);

@@ -173,14 +173,13 @@ KERNEL_CASE(largest)
 {
     gsq_dtype dtype = dtypes[kernel_choose(run, GSQ_COUNT_OF(dtypes))];
     size_t n = choose_count(run);
-    float *floats, largest;
+    float *floats, largest = 0;
     void *values = typed_values(run, n, dtype, &floats);
     if (run->simd == GSQ_SIMD_SCALAR) {
         largest = gsq_array_kernels_for(run->simd)->largest(n, values, dtype);
     } else {
-        gsq_gpu_task *scratch = case_pinned(GSQ_GPU_LARGEST_TASKS * sizeof *scratch);
-        largest = gsq_gpu_largest(case_gpu(), scratch, n,
-                                  case_mirror(values, n * gsq_dtype_size(dtype)), dtype);
+        gsq_gpu_measure_in_batch(case_gpu(), n, case_mirror(values, n * gsq_dtype_size(dtype)),
+                                 dtype, &largest);
         case_finish();
     }
     KERNEL_RECORD(run, float, gsq_canonical(largest));

@@ -159,6 +159,23 @@ START_TEST(only_encodings_cross_to_the_host)
 }
 END_TEST
 
+START_TEST(many_tensors_take_no_more_launches_than_one)
+{
+    size_t launches[2];
+    for (size_t split = 0; split < 2; split++) {
+        twins t = twins_open(FLAT, "onebit");
+        for (size_t i = 0; i < (split ? MOST_TWINS : 1); i++)
+            twins_add(&t, &"abcdefgh"[i], GSQ_F32, split ? 4096 : 4096 * MOST_TWINS, 0, true);
+        twins_run(&t, 1, GSQ_SUM);
+        size_t before = cuda_mock()->launches;
+        twins_run(&t, 1, GSQ_SUM);
+        launches[split] = cuda_mock()->launches - before;
+        twins_close(&t);
+    }
+    ck_assert_uint_le(launches[1], launches[0]);
+}
+END_TEST
+
 START_TEST(small_tensors_share_their_copies)
 {
     enum { TENSORS = 600, LENGTH = 33, COUNT = TENSORS * LENGTH };
@@ -303,6 +320,8 @@ Suite *test_suite(void)
     tcase_add_loop_test(tcase, every_codec_works_on_every_layout, 0, LAYOUTS);
     tcase_add_test(tcase, auto_samples_device_memory);
     tcase_add_test(tcase, the_summary_names_what_was_staged);
+    if (cuda_mock() && world_size == 1) /* with more, the launches follow the messages' arrival */
+        tcase_add_test(tcase, many_tensors_take_no_more_launches_than_one);
     if (cuda_mock())
         tcase_add_test(tcase, only_encodings_cross_to_the_host);
     tcase_add_test(tcase, small_tensors_share_their_copies);

@@ -9,6 +9,7 @@
 
 #include <gradsqueeze/message.h>
 
+#include <math.h>
 #include <unistd.h>
 
 struct gsq_compressor {
@@ -167,8 +168,10 @@ static bool protect(gsq_compressor *self, gsq_claim *claim)
     bool skipped = gsq_rollback_plan(&self->store, claim, 1, false);
     if (claim->protection == GSQ_BYPASS)
         claim->protection = given;
-    claim->item.nonfinite = gsq_rollback_needs_look(&self->store, claim, 1) &&
-                            !gsq_input_is_finite(&claim->item, NULL, NULL);
+    float probe = 0;
+    if (gsq_rollback_needs_look(&self->store, claim, 1))
+        gsq_probe_input(&claim->item, NULL, &probe);
+    claim->item.nonfinite = !isfinite(probe);
     return skipped;
 }
 
