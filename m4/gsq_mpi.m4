@@ -79,6 +79,11 @@ AC_MSG_RESULT([$gsq_loaded])
 for gsq_word in $MPI_LIBS; do
     AS_CASE([$gsq_loaded:$gsq_word], [no:-L/*], [MPI_LIBS="$MPI_LIBS -Wl,-rpath,${gsq_word@%:@-L}"])
 done
+# libtool does not pass these on from one library to the next. Without them the shared library would
+# load the system's MPI, if that has the same name.
+for gsq_word in $MPI_LIBS; do
+    AS_CASE([$gsq_word], [-Wl,-rpath[[,=]]*], [LIBS="$LIBS $gsq_word"])
+done
 ])
 
 # Under another MPI's launcher every process would run alone, as rank 0 of 1. So look only beside

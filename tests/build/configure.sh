@@ -28,4 +28,4 @@ echo "$flags -L\"$work/lib\" -Wl,--no-as-needed -lextra" >shown
 printf '#!/bin/sh\ncat "%s/shown"\n' "$work" >quoting
 chmod +x quoting
 refuses "libhwloc-dev" MPICC="$work/quoting" PKG_CONFIG_LIBDIR="$work" PKG_CONFIG_PATH=
-grep "^MPI_LIBS=.* -Wl,-rpath,$work/lib" config.log
+[[ $(grep -cE "^(MPI_)?LIBS=.* -Wl,-rpath,$work/lib" config.log) == 2 ]]
