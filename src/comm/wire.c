@@ -27,13 +27,19 @@ gsq_status gsq_mpi_check_running(void)
                                        : "MPI_Init has not been called");
 }
 
-/* In MPI 3 a plain duplicate keeps the caller's hints, such as that messages may overtake. */
+/* In MPI 3 a plain duplicate keeps the caller's hints, such as that messages may overtake. Intel
+ * MPI keeps them even when given others, unless those deny them. */
 static gsq_status duplicate_without_hints(MPI_Comm comm, MPI_Comm *duplicate)
 {
-    MPI_Info none;
-    GSQ_TRY(gsq_mpi_check(MPI_Info_create(&none), "MPI_Info_create"));
-    int code = MPI_Comm_dup_with_info(comm, none, duplicate);
-    MPI_Info_free(&none);
+    static const char *const assertions[] = {"mpi_assert_allow_overtaking",
+                                             "mpi_assert_exact_length", "mpi_assert_no_any_source",
+                                             "mpi_assert_no_any_tag"};
+    MPI_Info denials;
+    GSQ_TRY(gsq_mpi_check(MPI_Info_create(&denials), "MPI_Info_create"));
+    for (size_t i = 0; i < GSQ_COUNT_OF(assertions); i++)
+        MPI_Info_set(denials, assertions[i], "false");
+    int code = MPI_Comm_dup_with_info(comm, denials, duplicate);
+    MPI_Info_free(&denials);
     return gsq_mpi_check(code, "MPI_Comm_dup");
 }
 
