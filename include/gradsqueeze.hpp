@@ -185,6 +185,10 @@ public:
 
     /* ---- Between steps ---- */
 
+    void end_step(bool skipped = false)
+    {
+        check(gsq_end_step(get(), skipped));
+    }
     void set_options(text options)
     {
         check(gsq_set_options(get(), options));
@@ -192,6 +196,12 @@ public:
     void set_loss_scale(double scale)
     {
         check(gsq_set_loss_scale(get(), scale));
+    }
+    double loss_scale() const
+    {
+        double scale = 0;
+        check(gsq_get_loss_scale(get(), &scale));
+        return scale;
     }
     void forget(text name = nullptr)
     {
@@ -202,6 +212,27 @@ public:
     void set_unwind_seconds(double seconds)
     {
         open().unwind_seconds = seconds;
+    }
+
+    /* ---- Names and rules ---- */
+
+    void add_alias(text name, text alias)
+    {
+        check(gsq_add_alias(get(), name, alias));
+    }
+    void check_globs(const std::vector<std::string> &names = {})
+    {
+        std::vector<const char *> list;
+        list.reserve(names.size());
+        for (const std::string &name : names)
+            list.push_back(name.c_str());
+        check(gsq_check_globs(get(), list.data(), list.size()));
+    }
+    double momentum(text name) const
+    {
+        double momentum = 0;
+        check(gsq_get_momentum(get(), name, &momentum));
+        return momentum;
     }
 
     /* ---- Checkpoints. Only rank 0 uses the path or the stream. ---- */

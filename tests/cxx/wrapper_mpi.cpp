@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 extern "C" {
+#include "core/job.h"
 #include "gpu/program.h"
-#include "support/parallel.h"
 const char test_rank_counts[] = "1 3";
 }
 
@@ -179,6 +179,35 @@ START_TEST(streams_hold_checkpoints)
 }
 END_TEST
 
+START_TEST(a_skipped_step_is_undone)
+{
+    gsq::context ctx(MPI_COMM_WORLD, "onebit");
+    ctx.set_loss_scale(8);
+    floats skipped = ramp(5000), kept = skipped, next = skipped;
+    ctx.allreduce("w", skipped, GSQ_SUM);
+    ctx.end_step(true);
+    ctx.allreduce("w", kept, GSQ_SUM);
+    ctx.end_step();
+    ctx.allreduce("w", next, GSQ_SUM);
+    ck_assert(kept == skipped && ctx.loss_scale() == 8);
+    ck_assert(next != kept || world_size == 1); /* a single rank has no residual */
+}
+END_TEST
+
+START_TEST(rules_are_asked_about_names)
+{
+    gsq::context ctx(MPI_COMM_WORLD, "head: momentum=0.5; later: int4; misspelt: int4");
+    ctx.add_alias("embedding", std::string("head"));
+    ck_assert(ctx.momentum("embedding") == 0.5 && ctx.momentum("other") == 0);
+    job_capture_stderr();
+    ctx.check_globs({"embedding", "later"});
+    char *said = job_captured_stderr();
+    ck_assert_msg(world_rank ? !*said : strstr(said, "misspelt") && !strstr(said, "later"), "%s",
+                  said);
+    free(said);
+}
+END_TEST
+
 START_TEST(a_checkpoint_takes_a_filesystem_path)
 {
     gsq::context ctx(MPI_COMM_WORLD), resumed(MPI_COMM_WORLD);
@@ -263,6 +292,8 @@ Suite *test_suite(void)
     tcase_add_test(cases, a_short_buffer_on_one_rank_throws_on_all);
     tcase_add_test(cases, errors_are_exceptions);
     tcase_add_test(cases, streams_hold_checkpoints);
+    tcase_add_test(cases, a_skipped_step_is_undone);
+    tcase_add_test(cases, rules_are_asked_about_names);
     tcase_add_test(cases, a_checkpoint_takes_a_filesystem_path);
     tcase_add_test(cases, device_memory_is_reduced_after_the_work_of_its_stream);
     tcase_add_test(cases, a_gpu_that_fails_is_an_exception);
