@@ -27,7 +27,8 @@ include tests/fuzz/Makefile.inc
 include tests/python/Makefile.inc
 
 check_PROGRAMS += $(test_programs)
-TESTS = $(test_programs) $(test_scripts)
+# The scripts include the longest tests, which would leave processors idle if they came last.
+TESTS = $(test_scripts) $(test_programs)
 LOG_COMPILER = $(top_srcdir)/tests/support/run-test
 AM_TESTS_ENVIRONMENT = export MPIRUN='$(MPIRUN)' MPICC='$(MPICC)' MPI_KIND='$(MPI_KIND)' \
 	NVCC='$(NVCC)' \

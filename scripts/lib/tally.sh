@@ -26,3 +26,12 @@ tally() {
     done
     echo "$passed $failed $skipped"
 }
+
+# slowest FOLDER TEST...: the ten that took longest, on one line, from the times that run-test logs.
+slowest() {
+    local folder=$1 test
+    shift
+    for test; do
+        sed -n "s|^# took \([0-9]*\) s\$|${test#tests/} \1|p" "$folder/$test.log" 2>/dev/null | tail -n 1 || true
+    done | sort -k 2nr | sed -n 1,10p | paste -sd , | sed 's/,/, /g'
+}
