@@ -103,12 +103,12 @@ void gsq_rollback_enter(gsq_store *store, const gsq_claim *claims, size_t n, gsq
     for (const gsq_claim *claim = claims; claim < claims + n; claim++) {
         if (!claim->entry)
             continue;
+        copy_state(claim, workers);
         bool has_arrays = gsq_state_has_arrays(&claim->next);
         claim->entry->step_id = store->step.id;
         claim->entry->restorable = claim->protection == GSQ_SNAPSHOT;
         store->step.lasting += is_unprotected(claim) && has_arrays;
         store->has_had_arrays |= has_arrays;
-        copy_state(claim, workers);
     }
 }
 

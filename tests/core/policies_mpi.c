@@ -161,7 +161,7 @@ START_TEST(auto_keeps_a_budget_that_admits_rotated_codecs)
         double budget = 0.1 * pow(1.2, i);
         snprintf(options, sizeof options, "auto, optimizer=adam, error=%g, return_bits=%s", budget,
                  return_bits[i % 3]);
-        gsq_context *ctx = job_open(_i, options);
+        gsq_context *ctx = job_open(_i, "%s", options);
         float *values = job_inputs(i, N);
         job_sum(ctx, "w", values, N);
         ck_assert_double_lt(job_error(values, i, 0, N, 1), 1.02 * budget); /* from a sample */
@@ -204,7 +204,7 @@ START_TEST(a_setting_that_spoils_adam_is_obeyed_with_one_warning)
     snprintf(options, sizeof options,
              "optimizer=adam; sgd: topk, optimizer=sgd; small: topk, min_size=1M; r: rot1; w*: %s",
              cases[which].rule);
-    gsq_context *ctx = job_open(FLAT, options);
+    gsq_context *ctx = job_open(FLAT, "%s", options);
     const char *const names[] = {"sgd", "small", "r", "other", "w1", "w2", "w1"}, *codec = NULL;
     job_capture_stderr();
     for (size_t i = 0; i < GSQ_COUNT_OF(names); i++)
