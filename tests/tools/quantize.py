@@ -223,6 +223,28 @@ class Conversion(Case):
         self.assertLessEqual(metadata.items(), parse(self.packed)[1].items())
         self.assertEqual(self.round_trip({})[0], set())
 
+    def test_the_scales_of_quantised_weights_are_kept(self) -> None:
+        floats_only = {
+            "embed.weight": noise("F32", 4, 4),
+            "block.scale_shift_table": noise("F32", 6, 4),
+            "in_another_shard.weight_scale_inv": noise("F32", 2, 2),
+        }
+        self.assertEqual(
+            self.round_trip(floats_only)[0], {"embed.weight", "block.scale_shift_table"}
+        )
+        for dtype, size in ("F8_E4M3", 1), ("I8", 1), ("U32", 4):
+            tensors = {
+                "upscale.weight": noise("F32", 4, 4),
+                "fc.weight": (dtype, [4, 4], bytes(16 * size)),
+                "fc.weight_scale": noise("F32", 4, 1),
+                "fc.scales": noise("F16", 4, 2),
+                "fc.zeros": noise("F16", 4, 2),
+            }
+            self.assertEqual(self.round_trip(tensors)[0], {"upscale.weight"})
+        done = self.run_tool("-q", "-o", "a\x1b: none", self.plain, self.packed)
+        self.assertIn("3 tensors of scales or zero points are kept", done.stderr)
+        self.assertIn("no tensor matches 'a\\u001b'", done.stderr)
+
     def test_names_that_clash_with_parts(self):
         names = ["w", "w.codes", "w._scales", "w.codes.__zero_points"]
         tensors = {name: noise("F32", 2, 2 + i) for i, name in enumerate(names)}

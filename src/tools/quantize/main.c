@@ -2,6 +2,7 @@
 #include "base/names.h"
 #include "tools/quantize/convert.h"
 #include "tools/quantize/model_write.h"
+#include "tools/terminal.h"
 
 #include <fcntl.h>
 #include <getopt.h>
@@ -13,7 +14,9 @@ static const char usage[] =
     "Usage: gsq-quantize [-o RULES | -f FILE] INPUT OUTPUT\n"
     "       gsq-quantize --restore INPUT OUTPUT\n"
     "Quantises the F32, F16 and BF16 tensors of a safetensors file, and prints each one's size\n"
-    "and error. Other tensors and the metadata are kept.\n"
+    "and error. Other tensors and the metadata are kept, and so are the scales of weights that "
+    "are\n"
+    "quantised already, as in an FP8 model.\n"
     "\n"
     "  -o, --options RULES  such as 'int4, group=64; *embed*: int8; head.*: none'\n"
     "  -f, --file FILE      read the rules from a file\n"
@@ -99,9 +102,21 @@ static void warn_of_idle_rules(const gsq_rules *rules, const file_header *header
         bool used = !glob;
         for (size_t i = 0; !used && i < header->count; i++)
             used = gsq_glob_matches(glob, header->entries[i].name);
-        if (!used)
-            fprintf(stderr, "gsq-quantize: warning: no tensor matches '%s'\n", glob);
+        if (used)
+            continue;
+        fputs("gsq-quantize: warning: no tensor matches '", stderr);
+        print_escaped(stderr, glob);
+        fputs("'\n", stderr);
     }
+}
+
+static void warn_of_kept_scales(const model *all)
+{
+    if (all->kept_scales)
+        fprintf(stderr,
+                "gsq-quantize: warning: the model is quantised in part already, so %zu tensors of "
+                "scales or zero points are kept whatever the rules say\n",
+                all->kept_scales);
 }
 
 static gsq_status write_model(model *all, const input_file *input, output_file *output, bool quiet)
@@ -129,6 +144,7 @@ static gsq_status convert_file(const request *wanted, const gsq_rules *rules)
         status = output_open(wanted->output, &input, &output);
     if (status == GSQ_OK) {
         warn_of_idle_rules(rules, &input.header);
+        warn_of_kept_scales(&all);
         status = write_model(&all, &input, &output, wanted->quiet);
     }
     output_close(&output);
@@ -172,7 +188,7 @@ int main(int argc, char **argv)
     if (run(&wanted) == GSQ_OK)
         return EXIT_SUCCESS;
     fputs("gsq-quantize: ", stderr);
-    print_safely(stderr, gsq_last_error());
+    print_escaped(stderr, gsq_last_error());
     fputc('\n', stderr);
     return EXIT_FAILURE;
 }

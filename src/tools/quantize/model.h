@@ -34,7 +34,8 @@ typedef struct {
     bool restoring;
     model_tensor *tensors; /* sorted by name */
     size_t count;
-    char *separator; /* between a tensor's name and its part's */
+    size_t kept_scales; /* of the input's own quantised weights, that the rules would have taken */
+    char *separator;    /* between a tensor's name and its part's */
 } model;
 
 /* What to make of a plain file, whose header must outlive the model. */

@@ -66,7 +66,39 @@ static char *choose_separator(const file_header *header)
     return separator;
 }
 
-static gsq_status plan_tensor(const gsq_rules *rules, uint64_t largest, model_tensor *tensor)
+/* FP8 and narrower floats, and the integers that GPTQ, AWQ and their like pack weights into. */
+static bool holds_codes(const tensor_entry *entry)
+{
+    const char *type = entry->type->name;
+    return entry->ndim >= 2 && strcmp(type, "BOOL") != 0 &&
+           (entry->type->bits <= 8 || strcmp(type, "I32") == 0 || strcmp(type, "U32") == 0);
+}
+
+/* An error in one of these would move a whole block of weights. A shard may hold the scales of
+ * weights that lie in the next, so the names that can mean nothing else count in any file. */
+static bool is_companion(const char *name, bool file_has_codes)
+{
+    static const char *const certain[] = {"weight_scale", "input_scale", "scale_inv",
+                                          "scale_weight"};
+    static const char *const likely[] = {"scale",  "zero",   "biases",
+                                         "absmax", "offset", "quant_map"};
+    const char *dot = strrchr(name, '.'), *last = dot ? dot + 1 : name;
+    for (size_t i = 0; i < GSQ_COUNT_OF(certain); i++)
+        if (strstr(last, certain[i]))
+            return true;
+    for (size_t i = 0; file_has_codes && i < GSQ_COUNT_OF(likely); i++)
+        if (strstr(last, likely[i]))
+            return true;
+    return false;
+}
+
+typedef struct {
+    uint64_t largest; /* tensor, in bytes */
+    bool has_codes;
+} file_facts;
+
+static gsq_status plan_tensor(const gsq_rules *rules, file_facts file, model *planned,
+                              model_tensor *tensor)
 {
     const tensor_entry *plain = &tensor->plain;
     tensor->parts[0].bytes = plain->bytes;
@@ -76,6 +108,10 @@ static gsq_status plan_tensor(const gsq_rules *rules, uint64_t largest, model_te
     GSQ_TRY(gsq_recipe_find(rules, GSQ_WEIGHT, plain->name, &recipe));
     tensor->quantised =
         recipe.active && (size_t)plain->ndim >= recipe.min_dims && plain->count >= recipe.min_size;
+    if (tensor->quantised && is_companion(plain->name, file.has_codes)) {
+        tensor->quantised = false;
+        planned->kept_scales++;
+    }
     if (!tensor->quantised)
         return GSQ_OK;
     GSQ_TRY(gsq_scheme_read(&recipe.scheme, &tensor->scheme));
@@ -83,7 +119,7 @@ static gsq_status plan_tensor(const gsq_rules *rules, uint64_t largest, model_te
     GSQ_TRY(parts_measure(&whole, plain->count, &tensor->scheme, tensor->parts));
     slab first = {0};
     GSQ_TRY(slab_next(tensor, &first));
-    if (slab_memory(&first) > 2 * largest + SLAB_ALLOWANCE)
+    if (slab_memory(&first) > 2 * file.largest + SLAB_ALLOWANCE)
         return GSQ_FAIL(GSQ_ERR_OPTION,
                         "tensor '%.200s' would have too many scales for the memory limit; use "
                         "larger groups or another axis",
@@ -98,13 +134,15 @@ gsq_status model_plan(const file_header *header, const gsq_rules *rules, model *
     if (!planned->tensors || !planned->separator)
         return GSQ_ERR_MEMORY;
     GSQ_TRY(header_each_metadata(header, refuse_own_key, NULL));
-    uint64_t largest = 0;
-    for (size_t i = 0; i < header->count; i++)
-        largest = gsq_max(largest, header->entries[i].bytes);
+    file_facts file = {0};
+    for (size_t i = 0; i < header->count; i++) {
+        file.largest = gsq_max(file.largest, header->entries[i].bytes);
+        file.has_codes |= holds_codes(&header->entries[i]);
+    }
     for (; planned->count < header->count; planned->count++) {
         model_tensor *tensor = &planned->tensors[planned->count];
         tensor->plain = header->entries[planned->count];
-        GSQ_TRY(plan_tensor(rules, largest, tensor));
+        GSQ_TRY(plan_tensor(rules, file, planned, tensor));
     }
     return GSQ_OK;
 }

@@ -2,19 +2,11 @@
 
 #include "quant/qtensor.h"
 #include "quant/recipe.h"
+#include "tools/terminal.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <unistd.h>
-
-void print_safely(FILE *out, const char *text)
-{
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-        bool wide_control = c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0;
-        fputc(wide_control || *c < ' ' || *c == 0x7f ? '?' : *c, out);
-        c += wide_control;
-    }
-}
 
 void report_begin(report *out, const model *all, bool quiet)
 {
@@ -63,7 +55,7 @@ void report_tensor(report *out, const model_tensor *tensor, const tensor_error *
                error->largest);
     else if (!out->all->restoring)
         printf("%7s  %9s  ", "-", "-");
-    print_safely(stdout, tensor->plain.name);
+    print_escaped(stdout, tensor->plain.name);
     putchar('\n');
     fflush(stdout);
 }

@@ -22,7 +22,4 @@ void report_tensor(report *out, const model_tensor *tensor, const tensor_error *
 gsq_status report_end(report *out, uint64_t input_size, uint64_t output_size);
 void report_hide_progress(report *out);
 
-/* Names come from model files, and must not steer a terminal. */
-void print_safely(FILE *out, const char *text);
-
 #endif

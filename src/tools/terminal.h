@@ -1,0 +1,24 @@
+/* Text from users and files, on its way to a terminal or a log. */
+#ifndef GSQ_TOOLS_TERMINAL_H
+#define GSQ_TOOLS_TERMINAL_H
+
+#include "base/utf8.h"
+
+#include <stdio.h>
+
+/* Control characters, line ends included, become \uXXXX, and bytes that are not UTF-8 become ?. */
+static inline void print_escaped(FILE *out, const char *text)
+{
+    for (const unsigned char *c = (const unsigned char *)text; *c;) {
+        size_t length = gsq_utf8_length(c);
+        if (length == 0)
+            fputc('?', out);
+        else if (*c < ' ' || *c == 0x7f || (*c == 0xc2 && c[1] < 0xa0))
+            fprintf(out, "\\u%04x", c[length - 1]);
+        else
+            fwrite(c, 1, length, out);
+        c += length ? length : 1;
+    }
+}
+
+#endif
