@@ -1,3 +1,5 @@
+EXTRA_DIST += src/tools/launcher.h src/tools/terminal.h
+
 bin_PROGRAMS += gsq-info
 gsq_info_SOURCES = src/tools/info.c src/tools/info_gpu.c src/tools/info_gpu.h
 gsq_info_LDADD = libgsq.la
@@ -20,10 +22,15 @@ src_tools_bench_libbench_la_LIBADD = $(MPI_LIBS) $(XXHASH_LIBS) -lm
 bin_PROGRAMS += gsq-bench
 gsq_bench_SOURCES = src/tools/bench/main.c \
 	src/tools/bench/contender.c src/tools/bench/contender.h \
+	src/tools/bench/probe.c src/tools/bench/probe.h \
 	src/tools/bench/race.c src/tools/bench/race.h \
 	src/tools/bench/report.h src/tools/bench/report_json.c src/tools/bench/report_table.c \
 	src/tools/bench/settings.c src/tools/bench/settings.h
 gsq_bench_LDADD = src/tools/bench/libbench.la libgsq.la
+
+check_LTLIBRARIES += tests/tools/bench_plugin.la
+tests_tools_bench_plugin_la_SOURCES = tests/tools/bench_plugin.c
+tests_tools_bench_plugin_la_LDFLAGS = -module -avoid-version -shared -rpath /nowhere
 
 test_scripts += tests/tools/bench.py
 if HAVE_CXX

@@ -6,6 +6,8 @@
 #include "kernels/cpu.h"
 #include "options/keys.h"
 #include "tools/info_gpu.h"
+#include "tools/launcher.h"
+#include "tools/terminal.h"
 
 #include <getopt.h>
 #include <mpi.h>
@@ -60,10 +62,13 @@ static int read_arguments(int argc, char **argv, request *wanted)
         }
     }
     wanted->names = argv + optind;
-    for (char **name = wanted->names; *name && !wanted->options; name++)
-        if (strchr(*name, '='))
-            fprintf(stderr, "gsq-info: taking '%s' for a tensor's name; options go after -o\n",
-                    *name);
+    for (char **name = wanted->names; *name && !wanted->options; name++) {
+        if (!strchr(*name, '='))
+            continue;
+        fputs("gsq-info: taking '", stderr);
+        print_escaped(stderr, *name);
+        fputs("' for a tensor's name; options go after -o\n", stderr);
+    }
     wanted->all |= !wanted->options && !*wanted->names;
     return CARRY_ON;
 }
@@ -179,7 +184,8 @@ static void show_tensor(const gsq_options *options, const char *name)
     gsq_tensor_settings settings;
     gsq_options_tensor(options, name, &settings);
     const gsq_codec *codec = settings.codec;
-    printf("%s: codec=%s", name, gsq_choice_name(settings.policy, codec));
+    print_escaped(stdout, name);
+    printf(": codec=%s", gsq_choice_name(settings.policy, codec));
     char text[GSQ_VALUE_TEXT_SIZE];
     if (codec) {
         double values[GSQ_CODEC_MAX_OPTIONS];
@@ -214,8 +220,11 @@ static int run(const request *wanted, int rank, int ranks)
         fprintf(stderr, "gsq-info: %s\n", gsq_last_error());
         return EXIT_FAILURE;
     }
-    if (rank == 0)
-        printf("Options: %s\n", gsq_options_text(options));
+    if (rank == 0) {
+        fputs("Options: ", stdout);
+        print_escaped(stdout, gsq_options_text(options));
+        putchar('\n');
+    }
     for (char **name = wanted->names; rank == 0 && *name; name++)
         show_tensor(options, *name);
     gsq_options_free(options);
@@ -225,7 +234,7 @@ static int run(const request *wanted, int rank, int ranks)
 /* Alone, MPI is not started: that is slow, and a broken MPI is a reason to run this program. */
 static int run_in_job(const request *wanted)
 {
-    if (!getenv("OMPI_COMM_WORLD_RANK") && !getenv("PMIX_RANK") && !getenv("PMI_RANK"))
+    if (!launcher_is_present())
         return run(wanted, 0, 1);
     int rank;
     int ranks;
@@ -233,6 +242,9 @@ static int run_in_job(const request *wanted)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     int result = run(wanted, rank, ranks);
+    char complaint[LAUNCHER_COMPLAINT_SIZE];
+    if (launcher_is_unknown(ranks, complaint))
+        fprintf(stderr, "gsq-info: warning: %s\n", complaint);
     fflush(stdout);
     MPI_Finalize();
     return result;

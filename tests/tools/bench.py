@@ -70,6 +70,31 @@ class Bench(unittest.TestCase):
         self.assertRegex(done.stdout, r"ok +rot05.*\n.*FAILED +rot1")
         self.assertIn("biased", done.stderr)
 
+    def test_only_sound_plug_ins_pass(self) -> None:
+        plugin = os.path.join(
+            os.environ["top_builddir"], "tests/tools/.libs/bench_plugin.so"
+        )
+        sound = ["delaying", "dithering"]
+        subtle = ["leaking", "halving"]
+        gross = ["flipping", "silent"]
+        rows = [f"plugin='{plugin}', {codec}" for codec in sound + subtle + gross]
+        flags = ["--json", "--tensors", "4x8192", "--baseline", "none", *rows]
+        for more, passing in ([], sound), (["--no-probe"], sound + subtle):
+            (workload,) = json.loads(bench(*flags, *more).stdout)["workloads"]
+            passed = [row["name"] for row in workload["results"] if not row["failure"]]
+            self.assertEqual(passed, rows[: len(passing)])
+
+    def test_every_built_in_codec_passes_with_and_without_feedback(self) -> None:
+        codecs = "fp16 int8 int4 onebit rot2 rot4 topk dgc powersgd adaptive".split()
+        rows = [f"{codec}, feedback={on}" for codec in codecs for on in ("on", "off")]
+        for dtype in "f32", "f16":
+            self.workloads("--tensors", "3x20000", "--dtype", dtype, *rows)
+
+    def test_options_are_escaped_in_tables_and_messages(self) -> None:
+        done = bench("--count", "8K", "--max-error", "1e-9", "int8 # \x1b[2J\n")
+        for text in done.stdout, done.stderr:
+            self.assertIn("int8 # \\u001b[2J\\u000a", text)
+
     def test_bad_input_is_explained_once(self):
         for flags, words in [
             (["onebitt"], "onebitt"),

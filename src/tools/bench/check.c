@@ -6,6 +6,7 @@
 #include "job.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <xxhash.h>
 
 static size_t exact_sum(double *sum, const workload *w, data_source source, size_t tensor,
@@ -36,14 +37,14 @@ static void add_element(check_sums *sums, double difference, double exact)
     sums->spread += along * along;
 }
 
-check_sums check_compare(const workload *w, distribution kind, uint64_t step, const bool *skipped)
+void check_each(const workload *w, distribution kind, uint64_t step, check_sums *sums)
 {
-    check_sums own = {0};
     size_t chunk = 0;
     for (size_t t = 0; t < w->n; t++) {
         const char *data = w->tensors[t].data;
+        check_sums own = {0};
         for (size_t start = 0; start < tensor_count(&w->tensors[t]); start += DATA_CHUNK) {
-            if (chunk++ % (size_t)job.ranks != (size_t)job.rank || (skipped && skipped[t]))
+            if (chunk++ % (size_t)job.ranks != (size_t)job.rank)
                 continue;
             double sum[DATA_CHUNK] = {0};
             double result[DATA_CHUNK];
@@ -52,12 +53,21 @@ check_sums check_compare(const workload *w, distribution kind, uint64_t step, co
             for (size_t i = 0; i < n; i++)
                 add_element(&own, result[i] - sum[i], sum[i]);
         }
+        sums[t] = own;
     }
-    own.wrong = job_sum(own.wrong);
-    own.whole = job_sum(own.whole);
-    own.along = job_sum(own.along);
-    own.spread = job_sum(own.spread);
-    return own;
+    /* Not an allreduce, which need not give all ranks the same verdicts. */
+    int count = (int)(w->n * (sizeof *sums / sizeof(double)));
+    MPI_Reduce(job.rank == 0 ? MPI_IN_PLACE : sums, job.rank == 0 ? sums : NULL, count, MPI_DOUBLE,
+               MPI_SUM, 0, MPI_COMM_WORLD);
+    MPI_Bcast(sums, count, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+}
+
+void check_add(check_sums *total, check_sums more)
+{
+    total->wrong += more.wrong;
+    total->whole += more.whole;
+    total->along += more.along;
+    total->spread += more.spread;
 }
 
 double check_relative(check_sums sums)
@@ -73,7 +83,12 @@ bool check_is_biased(check_sums sums, double tolerance)
 
 double check_error(const workload *w, distribution kind, uint64_t step)
 {
-    return check_relative(check_compare(w, kind, step, NULL));
+    check_sums *sums = job_allocate(w->n, sizeof *sums), total = {0};
+    check_each(w, kind, step, sums);
+    for (size_t t = 0; t < w->n; t++)
+        check_add(&total, sums[t]);
+    free(sums);
+    return check_relative(total);
 }
 
 bool check_ranks_agree(const workload *w)

@@ -12,9 +12,9 @@ typedef struct {
     double along, spread; /* of d s, and of its square */
 } check_sums;
 
-/* Collective. Against all ranks' inputs at that step, leaving out tensor t if `skipped` is not NULL
- * and skipped[t] is set. */
-check_sums check_compare(const workload *w, distribution kind, uint64_t step, const bool *skipped);
+/* Collective. For each tensor, against all ranks' inputs at that step. */
+void check_each(const workload *w, distribution kind, uint64_t step, check_sums *sums);
+void check_add(check_sums *total, check_sums more);
 double check_relative(check_sums sums);
 
 /* Whether the results are too large or too small on the whole, by more than `tolerance` and what

@@ -14,8 +14,6 @@
 #include <string.h>
 #include <time.h>
 
-#define PROBE_TOLERANCE 0.02 /* a few roundings to bf16 */
-
 static void reduce_plainly(const contender *c, void *data, size_t count)
 {
     const workload *w = c->workload;
@@ -30,7 +28,7 @@ static void reduce_plainly(const contender *c, void *data, size_t count)
         gpu_copy(data, host, count * element_size(w->dtype));
 }
 
-static void reduce(const contender *c, size_t copy)
+void contender_reduce(const contender *c, size_t copy)
 {
     workload *w = c->workload;
     void *data = workload_select_for_call(w, copy);
@@ -46,14 +44,14 @@ static void reduce(const contender *c, size_t copy)
                                   w->dtype, GSQ_SUM));
 }
 
-static void refill(contender *c, size_t copy, distribution kind)
+void contender_refill(contender *c, size_t copy, distribution kind)
 {
     workload_select(c->workload, copy);
     data_fill(&(data_source){kind, ++c->steps, job.rank}, c->workload);
     workload_upload(c->workload);
 }
 
-static void expect(contender *c, bool passed, const char *failure)
+void contender_expect(contender *c, bool passed, const char *failure)
 {
     if (!passed && !c->result.failure)
         c->result.failure = failure;
@@ -63,18 +61,18 @@ static void expect(contender *c, bool passed, const char *failure)
 static double check(contender *c, distribution kind)
 {
     workload_download(c->workload);
-    expect(c, check_ranks_agree(c->workload), "the ranks got different bytes");
+    contender_expect(c, check_ranks_agree(c->workload), "the ranks got different bytes");
     if (!c->context && element_size(c->workload->dtype) == 2)
         return NAN; /* added as integers */
     double error = check_error(c->workload, kind, c->steps);
-    expect(c, isfinite(error), "finite inputs gave Inf or NaN");
+    contender_expect(c, isfinite(error), "finite inputs gave Inf or NaN");
     return error;
 }
 
 static void check_timed_step(contender *c)
 {
     double error = check(c, c->settings->data);
-    expect(c, !(error > c->settings->max_error), "the error is above --max-error");
+    contender_expect(c, !(error > c->settings->max_error), "the error is above --max-error");
     c->result.error = fmax(c->result.error, error);
 }
 
@@ -91,7 +89,7 @@ void contender_create(contender *c, const settings *s, workload *w, method how, 
     *c = (contender){.settings = s, .workload = w};
     c->result = (result){.name = options.text, .method = how, .error = NAN, .hidden = NAN};
     for (size_t copy = 0; copy < w->batch; copy++)
-        refill(c, copy, s->data); /* so that the caller's buffers are resident already */
+        contender_refill(c, copy, s->data); /* so that the caller's buffers are resident already */
 
     double resident = machine_reset_peak_memory();
     if (how == METHOD_GSQ)
@@ -99,8 +97,8 @@ void contender_create(contender *c, const settings *s, workload *w, method how, 
     if (how == METHOD_RING)
         c->scratch = job_allocate(w->count / (size_t)job.ranks + 1, element_size(w->dtype));
     for (size_t step = 0; step < gsq_max(options.warmup, w->batch); step++) {
-        refill(c, 0, s->data);
-        reduce(c, 0);
+        contender_refill(c, 0, s->data);
+        contender_reduce(c, 0);
     }
     c->result.peak_bytes = job_max(machine_peak_memory() - resident);
     c->warmed = stats_of(c);
@@ -117,11 +115,11 @@ double contender_time(contender *c)
 {
     size_t batch = c->workload->batch;
     for (size_t copy = 0; copy < batch; copy++)
-        refill(c, copy, c->settings->data);
+        contender_refill(c, copy, c->settings->data);
     MPI_Barrier(MPI_COMM_WORLD);
     double start = MPI_Wtime();
     for (size_t copy = 0; copy < batch; copy++)
-        reduce(c, copy);
+        contender_reduce(c, copy);
     double seconds = job_max(MPI_Wtime() - start);
     check_timed_step(c);
     return seconds / (double)batch;
@@ -132,7 +130,7 @@ double contender_time_overlap(contender *c, double sleep_seconds)
     workload *w = c->workload;
     struct timespec pause = {(time_t)sleep_seconds, (long)(1e9 * fmod(sleep_seconds, 1))};
     gsq_request *request;
-    refill(c, 0, c->settings->data);
+    contender_refill(c, 0, c->settings->data);
     workload_select_for_call(w, 0);
     MPI_Barrier(MPI_COMM_WORLD);
     double start = MPI_Wtime();
@@ -181,49 +179,4 @@ void contender_count_bytes(contender *c)
     if (job.hosts > 1)
         MPI_Allreduce(MPI_IN_PLACE, &sent, 1, MPI_DOUBLE, MPI_SUM, job.host);
     r->sent_bytes = job_max(sent);
-}
-
-static bool was_rotated(const contender *c, const gsq_tensor *tensor)
-{
-    static const char *const rotated[] = {"rot05", "rot1", "rot2", "rot4"};
-    gsq_tensor_stats stats = {.size = sizeof stats, .codec = ""};
-    if (c->context)
-        job_require(gsq_get_tensor_stats(c->context, tensor->name, &stats));
-    for (size_t i = 0; i < GSQ_COUNT_OF(rotated); i++)
-        if (strcmp(stats.codec, rotated[i]) == 0)
-            return true;
-    return false;
-}
-
-/* One step from a clean state. Sums over the tensors that were rotated, or over the others, and
- * returns whether that left any out. */
-static bool probe_step(contender *c, distribution kind, bool rotated, check_sums *sums)
-{
-    const workload *w = c->workload;
-    if (c->context)
-        job_require(gsq_forget(c->context, NULL));
-    refill(c, 0, kind);
-    reduce(c, 0);
-    bool *skipped = job_allocate(w->n, sizeof *skipped), any = false;
-    for (size_t t = 0; t < w->n; t++)
-        any |= skipped[t] = was_rotated(c, &w->tensors[t]) != rotated;
-    *sums = isnan(check(c, kind)) ? (check_sums){0} : check_compare(w, kind, c->steps, skipped);
-    free(skipped);
-    return any;
-}
-
-/* A single spike is sparse, has rank one and takes two values, so that selection, factoring and
- * quantisation all carry it. A rotation spreads noise around it, but is right on the whole for
- * dense data. Both show a lost rank, a wrong scale and a wrong position. */
-void contender_probe(contender *c)
-{
-    check_sums sums;
-    bool any_rotated = probe_step(c, DATA_SPIKES, false, &sums);
-    expect(c, !(check_relative(sums) > PROBE_TOLERANCE),
-           "one spike in each tensor was summed wrongly (see --no-probe)");
-    if (!any_rotated)
-        return;
-    probe_step(c, DATA_FAINT, true, &sums);
-    expect(c, !check_is_biased(sums, PROBE_TOLERANCE),
-           "the sums of a rotated codec are biased (see --no-probe)");
 }

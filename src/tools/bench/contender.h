@@ -50,7 +50,11 @@ double contender_time_overlap(contender *c, double sleep_seconds);
 /* Records the bytes sent since the warm-up, and those held. */
 void contender_count_bytes(contender *c);
 
-/* Drops all state, and checks the sum of an input that no codec has a reason to distort. */
-void contender_probe(contender *c);
+/* Gives one copy of the buffer the next step's data, and reduces it. */
+void contender_refill(contender *c, size_t copy, distribution kind);
+void contender_reduce(const contender *c, size_t copy);
+
+/* Records the first failure. */
+void contender_expect(contender *c, bool passed, const char *failure);
 
 #endif

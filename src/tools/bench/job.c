@@ -1,5 +1,8 @@
 #include "job.h"
 
+#include "tools/launcher.h"
+#include "tools/terminal.h"
+
 #include <stdarg.h>
 #include <stdlib.h>
 
@@ -19,24 +22,43 @@ void job_describe(void)
 
 void job_start(int with_threads)
 {
+    setvbuf(stderr, NULL, _IOLBF, 0);
     int wanted = with_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
     int provided;
     MPI_Init_thread(NULL, NULL, wanted, &provided);
     job_describe();
+    char complaint[LAUNCHER_COMPLAINT_SIZE];
+    if (launcher_is_unknown(job.ranks, complaint))
+        job_fail("%s", complaint);
     if (provided < wanted)
         job_fail("--overlap needs MPI_THREAD_MULTIPLE, which this MPI does not provide");
 }
 
+static __attribute__((format(printf, 1, 0))) void say(const char *format, va_list arguments)
+{
+    char text[2048];
+    if (job.rank != 0)
+        return;
+    vsnprintf(text, sizeof text, format, arguments);
+    fputs("gsq-bench: ", stderr);
+    print_escaped(stderr, text);
+    fputc('\n', stderr);
+}
+
+void job_say(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    say(format, arguments);
+    va_end(arguments);
+}
+
 void job_fail(const char *format, ...)
 {
-    if (job.rank == 0) {
-        va_list arguments;
-        va_start(arguments, format);
-        fputs("gsq-bench: ", stderr);
-        vfprintf(stderr, format, arguments);
-        fputc('\n', stderr);
-        va_end(arguments);
-    }
+    va_list arguments;
+    va_start(arguments, format);
+    say(format, arguments);
+    va_end(arguments);
     MPI_Finalize();
     exit(EXIT_CANNOT_RUN);
 }

@@ -18,7 +18,8 @@ extern job_info job;
 void job_describe(void);
 void job_start(int with_threads);
 
-/* Collective. Rank 0 prints the message. */
+/* Rank 0 prints the message. The second is collective. */
+void job_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 _Noreturn void job_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Local. */

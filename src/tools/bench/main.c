@@ -21,9 +21,9 @@ static bool all_passed(const workload *w, const race *outcome)
     bool passed = true;
     for (size_t i = 0; i < outcome->count; i++) {
         const result *r = &outcome->results[i];
-        if (r->failure && job.rank == 0)
-            fprintf(stderr, "gsq-bench: '%s' failed on %s of %zu elements: %s\n", r->name, w->title,
-                    w->count, r->failure);
+        if (r->failure)
+            job_say("'%.1000s' failed on %s of %zu elements: %s", r->name, w->title, w->count,
+                    r->failure);
         passed = passed && !r->failure;
     }
     return passed;

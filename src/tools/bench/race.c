@@ -4,6 +4,7 @@
 
 #include "job.h"
 #include "machine.h"
+#include "probe.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -96,8 +97,7 @@ void race_run(race *outcome, const settings *s, workload *w, double link_speed)
         contender_count_bytes(c);
         if (s->overlap && c->context)
             time_overlap(c, s->repeats);
-        if (s->probe)
-            contender_probe(c);
+        probe_run(c, s->probe);
         outcome->results[i] = c->result;
         contender_destroy(c);
     }

@@ -3,6 +3,7 @@
 #include "element.h"
 #include "gpu.h"
 #include "job.h"
+#include "tools/terminal.h"
 
 #include <math.h>
 
@@ -52,7 +53,9 @@ static void print_row(const settings *s, const workload *w, const result *r, dou
     cell(100 * r->limit_seconds / r->seconds, 0, "%");
     if (s->overlap)
         cell(100 * r->hidden, 0, "%");
-    printf(" %6s  %s\n", r->failure ? "FAILED" : "ok", r->name);
+    printf(" %6s  ", r->failure ? "FAILED" : "ok");
+    print_escaped(stdout, r->name);
+    putchar('\n');
     if (r->staged)
         printf("#   %zu of %zu tensors were staged through host memory: %s\n", r->staged, w->n,
                r->staged_because);
