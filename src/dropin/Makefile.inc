@@ -25,7 +25,8 @@ src_dropin_libdropin_la_SOURCES = \
 	src/dropin/report.c src/dropin/report.h \
 	src/dropin/reserve.c src/dropin/reserve.h \
 	src/dropin/stand_in.c src/dropin/stand_in.h \
-	src/dropin/waits.c
+	src/dropin/waits.c \
+	src/dropin/witness.h
 src_dropin_libdropin_la_LIBADD = src/dropin/libinference.la
 
 # What works out which sums are gradients, and which tensors. It makes no MPI call.
@@ -33,11 +34,12 @@ noinst_LTLIBRARIES += src/dropin/libinference.la
 src_dropin_libinference_la_SOURCES = \
 	src/dropin/checks.c src/dropin/checks.h \
 	src/dropin/cycle.c src/dropin/cycle.h \
+	src/dropin/persistence.c src/dropin/persistence.h \
 	src/dropin/sample.c src/dropin/sample.h \
 	src/dropin/sum.h
 
 bin_PROGRAMS += gsq-run
-gsq_run_SOURCES = src/tools/run.c
+gsq_run_SOURCES = src/tools/run.c src/tools/run_program.c src/tools/run_program.h
 gsq_run_CPPFLAGS = $(AM_CPPFLAGS) $(gsq_run_folders)
 EXTRA_gsq_run_DEPENDENCIES = libgradsqueeze-mpi.la
 
@@ -48,6 +50,11 @@ tests_dropin_overhead_LDADD = libgsq.la
 test_programs += tests/dropin/inference
 tests_dropin_inference_SOURCES = tests/dropin/inference.c
 tests_dropin_inference_LDADD = src/dropin/libinference.la tests/libunit.la
+
+test_programs += tests/dropin/failures_mpi
+tests_dropin_failures_mpi_SOURCES = tests/dropin/failures_mpi.c
+tests_dropin_failures_mpi_LDADD = src/dropin/libdropin.la tests/libparallel.la
+tests_dropin_failures_mpi_LDFLAGS = -Wl,--wrap=gsq_allreduce
 
 test_programs += tests/dropin/shortage_mpi
 tests_dropin_shortage_mpi_SOURCES = tests/dropin/shortage_mpi.c $(allocation_sources)

@@ -59,7 +59,7 @@ static gsq_choice_made by_its_rules(gsq_record *record, const gsq_sum *sum)
 {
     const gsq_tensor_settings *settings = &record->settings;
     bool excluded = settings->codec == &gsq_codec_none || sum->count < settings->min_size;
-    return (gsq_choice_made){excluded ? GSQ_EXCLUDED : GSQ_COMPRESSED, record};
+    return (gsq_choice_made){excluded ? GSQ_EXCLUDED : GSQ_COMPRESSED, record, false};
 }
 
 static bool needs_state(const gsq_tensor_settings *settings)
@@ -72,14 +72,14 @@ static bool needs_state(const gsq_tensor_settings *settings)
 }
 
 /* Another codec stands in, unless the rules may have meant something more precise. */
-static gsq_choice_made unidentified(gsq_record *kind)
+static gsq_choice_made unidentified(gsq_record *kind, bool brief)
 {
     const gsq_tensor_settings *settings = &kind->settings;
     const gsq_codec *codec = settings->codec;
     bool precise = settings->policy == GSQ_POLICY_AUTO ||
                    (settings->warmup && !(codec && codec->sparse)) ||
                    (codec && (codec == gsq_codec_find("fp16") || codec == gsq_codec_find("bf16")));
-    return (gsq_choice_made){precise ? GSQ_UNIDENTIFIED : GSQ_STAND_IN, kind};
+    return (gsq_choice_made){precise ? GSQ_UNIDENTIFIED : GSQ_STAND_IN, kind, brief};
 }
 
 static gsq_place observe(gsq_peers *peers, const gsq_sum *sum, const gsq_portrait *portrait)
@@ -97,15 +97,27 @@ static gsq_choice_made identify(gsq_peers *peers, const gsq_sum *sum, gsq_record
     gsq_portrait portrait;
     gsq_portrait_draw(&portrait, total);
     gsq_place place = observe(peers, sum, &portrait);
+    /* Small sums between the large ones will soon give these a position. */
     if (!place.cycle)
-        return unidentified(kind);
+        return unidentified(kind, gsq_cycles_are_opening(peers->cycles) &&
+                                      total->after_small == peers->ranks);
 
     gsq_record *record = placed_record(peers, sum, &place);
     gsq_tenant tenant = gsq_tenancy_check(&record->tenancy, &portrait, place.usual_gap);
     if (tenant == GSQ_NEW_OWNER)
         gsq_record_clear_state(record, peers->ctx);
     gsq_choice_made choice = by_its_rules(record, sum);
-    return tenant == GSQ_STRANGER && choice.outcome == GSQ_COMPRESSED ? unidentified(kind) : choice;
+    return tenant == GSQ_STRANGER && choice.outcome == GSQ_COMPRESSED ? unidentified(kind, false)
+                                                                      : choice;
+}
+
+static gsq_outcome judge(gsq_record *kind, const gsq_sample *total, int ranks)
+{
+    gsq_outcome outcome = gsq_sample_judge(total, ranks, kind->seen_parallel);
+    kind->seen_parallel |= outcome == GSQ_PARALLEL;
+    if (outcome == GSQ_COMPRESSED && gsq_persistence_check(&kind->persistence, total, ranks))
+        return GSQ_PERSISTENT;
+    return outcome;
 }
 
 static gsq_choice_made check(gsq_peers *peers, const gsq_sum *sum, gsq_record *kind,
@@ -116,8 +128,7 @@ static gsq_choice_made check(gsq_peers *peers, const gsq_sum *sum, gsq_record *k
     gsq_choice_made choice =
         by_its_rules(hinted ? hinted_record(peers, sum->hint->name) : kind, sum);
     if (outcome == GSQ_COMPRESSED && !gsq_job.settings->assume_gradients)
-        outcome = gsq_sample_judge(total, peers->ranks, kind->seen_parallel);
-    kind->seen_parallel |= outcome == GSQ_PARALLEL;
+        outcome = judge(kind, total, peers->ranks);
     if (outcome != GSQ_COMPRESSED)
         choice.outcome = outcome;
     return choice;
@@ -155,13 +166,13 @@ static void observe_in_passing(gsq_peers *peers, const gsq_sum *sum)
 gsq_choice_made gsq_choice_forgo(gsq_peers *peers, const gsq_sum *sum)
 {
     observe_in_passing(peers, sum);
-    return (gsq_choice_made){GSQ_NO_MEMORY, NULL};
+    return (gsq_choice_made){GSQ_NO_MEMORY, NULL, false};
 }
 
 gsq_choice_made gsq_choose(gsq_peers *peers, const gsq_sum *sum, gsq_record *kind,
                            const gsq_sample *total)
 {
-    gsq_choice_made choice = {kind->verdict, kind};
+    gsq_choice_made choice = {kind->verdict, kind, false};
     if (total) {
         gsq_records_drop_doomed(&peers->records, peers->ctx);
         choice = check(peers, sum, kind, total);

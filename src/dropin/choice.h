@@ -8,6 +8,7 @@
 typedef struct {
     gsq_outcome outcome;
     gsq_record *record; /* valid until the next sum; NULL with GSQ_NO_MEMORY */
+    bool brief;         /* with GSQ_STAND_IN: few sums are likely to need one */
 } gsq_choice_made;
 
 /* The record of all sums of this type and count, if this one is to stay exact without a check, or

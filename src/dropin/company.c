@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "dropin/job.h"
+#include "tools/launcher.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -35,24 +36,46 @@ static const char *loaded_object(size_t index)
     return search.path;
 }
 
+/* Of the object, or of one that it depends on. */
+static void *symbol_of(const char *path, const char *name)
+{
+    void *object = *path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    void *symbol = object ? dlsym(object, name) : NULL;
+    if (object)
+        dlclose(object);
+    return symbol;
+}
+
+void *gsq_company_find(const char *name)
+{
+    void *symbol = NULL;
+    const char *path;
+    for (size_t i = 0; !symbol && (path = loaded_object(i)); i++)
+        symbol = symbol_of(path, name);
+    dlerror();
+    return symbol;
+}
+
 /* The MPI that a loaded object is, or depends on. Its dli_fbase is NULL if there is none. */
 static Dl_info mpi_of(const char *path)
 {
     Dl_info mpi = {0};
-    void *object = *path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-    void *symbol = object ? dlsym(object, "PMPI_Get_library_version") : NULL;
+    void *symbol = symbol_of(path, "PMPI_Get_library_version");
     if (symbol)
         dladdr(symbol, &mpi);
-    if (object)
-        dlclose(object);
     return mpi;
+}
+
+static Dl_info own_mpi(void)
+{
+    Dl_info self = {0};
+    return dladdr(&gsq_job, &self) ? mpi_of(self.dli_fname) : self;
 }
 
 /* The drop-in brings its own MPI along, so a program on another one has two loaded. */
 void gsq_company_check_library(void)
 {
-    Dl_info self = {0};
-    Dl_info own = dladdr(&gsq_job, &self) ? mpi_of(self.dli_fname) : self;
+    Dl_info own = own_mpi();
     const char *path;
     for (size_t i = 0; own.dli_fbase && (path = loaded_object(i)); i++) {
         Dl_info other = mpi_of(path);
@@ -65,6 +88,21 @@ void gsq_company_check_library(void)
         _Exit(EXIT_FAILURE);
     }
     dlerror();
+}
+
+/* A program that takes whichever MPI is loaded, as mpi4py's wheels do, has taken the drop-in's. */
+void gsq_company_check_launcher(void)
+{
+    char complaint[LAUNCHER_COMPLAINT_SIZE];
+    if (!launcher_is_unknown(gsq_job.ranks, complaint))
+        return;
+    const char *library = own_mpi().dli_fname;
+    gsq_warn("%s. Each rank would train alone. The drop-in has loaded the MPI that it was built "
+             "for, %s; for another, build gradsqueeze with ./configure MPICC=<its mpicc>",
+             complaint, library ? library : "libmpi");
+    PMPI_Finalize();
+    fflush(NULL);
+    _Exit(EXIT_FAILURE);
 }
 
 /* ---- The other ranks ---- */

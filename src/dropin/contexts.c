@@ -89,8 +89,19 @@ gsq_status gsq_contexts_open(MPI_Comm comm, int64_t id, gsq_context **ctx)
     return GSQ_OK;
 }
 
-void gsq_contexts_retire(const gsq_context *ctx)
+/* The state is kept only where the summary has yet to describe it. */
+static void shed_memory(gsq_context *ctx)
 {
+    if (ctx->queue.buffers_in_use)
+        return;
+    gsq_routes_free(&ctx->routes);
+    if (ctx->world.rank != 0 || !gsq_job.settings->summary)
+        gsq_store_forget(&ctx->store, NULL);
+}
+
+void gsq_contexts_retire(gsq_context *ctx)
+{
+    shed_memory(ctx);
     pthread_mutex_lock(&lock);
     for (listed *entry = contexts; entry; entry = entry->next)
         entry->retired |= entry->ctx == ctx;

@@ -13,8 +13,8 @@ enum { GSQ_MOST_CONTEXTS = 64 };
  * trying again. */
 gsq_status gsq_contexts_open(MPI_Comm comm, int64_t id, gsq_context **ctx);
 
-/* Local. */
-void gsq_contexts_retire(const gsq_context *ctx);
+/* Local. Frees the state and the scratch at once. */
+void gsq_contexts_retire(gsq_context *ctx);
 
 /* Collective over the job, when all are retired. */
 void gsq_contexts_finish(void);

@@ -25,7 +25,9 @@ typedef struct errand {
         };
     };
     MPI_Request request;
+    MPI_Comm comm;
     int code;
+    bool unhandled;
     atomic_int holders; /* the courier and MPI */
     struct errand *prev, *next;
 } errand;
@@ -38,6 +40,7 @@ struct gsq_courier {
 };
 
 atomic_int gsq_couriers_load;
+GSQ_THREAD_LOCAL gsq_failure *gsq_caught_failure;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t finished = PTHREAD_COND_INITIALIZER; /* a sum, or a courier */
@@ -49,12 +52,16 @@ static GSQ_THREAD_LOCAL bool is_courier;
 static int query_request(void *argument, MPI_Status *status)
 {
     const errand *done = argument;
-    status->MPI_SOURCE = MPI_ANY_SOURCE;
-    status->MPI_TAG = MPI_ANY_TAG;
-    status->MPI_ERROR = done->code;
+    bool caught = done->code != MPI_SUCCESS && gsq_caught_failure;
+    if (caught)
+        *gsq_caught_failure =
+            (gsq_failure){done->code, done->comm, !done->unhandled || !gsq_peers_find(done->comm)};
+    status->MPI_SOURCE = caught ? GSQ_FAILED_SOURCE : MPI_ANY_SOURCE;
+    status->MPI_TAG = caught ? done->code : MPI_ANY_TAG;
+    status->MPI_ERROR = caught ? MPI_SUCCESS : done->code;
     PMPI_Status_set_cancelled(status, 0);
     PMPI_Status_set_elements(status, MPI_BYTE, 0);
-    return done->code;
+    return status->MPI_ERROR;
 }
 
 static int release(void *argument)
@@ -81,6 +88,13 @@ static errand *await_errand(gsq_courier *courier)
     errand *first = courier->errands;
     pthread_mutex_unlock(&lock);
     return first;
+}
+
+static void take_sum(gsq_peers *peers, errand *posted)
+{
+    posted->code = gsq_reduce(peers, &posted->sum);
+    posted->unhandled = peers->owes_handler;
+    peers->owes_handler = false;
 }
 
 /* They may end in any order, and the program may need a later one before the first can end. */
@@ -126,7 +140,7 @@ static void *run_courier(void *argument)
     gsq_inside = is_courier = true;
     for (errand *first; (first = await_errand(courier));) {
         if (courier->peers)
-            first->code = gsq_reduce(courier->peers, &first->sum);
+            take_sum(courier->peers, first);
         finish_errand(courier, courier->peers ? first : poll_errands(courier));
     }
     if (courier->peers)
@@ -170,7 +184,7 @@ static void run_without_courier(gsq_peers *peers, errand *posted)
     GSQ_WARN_ONCE("rank %d: %s; until it can, MPI_Iallreduce waits for the other ranks",
                   gsq_job.rank, gsq_last_error());
     gsq_inside = true;
-    posted->code = gsq_reduce(peers, &posted->sum);
+    take_sum(peers, posted);
     gsq_inside = false;
     PMPI_Grequest_complete(posted->request);
     release(posted);
@@ -207,10 +221,13 @@ static void hand_over(gsq_courier *courier, errand *posted)
 int gsq_courier_post(gsq_peers *peers, const gsq_sum *sum, MPI_Request *request)
 {
     int code;
-    if (peers->courier && is_idle(peers->courier) &&
-        gsq_reduce_start_unchecked(peers, sum, request, &code))
+    bool idle = !peers->courier || is_idle(peers->courier);
+    if (idle)
+        gsq_peers_copy_handler(peers);
+    if (idle && peers->courier && gsq_reduce_start_unchecked(peers, sum, request, &code))
         return code;
     errand *posted = open_errand(request);
+    posted->comm = peers->comm;
     posted->sum = *sum;
     if (sum->hint) {
         posted->hint = *sum->hint;

@@ -4,12 +4,25 @@
 #ifndef GSQ_DROPIN_COURIER_H
 #define GSQ_DROPIN_COURIER_H
 
+#include "dropin/job.h"
 #include "dropin/peers.h"
 
 #include <stdatomic.h>
 
 /* Sums that have been posted and are not yet done, in the whole process. */
 extern atomic_int gsq_couriers_load;
+
+typedef struct {
+    int code;
+    MPI_Comm comm;
+    bool handled; /* MPI has called the error handler already, or the communicator is freed */
+} gsq_failure;
+
+/* While this is set, a failed sum that the thread completes is noted there, and MPI is told that it
+ * succeeded. Its status gets this source, which means nothing for a collective, and the code as its
+ * tag. */
+extern GSQ_THREAD_LOCAL gsq_failure *gsq_caught_failure;
+enum { GSQ_FAILED_SOURCE = -0x677371 };
 
 /* Copies the sum and its hint. Returns an MPI error code. Blocks only if no thread can be started.
  */

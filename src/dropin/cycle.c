@@ -14,12 +14,15 @@
 
 enum {
     HISTORY = 2 * GSQ_LONGEST_CYCLE,
-    LEAST_RUN = 16,   /* calls, and two turns, before a new cycle is trusted */
+    LEAST_RUN = 16, /* calls, and two turns, before a new cycle is trusted */
+    OPENING = LEAST_RUN + 4,
     MOST_LAYERS = 64, /* of equal size in a row that portraits are searched for */
     PAIRS = 64,       /* of portraits in a mean gap */
     LOOP_TURNS = 7,   /* repeats that make a loop of calls that keep their looks */
     SURE_TURNS = 256, /* and of any calls: no model has that many equal layers */
-    NEW_OWNER_AFTER = 4
+    NEW_OWNER_AFTER = 4,
+    FICKLE_OWNER_AFTER = 64, /* in its place, for so many calls after a stranger came and went: */
+    FICKLE_CALLS = 1024
 };
 
 /* In the units of gsq_portrait_gap. */
@@ -104,32 +107,82 @@ static uint64_t cycle_key(const gsq_cycles *c, size_t lag, size_t *start)
     return key;
 }
 
-/* Over the latest pairs of like calls, `lag` apart, among the last `span`. INFINITY if none. */
-static double mean_gap(const gsq_cycles *c, size_t lag, size_t span, size_t shift)
+typedef struct {
+    double mean, variance; /* INFINITY and 0 without a pair */
+    int pairs;
+} gaps;
+
+/* Whether the call of this age and the one `lag` before it can be compared. */
+static bool are_pair(const gsq_cycles *c, size_t age, size_t lag)
 {
-    double total = 0;
+    size_t a = slot(c, age), b = slot(c, age + lag);
+    return c->tokens[a] == c->tokens[b] && c->portraits[a].taken && c->portraits[b].taken;
+}
+
+/* Over the latest pairs of like calls, `lag` apart, among the last `span`. */
+static gaps measure_gaps(const gsq_cycles *c, size_t lag, size_t span, size_t shift)
+{
+    double total = 0, squares = 0;
     int pairs = 0;
     for (size_t age = 0; age + lag < gsq_min(span, HISTORY) && pairs < PAIRS; age++) {
-        size_t a = slot(c, age), b = slot(c, age + lag);
-        if (c->tokens[a] != c->tokens[b] || !c->portraits[a].taken || !c->portraits[b].taken)
+        if (!are_pair(c, age, lag))
             continue;
-        total += gsq_portrait_gap(&c->portraits[a], &c->portraits[b], shift);
+        double gap =
+            gsq_portrait_gap(&c->portraits[slot(c, age)], &c->portraits[slot(c, age + lag)], shift);
+        total += gap;
+        squares += gap * gap;
         pairs++;
     }
-    return pairs ? total / pairs : INFINITY;
+    if (!pairs)
+        return (gaps){INFINITY, 0, 0};
+    double mean = total / pairs;
+    return (gaps){mean, fmax(0, squares / pairs - mean * mean), pairs};
+}
+
+static double mean_gap(const gsq_cycles *c, size_t lag, size_t span, size_t shift)
+{
+    return measure_gaps(c, lag, span, shift).mean;
+}
+
+/* The same where zeros say nothing, each pair counting by its places. */
+static double mean_likeness(const gsq_cycles *c, size_t lag, size_t span)
+{
+    double total = 0;
+    int pairs = 0, places = 0;
+    for (size_t age = 0; age + lag < gsq_min(span, HISTORY) && pairs < PAIRS; age++) {
+        if (!are_pair(c, age, lag))
+            continue;
+        gsq_likeness likeness = gsq_portrait_likeness(&c->portraits[slot(c, age)],
+                                                      &c->portraits[slot(c, age + lag)], 0);
+        total += (likeness.scale + likeness.pattern) * likeness.places;
+        places += likeness.places;
+        pairs++;
+    }
+    return places ? total / places : INFINITY;
+}
+
+/* Of many lags one is best by chance, and by a wide margin if a tensor's looks vary much. At a true
+ * period the gaps are steady too. */
+static bool is_markedly_wider(gaps own, gaps best)
+{
+    enum { DEVIATIONS = 5 };
+    if (!own.pairs || !best.pairs)
+        return own.mean > best.mean;
+    double chance = sqrt(best.variance / best.pairs + best.variance / own.pairs);
+    return own.mean > best.mean + marked_difference + DEVIATIONS * chance;
 }
 
 /* The shortest multiple of the lag at which calls look about as alike as at any. */
 static size_t likeliest_length(const gsq_cycles *c, size_t lag, size_t span)
 {
-    double gaps[MOST_LAYERS + 1] = {0}, least = INFINITY;
+    gaps at[MOST_LAYERS + 1] = {{0}}, best = {INFINITY, 0, 0};
     size_t most = gsq_min(MOST_LAYERS, gsq_min(span / 2, GSQ_LONGEST_CYCLE) / lag);
     for (size_t m = 1; m <= most; m++) {
-        gaps[m] = mean_gap(c, m * lag, span, 0);
-        least = gaps[m] < least ? gaps[m] : least;
+        at[m] = measure_gaps(c, m * lag, span, 0);
+        best = at[m].mean < best.mean ? at[m] : best;
     }
     size_t m = 1;
-    while (m < most && gaps[m] > least + marked_difference)
+    while (m < most && is_markedly_wider(at[m], best))
         m++;
     return m * lag;
 }
@@ -149,9 +202,9 @@ static void review(gsq_cycles *c, cycle *own)
         renumber(c, own);
     own->length = length;
     own->reviewed_run = run;
-    own->usual_gap = mean_gap(c, length, span, 0);
+    own->usual_gap = mean_likeness(c, length, span);
     double by_chance = mean_gap(c, length, span, GSQ_SAMPLE_PLACES / 2);
-    bool keeps_looks = own->usual_gap + marked_difference < by_chance;
+    bool keeps_looks = mean_gap(c, length, span, 0) + marked_difference < by_chance;
     own->is_loop = run >= SURE_TURNS * length || (run >= LOOP_TURNS * length && keeps_looks);
     /* Calls with marked features that do not recur may be the layers of a first step. */
     bool too_early = run < MOST_LAYERS * length && own->usual_gap > noise_gap + marked_difference;
@@ -237,23 +290,51 @@ gsq_place gsq_cycles_observe(gsq_cycles *c, uint64_t kind, uint64_t landmarks,
                        c->dropped};
 }
 
-static bool is_tolerable(const gsq_tenancy *tenancy, double gap)
+bool gsq_cycles_are_opening(const gsq_cycles *c)
 {
-    double tolerance =
-        4 * tenancy->spread > least_tolerance ? 4 * tenancy->spread : least_tolerance;
-    return gap <= widest_gap && gap <= tenancy->usual_gap + tolerance;
+    return c->calls <= OPENING;
+}
+
+/* The fewer places two portraits share, the more of their gap is chance. */
+static double chance_factor(gsq_likeness likeness)
+{
+    return sqrt((double)GSQ_SAMPLE_PLACES / likeness.places);
+}
+
+static bool is_tolerable(const gsq_tenancy *tenancy, gsq_likeness likeness)
+{
+    double gap = likeness.scale + likeness.pattern,
+           least = least_tolerance * chance_factor(likeness);
+    return gap <= widest_gap + least - least_tolerance &&
+           gap <= tenancy->usual_gap + fmax(4 * tenancy->spread, least);
+}
+
+/* Its values are large and small in the same places, whatever has become of their scale. */
+static bool has_owners_pattern(const gsq_tenancy *tenancy, const gsq_portrait *portrait)
+{
+    gsq_likeness own = gsq_portrait_likeness(&tenancy->owner, portrait, 0);
+    gsq_likeness by_chance =
+        gsq_portrait_likeness(&tenancy->owner, portrait, GSQ_SAMPLE_PLACES / 2);
+    return own.pattern + marked_difference * chance_factor(own) < by_chance.pattern;
 }
 
 /* A stranger may be the owner with new looks, so one that keeps coming takes the position over. */
 static gsq_tenant meet_stranger(gsq_tenancy *tenancy, const gsq_portrait *portrait)
 {
-    double gap = tenancy->strangers ? gsq_portrait_gap(&tenancy->stranger, portrait, 0) : 0;
+    gsq_likeness likeness = {0};
+    if (tenancy->strangers)
+        likeness = gsq_portrait_likeness(&tenancy->stranger, portrait, 0);
+    double gap = likeness.scale + likeness.pattern;
     tenancy->strangers = gap <= widest_gap ? tenancy->strangers + 1 : 1;
     tenancy->stranger = *portrait;
-    if (tenancy->strangers < NEW_OWNER_AFTER)
+    tenancy->absence++;
+    tenancy->rescaled |= has_owners_pattern(tenancy, portrait);
+    if (tenancy->strangers < NEW_OWNER_AFTER ||
+        (tenancy->fickle && !tenancy->rescaled && tenancy->absence < FICKLE_OWNER_AFTER))
         return GSQ_STRANGER;
-    *tenancy = (gsq_tenancy){.owner = *portrait, .usual_gap = gap};
-    return GSQ_NEW_OWNER;
+    gsq_tenant tenant = tenancy->rescaled ? GSQ_OWNER : GSQ_NEW_OWNER;
+    *tenancy = (gsq_tenancy){.owner = *portrait, .usual_gap = gap, .fickle = tenancy->fickle};
+    return tenant;
 }
 
 gsq_tenant gsq_tenancy_check(gsq_tenancy *tenancy, const gsq_portrait *portrait, double usual_gap)
@@ -261,16 +342,22 @@ gsq_tenant gsq_tenancy_check(gsq_tenancy *tenancy, const gsq_portrait *portrait,
     if (!portrait->taken)
         return GSQ_OWNER;
     if (!tenancy->owner.taken) {
-        *tenancy = (gsq_tenancy){.owner = *portrait,
-                                 .usual_gap = usual_gap < widest_gap ? usual_gap : widest_gap};
+        *tenancy = (gsq_tenancy){.owner = *portrait, .usual_gap = fmin(usual_gap, widest_gap)};
         return GSQ_OWNER;
     }
-    double gap = gsq_portrait_gap(&tenancy->owner, portrait, 0);
-    if (!is_tolerable(tenancy, gap))
+    gsq_likeness likeness = gsq_portrait_likeness(&tenancy->owner, portrait, 0);
+    if (!is_tolerable(tenancy, likeness))
         return meet_stranger(tenancy, portrait);
-    tenancy->spread += (fabs(gap - tenancy->usual_gap) - tenancy->spread) / 8;
+    /* An owner that is back after a moment was the stranger too, so it varies more than it seemed.
+     */
+    double gap = likeness.scale + likeness.pattern;
+    double deviation =
+        tenancy->strangers ? widest_gap - GSQ_NOISE_GAP : fabs(gap - tenancy->usual_gap);
+    tenancy->spread += (deviation - tenancy->spread) / 8;
     tenancy->usual_gap += (gap - tenancy->usual_gap) / 8;
-    tenancy->owner = *portrait;
-    tenancy->strangers = 0;
+    gsq_portrait_update(&tenancy->owner, portrait);
+    tenancy->fickle = tenancy->strangers ? FICKLE_CALLS : tenancy->fickle - (tenancy->fickle > 0);
+    tenancy->strangers = tenancy->absence = 0;
+    tenancy->rescaled = false;
     return GSQ_OWNER;
 }

@@ -25,12 +25,18 @@ gsq_cycles *gsq_cycles_create(size_t period);
 gsq_place gsq_cycles_observe(gsq_cycles *cycles, uint64_t kind, uint64_t landmarks,
                              const gsq_portrait *portrait);
 
+/* Whether the latest call is among the first, of which no cycle can be trusted yet. */
+bool gsq_cycles_are_opening(const gsq_cycles *cycles);
+
 /* The calls' arguments cannot show that one loop has given way to another of the same sizes. So
  * each position remembers how its tensor looks. Starts as {0}. */
 typedef struct {
     gsq_portrait owner, stranger;
     double usual_gap, spread;
     int strangers; /* in a row, and alike */
+    int absence;   /* of the owner, in calls */
+    int fickle;    /* above 0 if strangers come and go, so that a few say little */
+    bool rescaled; /* one of them had the owner's pattern */
 } gsq_tenancy;
 
 typedef enum {

@@ -13,6 +13,11 @@
 
 static GSQ_THREAD_LOCAL gsq_sum_hint next_hint;
 static GSQ_THREAD_LOCAL bool has_hint;
+/* The latest communicator that had a small sum before any large one. */
+static GSQ_THREAD_LOCAL struct {
+    bool exists;
+    MPI_Comm comm;
+} early_small;
 
 static void warn_of_hint(const char *name, const char *problem)
 {
@@ -71,6 +76,8 @@ static void note_landmark(const gsq_sum *sum, MPI_Comm comm)
     gsq_peers *peers = gsq_peers_find(comm);
     if (peers)
         peers->landmarks = gsq_mix(peers->landmarks + sum->dtype, sum->count);
+    else
+        early_small = (__typeof__(early_small)){true, comm};
     if (gsq_job.rank == 0)
         gsq_report_small_sum();
 }
@@ -93,6 +100,8 @@ static bool take_large_sum(gsq_sum *sum, MPI_Comm comm, MPI_Request *request, in
     }
 
     sum->landmarks = peers->landmarks;
+    sum->after_small = peers->landmarks || (early_small.exists && early_small.comm == comm);
+    early_small.exists = false;
     peers->landmarks = 0;
     sum->buffers = gsq_buffers_find(gsq_sum_input(sum), sum->recv);
     if (sum->nonblocking) {
@@ -140,8 +149,12 @@ enum { BLOCKING = 0, NONBLOCKING = 1, LARGE_COUNT = 2 };
 static inline bool take(const void *send, void *recv, MPI_Count count, MPI_Datatype type, MPI_Op op,
                         MPI_Comm comm, MPI_Request *request, unsigned how, int *code)
 {
-    if (gsq_inside || !gsq_job.running)
+    if (gsq_inside)
         return false;
+    if (!gsq_job.running) {
+        gsq_job_explain_bypass();
+        return false;
+    }
     gsq_plain_call call = {send, recv, count, type, op, comm, how & LARGE_COUNT};
     if (take_sum(&call, how & NONBLOCKING, request, code))
         return true;

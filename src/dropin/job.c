@@ -8,13 +8,15 @@
 #include "dropin/plain.h"
 #include "dropin/report.h"
 #include "dropin/stand_in.h"
+#include "dropin/witness.h"
+#include "tools/launcher.h"
 
 #include <unistd.h>
 
 gsq_job_state gsq_job;
 GSQ_THREAD_LOCAL bool gsq_inside;
 
-static bool saw_init;
+static atomic_bool saw_init, saw_bypass;
 
 /* Library momentum would be missing from every call that stays exact, so the optimizer keeps it. */
 static const char first_rules[] = "momentum=0";
@@ -158,6 +160,7 @@ static void set_up(void)
 {
     PMPI_Comm_rank(MPI_COMM_WORLD, &gsq_job.rank);
     PMPI_Comm_size(MPI_COMM_WORLD, &gsq_job.ranks);
+    gsq_company_check_launcher();
     gsq_company_check_ranks();
     PMPI_Comm_dup(MPI_COMM_WORLD, &gsq_job.world);
     if (agree_on_options() != GSQ_OK || apply_options() != GSQ_OK) {
@@ -176,6 +179,7 @@ int gsq_job_start(int *argc, char ***argv, int required, int *provided)
 {
     int code, level;
     gsq_company_check_library();
+    gsq_witness_note_mpi();
     saw_init = true;
     if (options_ask_for_thread())
         code = PMPI_Init_thread(argc, argv, MPI_THREAD_MULTIPLE, provided ? provided : &level);
@@ -186,7 +190,22 @@ int gsq_job_start(int *argc, char ***argv, int required, int *provided)
     return code;
 }
 
-int gsq_job_finish(void)
+static bool mpi_has_started(void)
+{
+    int started = 0;
+    return PMPI_Initialized(&started) == MPI_SUCCESS && started;
+}
+
+void gsq_job_adopt(void)
+{
+    if (saw_init || !mpi_has_started())
+        return;
+    gsq_witness_note_mpi();
+    saw_init = true;
+    set_up();
+}
+
+void gsq_job_stop(void)
 {
     if (gsq_job.running) {
         gsq_peers_finish();
@@ -197,13 +216,39 @@ int gsq_job_finish(void)
         PMPI_Comm_free(&gsq_job.world);
         free_options();
     }
+}
+
+int gsq_job_finish(void)
+{
+    gsq_job_stop();
     return PMPI_Finalize();
+}
+
+static const char bypassed[] = "MPI was started without a call to the drop-in's MPI_Init. Another "
+                               "tool may come before it in LD_PRELOAD or on the link line";
+
+void gsq_job_explain_bypass(void)
+{
+    if (saw_init || saw_bypass || atomic_exchange(&saw_bypass, true))
+        return;
+    gsq_company_check_library();
+    gsq_witness_note_mpi();
+    if (launcher_says_first())
+        gsq_warn("nothing is compressed: %s",
+                 mpi_has_started() ? bypassed
+                                   : "the program sums without having called MPI_Init, as one that "
+                                     "uses MPI sessions may. The drop-in needs MPI_COMM_WORLD");
 }
 
 __attribute__((destructor)) static void explain_idleness(void)
 {
-    int started = 0;
-    if (!saw_init && PMPI_Initialized(&started) == MPI_SUCCESS && started)
-        gsq_warn("nothing was compressed: MPI was started without a call to the drop-in's "
-                 "MPI_Init. Another tool may come before it in LD_PRELOAD or on the link line");
+    if (saw_init || saw_bypass)
+        return;
+    if (mpi_has_started()) {
+        gsq_witness_note_mpi();
+        gsq_warn("nothing was compressed: %s", bypassed);
+    } else if (gsq_witness_saw_nothing() && launcher_says_first()) {
+        gsq_warn("nothing was compressed: no call to MPI_Init or MPI_Allreduce was seen. The "
+                 "drop-in cannot reach Gloo, NCCL or an MPI that is linked statically");
+    }
 }

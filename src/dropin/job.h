@@ -43,6 +43,13 @@ extern GSQ_THREAD_LOCAL bool gsq_inside;
 int gsq_job_start(int *argc, char ***argv, int required, int *provided);
 int gsq_job_finish(void);
 
+/* After and before a binding of MPI's own that starts or ends it, perhaps without the above. */
+void gsq_job_adopt(void);
+void gsq_job_stop(void);
+
+/* For an allreduce that comes while the drop-in is not running: says why, if that is news. */
+void gsq_job_explain_bypass(void);
+
 /* gsq_warn(), only the first time that any thread gets to this place. */
 #define GSQ_WARN_ONCE(...)                                                                         \
     do {                                                                                           \

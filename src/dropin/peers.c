@@ -150,6 +150,15 @@ int gsq_peers_connect(gsq_peers *peers)
     return code;
 }
 
+void gsq_peers_copy_handler(gsq_peers *peers)
+{
+    MPI_Errhandler old = peers->handler;
+    PMPI_Comm_get_errhandler(peers->comm, &peers->handler);
+    if (peers->handler != old && peers->private_comm != MPI_COMM_NULL)
+        PMPI_Comm_set_errhandler(peers->private_comm, peers->handler);
+    PMPI_Errhandler_free(&old);
+}
+
 void gsq_peers_free(gsq_peers *peers)
 {
     if (peers->ctx)

@@ -18,8 +18,9 @@ typedef struct gsq_peers {
 
     /* For whichever thread is taking a sum: one at a time, in the program's order. */
     MPI_Group group;
-    MPI_Errhandler handler;
-    MPI_Request naming; /* brings the id */
+    MPI_Errhandler handler; /* the program's, for private_comm */
+    bool owes_handler;      /* a non-blocking sum has failed, and MPI does not know */
+    MPI_Request naming;     /* brings the id */
     int64_t id;
     char label[32];
     MPI_Comm private_comm; /* of the same group, or MPI_COMM_NULL until it is needed */
@@ -50,6 +51,9 @@ gsq_peers *gsq_peers_attach(MPI_Comm comm);
  * `label`; the second, which comes after it, sets `private_comm`. Both may be repeated. */
 int gsq_peers_await_name(gsq_peers *peers);
 int gsq_peers_connect(gsq_peers *peers);
+
+/* In the program's thread, while no sum is under way. */
+void gsq_peers_copy_handler(gsq_peers *peers);
 
 /* Once its communicator is freed and its sums are done. Does not block. */
 void gsq_peers_free(gsq_peers *peers);

@@ -4,6 +4,7 @@
 
 #include "dropin/checks.h"
 #include "dropin/cycle.h"
+#include "dropin/persistence.h"
 #include "options/options.h"
 
 enum { GSQ_MOST_RECORDS = 4096, GSQ_RECORD_NAME_SIZE = GSQ_HINT_SIZE + 64 };
@@ -20,7 +21,8 @@ typedef struct gsq_record {
     gsq_checks checks;
     gsq_outcome verdict; /* of the latest check that kept a sum exact */
     bool seen_parallel;
-    uint64_t stand_ins; /* sums that have had one for a sparse codec */
+    gsq_persistence persistence;
+    uint64_t stand_ins; /* sums that have had one */
 
     struct gsq_record *next_in_bucket;
     struct gsq_record *prev, *next; /* least recently used first */

@@ -128,8 +128,9 @@ static gsq_status compress(gsq_peers *peers, const gsq_sum *sum, gsq_choice_made
 {
     GSQ_TRY(open_context(peers));
     gsq_context *ctx = peers->ctx;
-    const char *name = choice.outcome == GSQ_STAND_IN ? gsq_stand_in_next(choice.record, sum->count)
-                                                      : choice.record->name;
+    const char *name = choice.outcome == GSQ_STAND_IN
+                           ? gsq_stand_in_next(choice.record, sum->count, choice.brief)
+                           : choice.record->name;
     void *output =
         gsq_job.settings->report == GSQ_REPORT_ONLY ? rehearsal_buffer(peers, sum) : sum->recv;
     /* A name starts afresh when its count changes or its record is dropped. If its random numbers
@@ -151,10 +152,12 @@ static gsq_status compress(gsq_peers *peers, const gsq_sum *sum, gsq_choice_made
     return GSQ_OK;
 }
 
-static int fail(const gsq_peers *peers, const gsq_sum *sum)
+static int fail(gsq_peers *peers, const gsq_sum *sum)
 {
     gsq_warn("rank %d: %s", gsq_job.rank, gsq_last_error());
-    if (!sum->nonblocking)
+    if (sum->nonblocking)
+        peers->owes_handler = true;
+    else
         PMPI_Comm_call_errhandler(peers->comm, MPI_ERR_OTHER);
     return MPI_ERR_OTHER;
 }

@@ -4,7 +4,8 @@
 #include "dropin/peers.h"
 
 /* Collective and blocking: checks a large sum, then compresses it or hands it to MPI. Returns an
- * MPI error code; for a blocking sum, the communicator's error handler has seen it. */
+ * MPI error code; for a blocking sum, the communicator's error handler has seen it, and
+ * otherwise too unless `owes_handler` is set. */
 int gsq_reduce(gsq_peers *peers, const gsq_sum *sum);
 
 /* Starts a non-blocking sum as MPI's own, if it needs no check: that saves two changes of thread.

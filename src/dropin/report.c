@@ -1,9 +1,9 @@
 #include "dropin/report.h"
 
 #include "base/c_locale.h"
-#include "base/json.h"
 #include "base/numbers.h"
 #include "base/tensor.h"
+#include "tools/terminal.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -14,6 +14,7 @@ enum { MOST_LINES = 400, SLOTS = 1024 };
 static const char *const explanations[GSQ_OUTCOMES] = {
     [GSQ_STAND_IN] = "standing in: not clear which tensor it is",
     [GSQ_PARALLEL] = "nearly parallel on all ranks, like weights",
+    [GSQ_PERSISTENT] = "alike on all ranks and not seen to change, like weights that drift",
     [GSQ_ONE_SIGN] = "never negative or never positive, like variances or counts",
     [GSQ_DISJOINT] = "non-zero in disjoint places, like shards",
     [GSQ_ZEROS] = "all zeros where sampled",
@@ -102,7 +103,7 @@ static void print_line(FILE *out, const line *own, line *total)
     const char *why = explanations[own->outcome];
     fprintf(out, "  %10zu %8" PRIu64 " %10.2f %10.2f %8.3f  ", own->count, own->calls,
             1e-6 * own->plain_bytes, 1e-6 * own->sent_bytes, own->seconds);
-    gsq_json_escape(out, own->name);
+    print_escaped(out, own->name);
     fprintf(out, ": %s%s%s\n", own->codec ? own->codec : "exact", why ? ", " : "", why ? why : "");
     if (!own->codec)
         return;

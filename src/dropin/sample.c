@@ -56,7 +56,7 @@ static int32_t level_of(double value)
 void gsq_sample_take(gsq_sample *sample, const gsq_sum *sum, const gsq_sample_values *picked,
                      int ranks)
 {
-    *sample = (gsq_sample){.on_device = !picked};
+    *sample = (gsq_sample){.on_device = !picked, .after_small = sum->after_small};
     uint64_t hint = sum->hint ? hash_hint(sum->hint) : 0;
     for (int bit = 0; bit < GSQ_SAMPLE_HINT_BITS; bit++)
         sample->hint_bits[bit] = (int32_t)(hint >> bit & 1);
@@ -111,7 +111,7 @@ static bool is_disjoint(const gsq_sample *total)
 
 /* Over all pairs of ranks with data: the square of a sum of m unit vectors is m plus the cosines of
  * the m (m - 1) pairs. */
-static double mean_cosine(const gsq_sample *total, int ranks)
+double gsq_sample_cosine(const gsq_sample *total, int ranks)
 {
     double squares = 0, m = total->nonzero, unit = unit_length(ranks);
     for (int i = 0; i < PLACES; i++)
@@ -128,7 +128,7 @@ gsq_outcome gsq_sample_judge(const gsq_sample *total, int ranks, bool wary)
     if (!total->negative || !total->positive)
         return GSQ_ONE_SIGN;
     double limit = wary ? wary_cosine : parallel_cosine;
-    return mean_cosine(total, ranks) > limit ? GSQ_PARALLEL : GSQ_COMPRESSED;
+    return gsq_sample_cosine(total, ranks) > limit ? GSQ_PARALLEL : GSQ_COMPRESSED;
 }
 
 void gsq_portrait_draw(gsq_portrait *portrait, const gsq_sample *total)
@@ -140,23 +140,71 @@ void gsq_portrait_draw(gsq_portrait *portrait, const gsq_sample *total)
     }
 }
 
-double gsq_portrait_gap(const gsq_portrait *a, const gsq_portrait *b, size_t shift)
+enum { FARTHEST = 4 * OCTAVE }; /* also the gap between a value and zero */
+
+/* Sums over the places where both portraits have a value, or either has. */
+typedef struct {
+    int both, either;
+    int rise; /* a mean */
+    int scatter, flips, flips_of_both;
+} comparison;
+
+static comparison compare(const gsq_portrait *a, const gsq_portrait *b, size_t shift)
 {
-    enum { FARTHEST = 4 * OCTAVE }; /* also the gap between a value and zero */
-    int both = 0, either = 0, rise = 0, scatter = 0, flips = 0;
+    comparison c = {0};
     for (size_t i = 0; i < PLACES; i++) {
         size_t j = (i + shift) % PLACES;
-        flips += abs(a->sign[i] - b->sign[j]);
-        either += a->level[i] || b->level[j];
-        both += a->level[i] && b->level[j];
-        rise += a->level[i] && b->level[j] ? b->level[j] - a->level[i] : 0;
+        bool both = a->level[i] && b->level[j];
+        c.flips += abs(a->sign[i] - b->sign[j]);
+        c.flips_of_both += both ? abs(a->sign[i] - b->sign[j]) : 0;
+        c.either += a->level[i] || b->level[j];
+        c.both += both;
+        c.rise += both ? b->level[j] - a->level[i] : 0;
     }
-    rise = both ? rise / both : 0;
+    c.rise = c.both ? c.rise / c.both : 0;
     for (size_t i = 0; i < PLACES; i++) {
         size_t j = (i + shift) % PLACES;
         if (a->level[i] && b->level[j])
-            scatter += (int)gsq_min(FARTHEST, (size_t)abs(b->level[j] - a->level[i] - rise));
+            c.scatter += (int)gsq_min(FARTHEST, (size_t)abs(b->level[j] - a->level[i] - c.rise));
     }
-    scatter += (either - both) * FARTHEST;
-    return (abs(rise) + (double)scatter / either) / OCTAVE + (double)flips / either;
+    return c;
+}
+
+double gsq_portrait_gap(const gsq_portrait *a, const gsq_portrait *b, size_t shift)
+{
+    comparison c = compare(a, b, shift);
+    double scatter = c.scatter + (c.either - c.both) * FARTHEST;
+    return (abs(c.rise) + scatter / c.either) / OCTAVE + (double)c.flips / c.either;
+}
+
+static double mean_level(const gsq_portrait *portrait, int *places)
+{
+    int total = *places = 0;
+    for (int i = 0; i < PLACES; i++) {
+        total += portrait->level[i];
+        *places += portrait->level[i] != 0;
+    }
+    return (double)total / *places;
+}
+
+gsq_likeness gsq_portrait_likeness(const gsq_portrait *a, const gsq_portrait *b, size_t shift)
+{
+    enum { FEWEST = 8 };
+    comparison c = compare(a, b, shift);
+    if (c.both >= FEWEST)
+        return (gsq_likeness){(double)abs(c.rise) / OCTAVE,
+                              ((double)c.scatter / OCTAVE + c.flips_of_both) / c.both, c.both};
+    int in_a, in_b;
+    double rise = mean_level(a, &in_a) - mean_level(b, &in_b);
+    return (gsq_likeness){fabs(rise) / OCTAVE, GSQ_NOISE_GAP, in_a < in_b ? in_a : in_b};
+}
+
+void gsq_portrait_update(gsq_portrait *known, const gsq_portrait *latest)
+{
+    for (int i = 0; i < PLACES; i++) {
+        if (latest->level[i]) {
+            known->level[i] = latest->level[i];
+            known->sign[i] = latest->sign[i];
+        }
+    }
 }

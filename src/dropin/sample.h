@@ -11,11 +11,12 @@ enum { GSQ_SAMPLE_PLACES = 256, GSQ_SAMPLE_HINT_BITS = 32 };
 /* Only int32_t, each a sum over the ranks. */
 typedef struct {
     int32_t on_device, extreme, nonzero, negative, positive; /* ranks of which it is true */
-    int32_t unprepared;                                      /* ranks that lack memory to choose */
-    int32_t hint_bits[GSQ_SAMPLE_HINT_BITS];                 /* of a hash of the hint */
-    int32_t direction[GSQ_SAMPLE_PLACES]; /* the values, scaled to a fixed length */
-    int32_t level[GSQ_SAMPLE_PLACES];     /* the logarithms of their magnitudes */
-    int32_t present[GSQ_SAMPLE_PLACES];   /* whether they are non-zero */
+    int32_t after_small;                     /* ranks on which a small sum came before */
+    int32_t unprepared;                      /* ranks that lack memory to choose */
+    int32_t hint_bits[GSQ_SAMPLE_HINT_BITS]; /* of a hash of the hint */
+    int32_t direction[GSQ_SAMPLE_PLACES];    /* the values, scaled to a fixed length */
+    int32_t level[GSQ_SAMPLE_PLACES];        /* the logarithms of their magnitudes */
+    int32_t present[GSQ_SAMPLE_PLACES];      /* whether they are non-zero */
 } gsq_sample;
 
 /* Gives the rising indices that are sampled, and returns how many there are. */
@@ -36,6 +37,9 @@ void gsq_sample_take(gsq_sample *sample, const gsq_sum *sum, const gsq_sample_va
 /* From the total: why the sum cannot be compressed even if it is a gradient, or GSQ_COMPRESSED. */
 gsq_outcome gsq_sample_obstacle(const gsq_sample *total, int ranks);
 
+/* From a total in which two ranks or more have data: the mean cosine between them. */
+double gsq_sample_cosine(const gsq_sample *total, int ranks);
+
 /* From the total: why it does not look like a gradient, or GSQ_COMPRESSED. `wary` lowers the limit
  * for parallel inputs, so that weights near it do not pass now and then. */
 gsq_outcome gsq_sample_judge(const gsq_sample *total, int ranks, bool wary);
@@ -54,5 +58,18 @@ void gsq_portrait_draw(gsq_portrait *portrait, const gsq_sample *total);
  * ones give 0, and independent noise of one size about 2.4. A `shift` compares each place with
  * another one, which gives the gap by chance. */
 double gsq_portrait_gap(const gsq_portrait *a, const gsq_portrait *b, size_t shift);
+#define GSQ_NOISE_GAP 2.4
+
+/* The same gap in two parts, but a zero says nothing, since one tensor's zeros come and go with
+ * the batch. With hardly a place in common, only the scales are compared. */
+typedef struct {
+    double scale, pattern;
+    int places; /* that it rests on */
+} gsq_likeness;
+
+gsq_likeness gsq_portrait_likeness(const gsq_portrait *a, const gsq_portrait *b, size_t shift);
+
+/* Takes over the places that are not zero. */
+void gsq_portrait_update(gsq_portrait *known, const gsq_portrait *latest);
 
 #endif

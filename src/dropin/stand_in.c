@@ -36,13 +36,14 @@ static const char *for_sparse(const gsq_record *kind, size_t count, uint64_t ste
     return NAME(int8);
 }
 
-const char *gsq_stand_in_next(gsq_record *kind, size_t count)
+const char *gsq_stand_in_next(gsq_record *kind, size_t count, bool precise)
 {
     const gsq_codec *codec = kind->settings.codec;
-    if (!codec)
+    uint64_t step = kind->stand_ins++;
+    if (!codec || precise)
         return NAME(int8);
     if (codec->sparse)
-        return for_sparse(kind, count, kind->stand_ins++);
+        return for_sparse(kind, count, step);
     for (size_t i = 0; i < GSQ_COUNT_OF(rotated); i++) /* with feedback=on */
         if (codec == gsq_codec_find(rotated[i].codec))
             return rotated[i].name;

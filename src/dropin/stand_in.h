@@ -8,7 +8,8 @@
 /* The rules for those names, which must come after the user's. */
 extern const char gsq_stand_in_rules[];
 
-/* The name under which to compress the next sum of this kind. The same on all ranks. */
-const char *gsq_stand_in_next(gsq_record *kind, size_t count);
+/* The name under which to compress the next sum of this kind. The same on all ranks. A
+ * stand-in's noise is never fed back, so it is `precise` where only a few sums will need one. */
+const char *gsq_stand_in_next(gsq_record *kind, size_t count, bool precise);
 
 #endif

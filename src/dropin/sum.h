@@ -25,6 +25,7 @@ typedef struct {
     bool nonblocking;
     bool large_count;         /* it came through MPI's _c form */
     uint64_t landmarks;       /* a hash of the small sums since the last large one */
+    bool after_small;         /* there was one; for a communicator's first, ranks may differ */
     const gsq_sum_hint *hint; /* or NULL */
     gsq_buffers buffers;
 } gsq_sum;
@@ -39,6 +40,7 @@ typedef enum {
     GSQ_STAND_IN, /* compressed without state, since it is not clear which tensor it is */
     /* The rest are reasons to stay exact. */
     GSQ_PARALLEL,
+    GSQ_PERSISTENT,
     GSQ_ONE_SIGN,
     GSQ_DISJOINT,
     GSQ_ZEROS,

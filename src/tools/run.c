@@ -1,4 +1,9 @@
 /* gsq-run: becomes the program, with the drop-in preloaded. */
+#include "dropin/witness.h"
+#include "tools/launcher.h"
+#include "tools/run_program.h"
+#include "tools/terminal.h"
+
 #include <errno.h>
 #include <getopt.h>
 #include <limits.h>
@@ -16,10 +21,18 @@ enum { OWN_FAILURE = 125, CANNOT_RUN = 126, NOT_FOUND = 127 };
 
 static const char usage[] =
     "Usage: mpirun -np N gsq-run [-o OPTIONS]... PROGRAM [ARG...]\n"
-    "Runs an MPI program, compressing the gradients in its MPI_Allreduce calls.\n\n"
+    "Runs an MPI program, compressing the gradients in its MPI_Allreduce calls.\n"
+    "The program must load MPI as a shared library. If it never calls MPI, a warning says so.\n\n"
     "  -o, --options OPTIONS  such as int8, 'topk, ratio=1%' or report=only; gsq-info lists them\n"
     "  -h, --help             print this\n"
     "      --version          print the version\n";
+
+static void say(const char *text)
+{
+    fputs("gsq-run: ", stderr);
+    print_escaped(stderr, text);
+    fputc('\n', stderr);
+}
 
 __attribute__((format(printf, 2, 3))) static _Noreturn void fail(int status, const char *format,
                                                                  ...)
@@ -29,7 +42,7 @@ __attribute__((format(printf, 2, 3))) static _Noreturn void fail(int status, con
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    fprintf(stderr, "gsq-run: %s\n", text);
+    say(text);
     exit(status);
 }
 
@@ -92,8 +105,32 @@ static void preload(const char *folder)
     append_to_variable("LD_PRELOAD", ":", strchr(folder, ' ') ? LIBRARY : path);
 }
 
+/* A static program without MPI may start the one that has it, as a container's runtime does. */
+static void prepare_for(const char *program)
+{
+    program_facts facts;
+    program_inspect(program, &facts);
+    if (facts.holds_mpi)
+        fail(OWN_FAILURE,
+             "'%s' has MPI linked in statically, where the drop-in cannot reach it. Link it with a "
+             "shared MPI, the one that gradsqueeze was built for",
+             program);
+    if (facts.is_static && launcher_says_first())
+        say("warning: the program is linked statically, so no MPI call of its own is compressed");
+
+    char folder[PATH_MAX];
+    find_library(folder);
+    preload(folder);
+    /* Open MPI 4 and 5 give their C library one name, so the loader would put the drop-in's under
+     * the program's Fortran libraries. A C program names that library itself, and gets its own. */
+    if (*facts.indirect_mpi && !strpbrk(facts.indirect_mpi, ": "))
+        append_to_variable("LD_PRELOAD", ":", facts.indirect_mpi);
+    gsq_witness_open();
+}
+
 int main(int argc, char **argv)
 {
+    setvbuf(stderr, NULL, _IOLBF, 0); /* so that the lines of several ranks stay whole */
     static const struct option flags[] = {{"options", required_argument, NULL, 'o'},
                                           {"help", no_argument, NULL, 'h'},
                                           {"version", no_argument, NULL, 'V'},
@@ -110,9 +147,7 @@ int main(int argc, char **argv)
         fputs(usage, stderr);
         return OWN_FAILURE;
     }
-    char folder[PATH_MAX];
-    find_library(folder);
-    preload(folder);
+    prepare_for(argv[optind]);
     execvp(argv[optind], argv + optind);
     fail(errno == ENOENT || errno == ENOTDIR ? NOT_FOUND : CANNOT_RUN, "cannot run '%s': %s",
          argv[optind], strerror(errno));

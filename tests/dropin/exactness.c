@@ -28,7 +28,7 @@ static void assert_exact(int count, MPI_Datatype type, MPI_Op op)
     assert_exact_on(MPI_COMM_WORLD, count, type, op);
 }
 
-enum { WEIGHTS, VARIANCES, HISTOGRAM, SHARDS, NON_GRADIENTS };
+enum { WEIGHTS, DRIFTED_WEIGHTS, VARIANCES, HISTOGRAM, SHARDS, NON_GRADIENTS };
 
 static void fill_non_gradient(int which, uint64_t step)
 {
@@ -36,6 +36,7 @@ static void fill_non_gradient(int which, uint64_t step)
     for (int i = 0; i < COUNT; i++) {
         switch (which) {
         case WEIGHTS: input[i] = random_normal(7, i) + 0.01F * input[i]; break;
+        case DRIFTED_WEIGHTS: input[i] = random_normal(7, i) + 0.25F * input[i]; break;
         case VARIANCES: input[i] *= input[i]; break;
         case HISTOGRAM: input[i] = floorf(fabsf(50 * input[i])); break;
         default: input[i] = i * world_size / COUNT == world_rank ? input[i] : 0;

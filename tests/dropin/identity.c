@@ -133,6 +133,26 @@ START_TEST(memory_is_bounded_when_counts_never_repeat)
 }
 END_TEST
 
+/* No other communicator follows, whose first sum would sweep up. */
+START_TEST(a_freed_communicator_takes_its_state_along)
+{
+    enum { TENSORS = 200 };
+    MPI_Comm comm;
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    for (int tensor = 0; tensor < TENSORS; tensor++) {
+        char name[16];
+        snprintf(name, sizeof name, "%d", tensor);
+        gsq_hint(name, 0, NULL);
+        fill_gradient(values, COUNT, (uint64_t)tensor);
+        sum(COUNT, comm, false);
+    }
+    size_t held = bytes_in_use();
+    MPI_Comm_free(&comm);
+    /* A sanitizer's allocator tells nothing. */
+    ck_assert(held < sizeof values || held - bytes_in_use() >= TENSORS * sizeof values);
+}
+END_TEST
+
 /* A gradient that never changes must be delivered in full over time, neither lost nor amplified by
  * momentum. */
 START_TEST(the_mean_result_is_the_sum)
@@ -165,6 +185,7 @@ void add_identity_cases(Suite *suite)
     tcase_add_test(tests, nothing_is_held_back_from_layers_that_cannot_be_told_apart);
     tcase_add_test(tests, a_hint_selects_rules_and_gives_the_shape);
     tcase_add_test(tests, memory_is_bounded_when_counts_never_repeat);
+    tcase_add_test(tests, a_freed_communicator_takes_its_state_along);
     suite_add_tcase(suite, tests);
 
     tests = tcase_create("clipping");

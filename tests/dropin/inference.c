@@ -1,6 +1,7 @@
 /* Is it a gradient, and which tensor is it? The ranks are simulated. */
 #include "dropin/checks.h"
 #include "dropin/cycle.h"
+#include "dropin/persistence.h"
 #include "support/random.h"
 #include "support/suite.h"
 
@@ -85,6 +86,93 @@ START_TEST(tells_gradients_from_other_sums)
 }
 END_TEST
 
+/* ---- Weights that drift ---- */
+
+enum { MOST_RANKS = 4, ROUNDS = 100 };
+
+static struct {
+    float weights[COUNT], mean[COUNT], square[COUNT];
+} replicas[MOST_RANKS];
+
+static float replica(size_t i, int rank, int ranks)
+{
+    (void)ranks;
+    return replicas[rank].weights[i];
+}
+
+/* Adam on a quadratic with noisy gradients. Its steps have the rate's size whatever the noise. */
+static void take_adam_step(int rank, int ranks, int step, float rate)
+{
+    seed++;
+    for (size_t i = 0; i < COUNT; i++) {
+        float *w = &replicas[rank].weights[i], *m = &replicas[rank].mean[i];
+        float *v = &replicas[rank].square[i];
+        float gradient = *w - 0.05F * random_normal(2, i) + 0.2F * noise(i, rank, ranks);
+        *m = 0.9F * *m + 0.1F * gradient;
+        *v = 0.999F * *v + 0.001F * gradient * gradient;
+        *w -=
+            rate * *m / (1 - powf(0.9F, (float)step)) / sqrtf(*v / (1 - powf(0.999F, (float)step)));
+    }
+}
+
+/* As in DASO (Coquelin et al. 2022): a few local steps, and then a rank mixes the sum into its own
+ * weights, so that the ranks never become equal. */
+START_TEST(weights_that_are_mixed_in_part_stay_exact)
+{
+    enum { LOCAL_STEPS = 4 };
+    const int ranks = _i % 2 ? MOST_RANKS : 2;
+    const float rate = _i / 2 ? 0.004F : 0.002F;
+    gsq_persistence seen = {0};
+    int not_parallel = 0;
+    memset(replicas, 0, sizeof replicas);
+    for (int rank = 0; rank < ranks; rank++)
+        for (size_t i = 0; i < COUNT; i++)
+            replicas[rank].weights[i] = 0.04F * random_normal(1, i);
+    for (int round = 0; round < ROUNDS; round++) {
+        for (int rank = 0; rank < ranks; rank++)
+            for (int step = 1; step <= LOCAL_STEPS; step++)
+                take_adam_step(rank, ranks, round * LOCAL_STEPS + step, rate);
+        gsq_sample total = sample_of(replica, ranks);
+        if (gsq_sample_judge(&total, ranks, false) == GSQ_COMPRESSED) {
+            not_parallel++;
+            ck_assert(gsq_persistence_check(&seen, &total, ranks));
+        }
+        for (size_t i = 0; i < COUNT; i++) {
+            float sum = 0;
+            for (int rank = 0; rank < ranks; rank++)
+                sum += replicas[rank].weights[i];
+            for (int rank = 0; rank < ranks; rank++)
+                replicas[rank].weights[i] =
+                    (2 * replicas[rank].weights[i] + sum) / (float)(ranks + 2);
+        }
+    }
+    ck_assert_int_gt(not_parallel, GSQ_PERSISTENCE_PATIENCE);
+}
+END_TEST
+
+START_TEST(equal_layers_of_weights_may_take_turns)
+{
+    gsq_persistence seen = {0};
+    for (uint64_t sum = 0; sum < 300; sum++) {
+        seed = sum % GSQ_PERSISTENCE_PATIENCE;
+        gsq_sample total = sample_of(correlated, 2);
+        ck_assert(gsq_persistence_check(&seen, &total, 2));
+    }
+}
+END_TEST
+
+START_TEST(gradients_are_compressed_once_they_are_seen_to_turn)
+{
+    gsq_persistence seen = {0};
+    for (seed = 0; seed < 300; seed++) {
+        gsq_sample total = sample_of(correlated, 2);
+        ck_assert_int_eq(gsq_persistence_check(&seen, &total, 2), seed < GSQ_PERSISTENCE_PATIENCE);
+        total = sample_of(noise, 2);
+        ck_assert(!gsq_persistence_check(&seen, &total, 2));
+    }
+}
+END_TEST
+
 /* ---- When to check. Of every `turn` sums, the first `gradients` are gradients. ---- */
 
 typedef struct {
@@ -129,6 +217,9 @@ static struct {
     gsq_cycles *cycles;
     looks looks;
     int tensor;
+    float octaves; /* by which all values are scaled */
+    int one_in;    /* if above 0, the other values are zero */
+    size_t resets;
     uint64_t landmarks;
     size_t calls, placed, name_count;
     struct {
@@ -149,6 +240,12 @@ static float tensor_value(size_t i, int rank, int ranks)
     case OWN_PATTERN: return own + 0.4F * value;
     default: return value;
     }
+}
+
+static float varied_value(size_t i, int rank, int ranks)
+{
+    bool is_zero = run.one_in && gsq_mix(seed, i) % (uint64_t)run.one_in;
+    return is_zero ? 0 : exp2f(run.octaves) * tensor_value(i, rank, ranks);
 }
 
 static void start_run(looks how, size_t period)
@@ -182,7 +279,7 @@ static void call(int tensor, uint64_t kind)
     gsq_portrait portrait;
     seed++;
     run.tensor = tensor;
-    gsq_sample total = sample_of(tensor_value, 2);
+    gsq_sample total = sample_of(varied_value, 2);
     gsq_portrait_draw(&portrait, &total);
     gsq_place place = gsq_cycles_observe(run.cycles, gsq_mix(0, kind), run.landmarks, &portrait);
     run.landmarks = 0;
@@ -193,6 +290,7 @@ static void call(int tensor, uint64_t kind)
     gsq_tenant tenant = gsq_tenancy_check(&run.names[name].tenancy, &portrait, place.usual_gap);
     if (tenant == GSQ_STRANGER)
         return;
+    run.resets += tenant == GSQ_NEW_OWNER;
     if (tenant == GSQ_NEW_OWNER)
         run.names[name].owner = tensor;
     ck_assert_msg(run.names[name].owner == tensor, "call %zu: tensor %d got the state of %d",
@@ -233,6 +331,45 @@ START_TEST(a_lone_tensor_is_known_by_its_looks_or_a_given_period)
     for (int step = 0; step < 200; step++)
         call(0, 1);
     assert_mostly_placed(0.9, 0);
+}
+END_TEST
+
+/* In runs, or anew in each step. */
+START_TEST(a_lone_tensor_keeps_its_state_when_its_zeros_come_and_go)
+{
+    start_run(FEATURELESS, 0);
+    for (uint64_t step = 0; step < 600; step++, run.landmarks = 1) {
+        if (gsq_mix((uint64_t)_i, step) % (_i % 2 ? 2 : 6) == 0)
+            run.one_in = run.one_in ? 0 : 4 + 3 * _i;
+        call(0, 1);
+    }
+    assert_mostly_placed(0.95, 0);
+    ck_assert_uint_eq(run.resets, 0);
+}
+END_TEST
+
+/* As under a batch of a few samples, some of which are learnt already. */
+START_TEST(a_lone_tensor_keeps_its_state_when_its_scale_jumps)
+{
+    start_run(_i % 2 ? OWN_PROFILE : FEATURELESS, 0);
+    for (uint64_t step = 0; step < 600; step++, run.landmarks = 1) {
+        run.octaves = 2 * random_normal((uint64_t)_i, step);
+        call(0, 1);
+    }
+    assert_mostly_placed(0.4, 0);
+    ck_assert_uint_le(run.resets, 1);
+}
+END_TEST
+
+/* The last two are other tensors. */
+START_TEST(a_lasting_change_of_scale_drops_the_state_unless_the_pattern_stays)
+{
+    start_run(_i == 2 ? FEATURELESS : OWN_PROFILE, 0);
+    for (int step = 0; step < 100; step++, run.landmarks = 1) {
+        run.octaves = step < 50 ? 0 : -6;
+        call(_i && step >= 50, 1);
+    }
+    ck_assert_uint_eq(run.resets, _i > 0);
 }
 END_TEST
 
@@ -312,11 +449,18 @@ Suite *test_suite(void)
     TCase *tests = tcase_create("inference");
     tcase_add_checked_fixture(tests, NULL, end_run);
     tcase_add_loop_test(tests, tells_gradients_from_other_sums, 0, GSQ_COUNT_OF(verdicts));
+    tcase_add_loop_test(tests, weights_that_are_mixed_in_part_stay_exact, 0, 4);
+    tcase_add_test(tests, equal_layers_of_weights_may_take_turns);
+    tcase_add_test(tests, gradients_are_compressed_once_they_are_seen_to_turn);
     tcase_add_loop_test(tests, weights_are_seldom_checked_among_gradients, 1,
                         GSQ_LONGEST_PATTERN + 1);
     tcase_add_loop_test(tests, a_small_sum_separates_equal_layers, 1, 25);
     tcase_add_test(tests, equal_layers_that_nothing_separates_get_no_name);
     tcase_add_loop_test(tests, a_lone_tensor_is_known_by_its_looks_or_a_given_period, 0, 2);
+    tcase_add_loop_test(tests, a_lone_tensor_keeps_its_state_when_its_zeros_come_and_go, 0, 6);
+    tcase_add_loop_test(tests, a_lone_tensor_keeps_its_state_when_its_scale_jumps, 0, 6);
+    tcase_add_loop_test(tests, a_lasting_change_of_scale_drops_the_state_unless_the_pattern_stays,
+                        0, 3);
     tcase_add_loop_test(tests, looks_separate_equal_layers, OWN_SCALE, OWN_PATTERN + 1);
     tcase_add_test(tests, a_given_period_separates_any_layers);
     tcase_add_test(tests, many_equal_blocks_are_no_loop);

@@ -17,6 +17,9 @@ launch 127 "$run" -o int8 ./no-such-program
 printed "'./no-such-program'"
 launch 126 "$run" "$here/tiny.c"
 
+launch 127 "$run" $'red\e[31m\nline'
+printed "'red.u001b.31m.u000aline'"
+
 # shellcheck disable=SC2016
 if [[ ${BUILD_CFLAGS:-} != *-fsanitize* ]]; then
     launch 7 "$run" sh -c 'printf "[%s]" "$@"; exit 7' sh -o 'a b' ''
@@ -24,7 +27,41 @@ if [[ ${BUILD_CFLAGS:-} != *-fsanitize* ]]; then
     launch 143 "$run" sh -c 'kill -TERM $$'
     LD_PRELOAD=libm.so.6 launch 0 "$run" printenv LD_PRELOAD
     printed '^libm.so.6:/.*/libgradsqueeze-mpi.so'
+
+    # One line if no process calls MPI, and none from those that a script starts or forks.
+    launch 0 "$run" bash -c '(:); bash -c :; :'
+    printed . 1
+    printed 'no call to MPI_Init'
+    job 0 -np 2 "$run" bash -c 'exit 0'
+    printed 'no call to MPI_Init' 1
+    job 0 -np 2 "$run" bash -c 'bash -c "exec 100<&-; $0"; :' "$tiny"
+    printed 'Compressed 1 calls'
+    printed 'no call' 0
+    # A file that has taken the number of the drop-in's own is left alone.
+    echo kept >"$work/file"
+    job 0 -np 2 "$run" bash -c 'exec 100<&-; exec 100<>"$1"; "$0"; :' "$tiny" "$work/file"
+    [[ $(<"$work/file") == kept ]]
+
+    if echo 'int main(void) { return 0; }' | "${BUILD_CC:-cc}" -static -x c - -o "$work/static"; then
+        PATH=$work:$PATH launch 0 "$run" static
+        printed 'warning: the program is linked statically'
+        head -c 200 "$work/static" >"$work/cut" && chmod +x "$work/cut"
+        launch fails "$run" "$work/cut"
+    fi
 fi
+
+# A launcher that MPI does not know. A batch script has SLURM_NTASKS too, and an mpirun under srun
+# has the say.
+SLURM_STEP_NUM_TASKS=4 launch 1 "$run" "$tiny"
+printed 'SLURM_STEP_NUM_TASKS is 4, but MPI has only this process: give srun'
+printed training 0
+SLURM_NTASKS=4 launch 0 "$run" "$tiny"
+SLURM_STEP_NUM_TASKS=4 job 0 -np 1 "$run" "$tiny"
+SLURM_STEP_NUM_TASKS=4 launch 2 "$top_builddir/gsq-bench"
+printed '^gsq-bench: SLURM_STEP_NUM_TASKS is 4'
+SLURM_STEP_NUM_TASKS=4 launch 0 "$top_builddir/gsq-info" $'a\e=b'
+printed '^gsq-info: warning: SLURM_STEP_NUM_TASKS is 4'
+printed 'a.u001b=b' 2
 
 # Thread levels: none, one rank's, and raised by the option.
 job 0 -np 2 "$run" "$tiny"
@@ -56,6 +93,16 @@ OMPI_CC=${BUILD_CC:-cc} MPICH_CC=${BUILD_CC:-cc} "${MPICC:-mpicc}" "${flags[@]}"
     "$library" -Wl,-rpath,"${library%/*}" -o "$work/linked"
 job 0 -np 2 "$work/linked"
 printed 'Compressed 1 calls'
+
+# Sessions, where MPI has them.
+if OMPI_CC=${BUILD_CC:-cc} MPICH_CC=${BUILD_CC:-cc} "${MPICC:-mpicc}" "${flags[@]}" \
+    "$here/session.c" -o "$work/session" 2>/dev/null; then
+    job 0 -np 2 "$run" "$work/session"
+    printed '^gradsqueeze: ' 1
+    printed 'nothing is compressed: .* MPI sessions'
+    job 0 -np 2 "$run" "$work/session" world
+    printed 'Compressed 1 calls'
+fi
 
 job 0 -np 2 "$run" -o "plugin='$top_builddir/tests/codecs/.libs/registry_plugin.so'" \
     -o 'min_size=1M; other: first' "$tiny"

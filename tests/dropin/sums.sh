@@ -12,6 +12,7 @@ cases() { # cases TAG RANKS OPTIONS
 cases int8 3 int8
 printed 'world/6000/any: int8$'
 printed 'comm0\.1/6000/any: exact, nearly parallel'
+printed 'comm0\.2/6000/any: exact, alike on all ranks'
 printed 'comm0\.[0-9]+/6000/any: int8$'
 printed '^gradsqueeze' 0
 
@@ -21,6 +22,7 @@ printed 'gradsqueeze' 0
 cases topk 2 'topk, ratio=10%, min_size=100
     hinted.*: powersgd, rank=1; exact: none'
 printed '/6000/1\.3: topk$'
+printed '/6000/any: int8, standing in'
 printed '\(all others\): rot2, standing in'
 cases clipping 2 'int4, scale=percentile, percentile=50'
 printed 'int8, standing in'
