@@ -41,9 +41,14 @@ static gsq_record *hinted_record(gsq_peers *peers, const char *name)
     return record ? record : gsq_records_add(&peers->records, peers->ctx, key, name);
 }
 
+static uint64_t place_key(const gsq_sum *sum, const gsq_place *place)
+{
+    return gsq_mix(gsq_mix(gsq_mix(0, place->cycle), place->position), sum->count);
+}
+
 static gsq_record *placed_record(gsq_peers *peers, const gsq_sum *sum, const gsq_place *place)
 {
-    uint64_t key = gsq_mix(gsq_mix(gsq_mix(0, place->cycle), place->position), sum->count);
+    uint64_t key = place_key(sum, place);
     gsq_record *record = gsq_records_find(&peers->records, key);
     if (record)
         return record;
@@ -157,10 +162,9 @@ bool gsq_choice_prepare(gsq_peers *peers, const gsq_sum *sum)
 }
 
 /* Every sum counts, or the later ones would take each other's positions. */
-static void observe_in_passing(gsq_peers *peers, const gsq_sum *sum)
+static gsq_place observe_in_passing(gsq_peers *peers, const gsq_sum *sum)
 {
-    if (peers->seeks_cycles)
-        observe(peers, sum, NULL);
+    return peers->seeks_cycles ? observe(peers, sum, NULL) : (gsq_place){0};
 }
 
 gsq_choice_made gsq_choice_forgo(gsq_peers *peers, const gsq_sum *sum)
@@ -182,6 +186,11 @@ gsq_choice_made gsq_choose(gsq_peers *peers, const gsq_sum *sum, gsq_record *kin
         kind->verdict = choice.outcome;
     else if (choice.record == kind && needs_state(&kind->settings))
         return identify(peers, sum, kind, total);
-    observe_in_passing(peers, sum);
+    gsq_place place = observe_in_passing(peers, sum);
+    if (total && total->nonfinite)
+        gsq_record_skip_step(choice.record == kind && place.cycle
+                                 ? gsq_records_find(&peers->records, place_key(sum, &place))
+                                 : choice.record,
+                             peers->ctx);
     return choice;
 }

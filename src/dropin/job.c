@@ -9,6 +9,7 @@
 #include "dropin/report.h"
 #include "dropin/stand_in.h"
 #include "dropin/witness.h"
+#include "options/layers.h"
 #include "tools/launcher.h"
 
 #include <unistd.h>
@@ -67,7 +68,7 @@ static char *join_options(const gsq_environment *environment)
 }
 
 /* The options are parsed first as the user wrote them, so that an error names its source. */
-static gsq_status read_options(const gsq_group *world, char **statement)
+static gsq_status read_options(const gsq_group *world, char **statement, bool *warned)
 {
     gsq_environment environment = {0};
     gsq_options *as_written = NULL;
@@ -81,6 +82,8 @@ static gsq_status read_options(const gsq_group *world, char **statement)
         status = GSQ_ERR_MEMORY;
     if (status == GSQ_OK)
         status = gsq_options_load(gsq_job.options_text, &gsq_job.options);
+    if (status == GSQ_OK && gsq_job.rank == 0 && !*warned)
+        *warned = gsq_options_warn_unread(as_written, true);
     gsq_options_free(as_written);
     gsq_environment_free(&environment);
     return status;
@@ -99,9 +102,10 @@ static gsq_status agree_on_options(void)
 {
     enum { ATTEMPTS = 8, FIRST_PAUSE_MICROSECONDS = 2000 };
     gsq_group world = {.comm = gsq_job.world, .rank = gsq_job.rank, .size = gsq_job.ranks};
+    bool warned = false;
     for (unsigned attempt = 0;; attempt++) {
         char *statement = NULL;
-        gsq_status status = read_options(&world, &statement);
+        gsq_status status = read_options(&world, &statement, &warned);
         status = gsq_agree_now(&world, status, statement ? statement : "");
         free(statement);
         if (status != GSQ_ERR_MEMORY || attempt + 1 == ATTEMPTS)
@@ -205,6 +209,26 @@ void gsq_job_adopt(void)
     set_up();
 }
 
+static bool is_own_glob(const char *glob)
+{
+    return strcmp(glob, "*") == 0 || gsq_stand_in_owns(glob);
+}
+
+/* A glob may be for a communicator that rank 0 is not in. */
+static void review_globs(void)
+{
+    for (size_t i = 0; i < gsq_job.options->layer_count; i++) {
+        gsq_layer *layer = &gsq_job.options->layers[i];
+        int own = layer->matched, any = 0;
+        if (i > 0 && is_own_glob(layer->glob))
+            continue;
+        PMPI_Reduce(&own, &any, 1, MPI_INT, MPI_LOR, 0, gsq_job.world);
+        layer->matched = any;
+    }
+    if (gsq_job.rank == 0)
+        gsq_options_warn_unmatched(gsq_job.options, is_own_glob);
+}
+
 void gsq_job_stop(void)
 {
     if (gsq_job.running) {
@@ -213,6 +237,7 @@ void gsq_job_stop(void)
         gsq_contexts_finish();
         gsq_devices_finish();
         gsq_report_finish();
+        review_globs();
         PMPI_Comm_free(&gsq_job.world);
         free_options();
     }

@@ -2,6 +2,8 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "core/context.h"
+#include "core/rollback.h"
 #include "dropin/job.h"
 
 #include <stdio.h>
@@ -42,6 +44,19 @@ void gsq_record_clear_state(gsq_record *record, gsq_context *ctx)
     if (ctx && record->in_library)
         gsq_forget(ctx, record->name);
     record->in_library = false;
+}
+
+void gsq_record_skip_step(const gsq_record *record, gsq_context *ctx)
+{
+    gsq_store *store = ctx && record && record->in_library ? &ctx->store : NULL;
+    gsq_entry *entry = store ? gsq_table_find(&store->table, record->name) : NULL;
+    if (!entry)
+        return;
+    if (entry->step_id == store->step.id)
+        gsq_store_end_step(store);
+    entry->step_id = store->step.id;
+    entry->restorable = false; /* its snapshot is of the step before */
+    gsq_rollback_leave(store, NULL, 0, true);
 }
 
 static void drop(gsq_records *records, gsq_context *ctx, gsq_record *record)

@@ -52,6 +52,10 @@ gsq_record *gsq_records_add(gsq_records *records, gsq_context *ctx, uint64_t key
 void gsq_records_drop_doomed(gsq_records *records, gsq_context *ctx);
 void gsq_record_clear_state(gsq_record *record, gsq_context *ctx);
 
+/* MPI takes this tensor's sum, which is not finite, so the library must hear that the trainer will
+ * skip the step. `record` may be NULL. */
+void gsq_record_skip_step(const gsq_record *record, gsq_context *ctx);
+
 void gsq_records_free(gsq_records *records);
 
 #endif

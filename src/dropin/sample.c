@@ -69,7 +69,7 @@ void gsq_sample_take(gsq_sample *sample, const gsq_sum *sum, const gsq_sample_va
         values[i] = sum->dtype == GSQ_F64 ? picked->f64[i] : picked->f32[i];
     for (int i = 0; i < PLACES; i++) {
         if (!isfinite(values[i]))
-            sample->extreme = 1;
+            sample->extreme = sample->nonfinite = 1;
         else if (fabs(values[i]) > peak)
             peak = fabs(values[i]);
     }

@@ -11,6 +11,7 @@ enum { GSQ_SAMPLE_PLACES = 256, GSQ_SAMPLE_HINT_BITS = 32 };
 /* Only int32_t, each a sum over the ranks. */
 typedef struct {
     int32_t on_device, extreme, nonzero, negative, positive; /* ranks of which it is true */
+    int32_t nonfinite;                       /* those of `extreme` with Inf or NaN */
     int32_t after_small;                     /* ranks on which a small sum came before */
     int32_t unprepared;                      /* ranks that lack memory to choose */
     int32_t hint_bits[GSQ_SAMPLE_HINT_BITS]; /* of a hash of the hint */

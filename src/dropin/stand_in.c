@@ -6,6 +6,7 @@
 #include "dropin/job.h"
 
 #include <math.h>
+#include <string.h>
 
 #define NAME(codec) "gsq-stand-in." #codec
 #define RULE(codec) "\n" NAME(codec) ": " #codec ", feedback=off, warmup=0"
@@ -15,15 +16,21 @@ const char gsq_stand_in_rules[] =
 
 /* A sparse entry takes 32 bits, so each stands in for the shares around its own size. */
 static const struct {
-    const char *codec, *name;
+    const gsq_codec *codec;
+    const char *name;
     double largest_share;
-} rotated[] = {{"rot05", NAME(rot05), 0.025},
-               {"rot1", NAME(rot1), 0.05},
-               {"rot2", NAME(rot2), 0.1},
-               {"rot4", NAME(rot4), 0.25}};
+} rotated[] = {{&gsq_codec_rot05, NAME(rot05), 0.025},
+               {&gsq_codec_rot1, NAME(rot1), 0.05},
+               {&gsq_codec_rot2, NAME(rot2), 0.1},
+               {&gsq_codec_rot4, NAME(rot4), 0.25}};
 
-/* Follows the codec's warm-up, in which the user has asked for more precision. */
-static const char *for_sparse(const gsq_record *kind, size_t count, uint64_t step)
+bool gsq_stand_in_owns(const char *name)
+{
+    return strncmp(name, NAME(), strlen(NAME())) == 0;
+}
+
+/* Follows the codec's warm-up, in which the user has asked for more precision. NULL for int8. */
+static const gsq_codec *for_sparse(const gsq_record *kind, size_t count, uint64_t step)
 {
     const gsq_codec *codec = kind->settings.codec;
     double values[GSQ_CODEC_MAX_OPTIONS];
@@ -32,20 +39,21 @@ static const char *for_sparse(const gsq_record *kind, size_t count, uint64_t ste
     size_t entries = gsq_selection_plan(codec, &view, kind->settings.warmup, NULL, NULL).k;
     for (size_t i = 0; i < GSQ_COUNT_OF(rotated); i++)
         if ((double)entries <= ceil(rotated[i].largest_share * (double)count))
-            return rotated[i].name;
-    return NAME(int8);
+            return rotated[i].codec;
+    return NULL;
 }
 
 const char *gsq_stand_in_next(gsq_record *kind, size_t count, bool precise)
 {
-    const gsq_codec *codec = kind->settings.codec;
+    const gsq_codec *codec = precise ? NULL : kind->settings.codec;
     uint64_t step = kind->stand_ins++;
-    if (!codec || precise)
-        return NAME(int8);
-    if (codec->sparse)
-        return for_sparse(kind, count, step);
-    for (size_t i = 0; i < GSQ_COUNT_OF(rotated); i++) /* with feedback=on */
-        if (codec == gsq_codec_find(rotated[i].codec))
+    if (codec && codec->sparse)
+        codec = for_sparse(kind, count, step);
+    else if (codec == gsq_codec_find("onebit"))
+        codec = &gsq_codec_rot1;
+    /* Where a plug-in has taken the name, the rule means the plug-in. */
+    for (size_t i = 0; i < GSQ_COUNT_OF(rotated); i++)
+        if (codec == rotated[i].codec && !gsq_codec_is_hidden(codec))
             return rotated[i].name;
-    return codec == gsq_codec_find("onebit") ? NAME(rot1) : NAME(int8);
+    return NAME(int8);
 }

@@ -7,6 +7,7 @@
 
 /* The rules for those names, which must come after the user's. */
 extern const char gsq_stand_in_rules[];
+bool gsq_stand_in_owns(const char *name);
 
 /* The name under which to compress the next sum of this kind. The same on all ranks. A
  * stand-in's noise is never fed back, so it is `precise` where only a few sums will need one. */

@@ -13,7 +13,7 @@ static inline void print_escaped(FILE *out, const char *text)
         size_t length = gsq_utf8_length(c);
         if (length == 0)
             fputc('?', out);
-        else if (*c < ' ' || *c == 0x7f || (*c == 0xc2 && c[1] < 0xa0))
+        else if (gsq_control_length(c))
             fprintf(out, "\\u%04x", c[length - 1]);
         else
             fwrite(c, 1, length, out);

@@ -133,6 +133,37 @@ START_TEST(memory_is_bounded_when_counts_never_repeat)
 }
 END_TEST
 
+/* Options: "onebit, period=3, rollback=step". One communicator has an extra step, with an overflow
+ * in one of its tensors and ordinary values in the others. */
+START_TEST(a_step_that_is_not_finite_leaves_no_trace)
+{
+    enum { TENSORS = 3, SKIPPED_STEP = 5 };
+    static float last[2][TENSORS][COUNT];
+    const char *const names[TENSORS] = {"a", "b", "c"};
+    for (int run = 0; run < 2; run++) {
+        MPI_Comm comm;
+        MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+        for (int call = 0; call < 7 * TENSORS; call++) {
+            bool skipped = call / TENSORS == SKIPPED_STEP;
+            if (skipped && run == 0)
+                continue;
+            fill_gradient(values, COUNT, (uint64_t)call);
+            for (int i = 0; skipped && i < COUNT; i++)
+                values[i] = call % TENSORS == _i % TENSORS ? INFINITY : values[i];
+            gsq_hint(_i < TENSORS ? names[call % TENSORS] : NULL, 0, NULL);
+            sum(COUNT, comm, false);
+            memcpy(last[run][call % TENSORS], values, sizeof values);
+        }
+        MPI_Comm_free(&comm);
+    }
+    /* Without hints the library's steps begin at the first sum with a position, the last tensor's.
+     */
+    for (int t = 0; t < (_i < TENSORS ? TENSORS : TENSORS - 1); t++)
+        for (int i = 0; i < COUNT; i++)
+            ck_assert_msg(last[0][t][i] == last[1][t][i], "case %d, tensor %d", _i, t);
+}
+END_TEST
+
 /* No other communicator follows, whose first sum would sweep up. */
 START_TEST(a_freed_communicator_takes_its_state_along)
 {
@@ -186,6 +217,11 @@ void add_identity_cases(Suite *suite)
     tcase_add_test(tests, a_hint_selects_rules_and_gives_the_shape);
     tcase_add_test(tests, memory_is_bounded_when_counts_never_repeat);
     tcase_add_test(tests, a_freed_communicator_takes_its_state_along);
+    suite_add_tcase(suite, tests);
+
+    tests = tcase_create("rollback");
+    tcase_set_tags(tests, "rollback");
+    tcase_add_loop_test(tests, a_step_that_is_not_finite_leaves_no_trace, 0, 4);
     suite_add_tcase(suite, tests);
 
     tests = tcase_create("clipping");

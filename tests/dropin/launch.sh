@@ -107,6 +107,10 @@ fi
 job 0 -np 2 "$run" -o "plugin='$top_builddir/tests/codecs/.libs/registry_plugin.so'" \
     -o 'min_size=1M; other: first' "$tiny"
 printed 'Nothing was compressed: every sum of reals was smaller than min_size'
+job 0 -np 2 "$run" -o 'onebit, ratio=1%; */5000/*: int8; fc.*: none' "$tiny"
+printed '^gradsqueeze: ' 2
+printed "matched the glob 'fc.\*',"
+printed "nothing in use reads the option 'ratio'"
 
 stops_with() { # stops_with REGEX MPIRUN-ARGUMENT...
     job fails "${@:2}"

@@ -24,6 +24,8 @@ cases topk 2 'topk, ratio=10%, min_size=100
 printed '/6000/1\.3: topk$'
 printed '/6000/any: int8, standing in'
 printed '\(all others\): rot2, standing in'
+cases rollback 2 'onebit, period=3, rollback=step'
+printed '/6000/1\.2: onebit$'
 cases clipping 2 'int4, scale=percentile, percentile=50'
 printed 'int8, standing in'
 
