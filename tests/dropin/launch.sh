@@ -101,7 +101,7 @@ if OMPI_CC=${BUILD_CC:-cc} MPICH_CC=${BUILD_CC:-cc} "${MPICC:-mpicc}" "${flags[@
     printed '^gradsqueeze: ' 1
     printed 'nothing is compressed: .* MPI sessions'
     job 0 -np 2 "$run" "$work/session" world
-    printed 'Compressed 1 calls'
+    printed 'world/5000/any: int8$'
 fi
 
 job 0 -np 2 "$run" -o "plugin='$top_builddir/tests/codecs/.libs/registry_plugin.so'" \
