@@ -140,9 +140,9 @@ static unsigned long adopt_site_file(hwloc_topology_t topology)
 
 /* Every rank does this, so skip what is not used: above all the x86 back end, which would move
  * the calling thread to each processor in turn. Devices are left out by default. */
-static int load_cheaply(hwloc_topology_t topology)
+static int load_cheaply(hwloc_topology_t topology, unsigned long flags)
 {
-    unsigned long flags = HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED;
+    flags |= HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED;
 #if HWLOC_API_VERSION >= 0x00020500
     flags |= HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING;
 #endif
@@ -150,7 +150,7 @@ static int load_cheaply(hwloc_topology_t topology)
     flags |= HWLOC_TOPOLOGY_FLAG_NO_DISTANCES | HWLOC_TOPOLOGY_FLAG_NO_MEMATTRS |
              HWLOC_TOPOLOGY_FLAG_NO_CPUKINDS;
 #endif
-    hwloc_topology_set_flags(topology, flags | adopt_site_file(topology));
+    hwloc_topology_set_flags(topology, flags);
     return hwloc_topology_load(topology);
 }
 
@@ -160,20 +160,31 @@ static gsq_status unreadable(int error)
                     "hwloc cannot read this host's topology: %s", strerror(error));
 }
 
+static gsq_status read_topology(hwloc_topology_t *topology, bool trusts_file)
+{
+    if (hwloc_topology_init(topology) != 0)
+        return unreadable(errno);
+    if (load_cheaply(*topology, trusts_file ? adopt_site_file(*topology) : 0) == 0)
+        return GSQ_OK;
+    int error = errno;
+    hwloc_topology_destroy(*topology);
+    return unreadable(error);
+}
+
+static bool has_no_processor(hwloc_topology_t topology)
+{
+    return hwloc_bitmap_iszero(hwloc_topology_get_allowed_cpuset(topology));
+}
+
 gsq_status gsq_machine_open(gsq_machine **machine)
 {
     hwloc_topology_t topology;
-    if (hwloc_topology_init(&topology) != 0)
-        return unreadable(errno);
-    if (load_cheaply(topology) != 0) {
-        int error = errno;
+    GSQ_TRY(read_topology(&topology, true));
+    if (has_no_processor(topology)) {
+        gsq_warn("HWLOC_XMLFILE has none of this process's processors, so its binding and limits "
+                 "are unknown; unset the variable, or name a file that describes this host");
         hwloc_topology_destroy(topology);
-        return unreadable(error);
-    }
-    if (hwloc_bitmap_iszero(hwloc_topology_get_allowed_cpuset(topology))) {
-        hwloc_topology_destroy(topology);
-        return GSQ_FAIL(GSQ_ERR_IO, "hwloc's topology has no processor that this process may use; "
-                                    "HWLOC_XMLFILE, if it is set, must describe this host");
+        GSQ_TRY(read_topology(&topology, false));
     }
     /* Of the process, not the thread, which an OpenMP runtime may have pinned to one core. */
     hwloc_cpuset_t binding = hwloc_bitmap_alloc();

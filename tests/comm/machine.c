@@ -151,22 +151,37 @@ START_TEST(placing_memory_keeps_its_contents)
 }
 END_TEST
 
-static void export_this_host(char *path)
+/* Of this host if there is no description. */
+static void supply_in_a_file(char *path, const char *description)
 {
     hwloc_topology_t topology;
     ck_assert_int_eq(close(mkstemp(path)), 0);
-    ck_assert(hwloc_topology_init(&topology) == 0 && hwloc_topology_load(topology) == 0);
+    ck_assert_int_eq(hwloc_topology_init(&topology), 0);
+    ck_assert(!description || hwloc_topology_set_synthetic(topology, description) == 0);
+    ck_assert_int_eq(hwloc_topology_load(topology), 0);
     ck_assert_int_eq(hwloc_topology_export_xml(topology, path, 0), 0);
     hwloc_topology_destroy(topology);
     setenv("HWLOC_XMLFILE", path, 1);
 }
+
+START_TEST(the_file_of_another_host_is_no_error)
+{
+    char path[] = "/tmp/gsq-topology-XXXXXX";
+    gsq_machine *machine;
+    supply_in_a_file(path, "pu:2(indexes=9000,9001)");
+    assert_ok(gsq_machine_open(&machine));
+    ck_assert(unsetenv("HWLOC_XMLFILE") == 0 && unlink(path) == 0);
+    ck_assert_uint_eq(gsq_machine_describe(machine)->cores, 2);
+    gsq_machine_close(machine);
+}
+END_TEST
 
 /* On the real host, against what the kernel says. The second time, the topology is in a file. */
 START_TEST(a_real_binding_is_seen_and_kept)
 {
     char path[] = "/tmp/gsq-topology-XXXXXX";
     if (_i)
-        export_this_host(path);
+        supply_in_a_file(path, NULL);
     cpu_set_t before, one, after;
     ck_assert_int_eq(sched_getaffinity(0, sizeof before, &before), 0);
     CPU_ZERO(&one);
@@ -200,6 +215,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, the_environment_can_supply_the_topology);
     tcase_add_test(tests, a_host_that_hides_cores_and_caches_gets_usual_values);
     tcase_add_test(tests, placing_memory_keeps_its_contents);
+    tcase_add_test(tests, the_file_of_another_host_is_no_error);
     tcase_add_loop_test(tests, a_real_binding_is_seen_and_kept, 0, 2);
     suite_add_tcase(suite, tests);
     return suite;
