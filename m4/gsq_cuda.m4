@@ -10,7 +10,7 @@ AC_ARG_WITH([cuda], [AS_HELP_STRING([--without-cuda], [do without GPU kernels])]
 AS_IF([test "$with_cuda" = no], [NVCC=no])
 AS_IF([test -z "$NVCC"],
     [AC_PATH_PROG([NVCC], [nvcc], [no], [$PATH:${CUDA_HOME:-/usr/local/cuda}/bin])])
-: "${NVCCFLAGS=-arch=compute_75 -code=compute_75,sm_80,sm_90}"
+: "${NVCCFLAGS=$(cat "$srcdir/src/gpu/nvcc-targets")}"
 have_cuda=no
 AS_IF([test "$NVCC" != no], [
     AC_MSG_CHECKING([whether $NVCC can build GPU kernels])

@@ -72,6 +72,11 @@ def _check_devices(model: Any) -> None:
         raise ArgumentError(
             f"the model is on {' and '.join(sorted(gpus))}; the hook takes one GPU a rank"
         )
+    if gpus and MPI.Query_thread() < MPI.THREAD_SERIALIZED:
+        raise ArgumentError(
+            "on a GPU the hook runs in autograd's thread; leave mpi4py.rc.thread_level "
+            "at 'multiple', or set it to 'serialized'"
+        )
 
 
 def check_model(model: Any, comm: MPI.Comm) -> None:

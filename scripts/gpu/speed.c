@@ -178,7 +178,8 @@ static void print_bandwidth(FILE *times)
 {
     double size = sizeof(float) * (double)ELEMENTS;
     double copy = 2 * size / copy_time(output, input, (size_t)size);
-    printf("\n256 MiB of F32. A copy on the device reads and writes %.0f GB/s.\n\n"
+    printf("\n256 MiB of F32, with the encoding on the device. A copy on the device reads and "
+           "writes %.0f GB/s.\n\n"
            "| Codec | Encode, µs | Share of copy | Decode, µs | Share of copy |\n"
            "|---|--:|--:|--:|--:|\n",
            copy / 1e3);
@@ -197,7 +198,8 @@ static void print_bandwidth(FILE *times)
 
 static void print_pcie(void)
 {
-    printf("\nThe same with the encoding in pinned host memory, against a copy of just those "
+    printf("\nThe same with the encoding in pinned host memory, as in a collective, against a copy "
+           "of just those "
            "bytes.\n\n"
            "| Codec | Encode, µs | Copy to host, µs | Decode, µs | Copy to device, µs |\n"
            "|---|--:|--:|--:|--:|\n");
@@ -211,18 +213,20 @@ static void print_pcie(void)
     }
 }
 
-static void print_model(void)
+static void print_model(uint8_t *encodings)
 {
     model many = resnet18(), one = {{{0, 1}}, 1};
     for (size_t i = 0; i < many.count; i++)
         one.tensors[0].rows += many.tensors[i].rows * many.tensors[i].width;
-    printf("\nResNet-18's %zu tensors against one of %zu elements, encoding and decoding.\n\n"
+    printf("\nResNet-18's %zu tensors against one of %zu elements, encoding and decoding, with the "
+           "encodings %s.\n\n"
            "| Codec | %zu tensors, µs | One tensor, µs | Ratio |\n|---|--:|--:|--:|\n",
-           many.count, one.tensors[0].rows, many.count);
+           many.count, one.tensors[0].rows,
+           encodings == on_host ? "in pinned host memory" : "on the device", many.count);
     for (gsq_block_type type = GSQ_BLOCK_BF16; type <= GSQ_BLOCK_ROT4; type++) {
         double us[2] = {0, 0};
         for (int i = 0; i < 4; i++) {
-            job j = job_of(type, i % 2, i / 2 ? &one : &many, MODEL_COPIES, on_device);
+            job j = job_of(type, i % 2, i / 2 ? &one : &many, MODEL_COPIES, encodings);
             us[i / 2] += time_of(&j);
         }
         printf("| `%s` | %.1f | %.1f | %.2f |\n", names[type], us[0], us[1], us[0] / us[1]);
@@ -256,7 +260,8 @@ int main(int argc, char **argv)
 
     FILE *times = argc > 1 ? fopen(argv[1], "w") : NULL;
     print_bandwidth(times);
-    print_model();
     print_pcie();
+    print_model(on_device);
+    print_model(on_host);
     return argc > 1 && (!times || fclose(times) != 0);
 }

@@ -57,6 +57,14 @@ gsq_status gsq_placement_mark(gsq_placement *placement, gsq_call *call, int rank
     return GSQ_OK;
 }
 
+void gsq_placement_unmark(gsq_call *call)
+{
+    if (!call->gpu)
+        return;
+    gsq_gpu_drop_mark(call->gpu, &call->input_ready);
+    gsq_gpu_defer_frees(call->gpu, false);
+}
+
 /* ---- Staging ---- */
 
 static size_t bytes_of(const gsq_item *item, size_t count)
@@ -120,6 +128,8 @@ static gsq_status locate(const gsq_call *call, const gsq_claim *claim, const voi
 {
     const char *name = claim->entry ? claim->entry->name : "(unnamed)";
     gsq_location memory = gsq_locate(buffer);
+    if (memory.kind == GSQ_MEMORY_LOST)
+        return GSQ_FAIL(GSQ_ERR_DEVICE, "the GPU of tensor '%.200s' has failed", name);
     if (memory.kind == GSQ_MEMORY_UNREADABLE)
         return GSQ_FAIL(GSQ_ERR_ARGUMENT,
                         "tensor '%.200s' is host memory from cuMemCreate that the CPU cannot "

@@ -19,6 +19,8 @@ typedef struct {
 
 /* In the caller's thread: if the call has device memory, sets its `gpu` and `input_ready`. */
 gsq_status gsq_placement_mark(gsq_placement *placement, gsq_call *call, int rank);
+/* When the call has ended, well or not. */
+void gsq_placement_unmark(gsq_call *call);
 
 /* Sets the `gpu` of each item that has its buffers there, or stages it at once. */
 gsq_status gsq_placement_find(gsq_placement *placement, const gsq_call *call, gsq_claim *claims,

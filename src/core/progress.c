@@ -20,7 +20,7 @@ static gsq_request *first_request(gsq_queue *queue)
 static void complete(gsq_queue *queue, gsq_status status, const char *message)
 {
     gsq_request *request = queue->current;
-    gsq_gpu_drop_mark(request->call.gpu, &request->call.input_ready);
+    gsq_placement_unmark(&request->call);
     request->status = status;
     if (status != GSQ_OK)
         snprintf(request->message, sizeof request->message, "%s", message);

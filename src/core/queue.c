@@ -68,6 +68,14 @@ static void unlist_names(gsq_queue *queue, gsq_request *request)
 
 /* ---- Requests ---- */
 
+static bool is_empty(gsq_queue *queue)
+{
+    pthread_mutex_lock(&queue->lock);
+    bool empty = !queue->first;
+    pthread_mutex_unlock(&queue->lock);
+    return empty;
+}
+
 /* A call that has failed here goes into the queue all the same, to tell the other ranks. */
 static void enqueue(gsq_context *ctx, gsq_request *request)
 {
@@ -76,6 +84,8 @@ static void enqueue(gsq_context *ctx, gsq_request *request)
     request->ctx = ctx;
     request->behind = NULL;
     atomic_init(&request->done, false);
+    if (ctx->placement.gpu && is_empty(queue))
+        gsq_gpu_free_deferred(ctx->placement.gpu);
     if (call->status == GSQ_OK)
         call->status = gsq_placement_mark(&ctx->placement, call, ctx->world.rank);
     pthread_mutex_lock(&queue->lock);

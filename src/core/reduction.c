@@ -107,6 +107,7 @@ static gsq_step await_input(gsq_context *ctx)
     const gsq_call *call = ctx->reduction.call;
     if (!gsq_gpu_reached(call->gpu, call->input_ready))
         return GSQ_WAITING;
+    gsq_gpu_defer_frees(call->gpu, true);
     open_vote(ctx);
     return GSQ_WORKED;
 }

@@ -77,7 +77,7 @@ static gsq_device *mark_default_stream(const gsq_location *memory, CUevent *mark
 
 static bool is_hidden(gsq_location memory)
 {
-    return memory.kind == GSQ_MEMORY_DEVICE || memory.kind == GSQ_MEMORY_UNREADABLE;
+    return memory.kind != GSQ_MEMORY_HOST && memory.kind != GSQ_MEMORY_MANAGED;
 }
 
 bool gsq_device_hides(const void *pointer)
@@ -90,6 +90,8 @@ gsq_buffers gsq_buffers_find(const void *input, const void *output)
     gsq_location in = gsq_locate(input), out = input == output ? in : gsq_locate(output);
     if (in.kind == GSQ_MEMORY_HOST && out.kind == GSQ_MEMORY_HOST)
         return (gsq_buffers){0};
+    if (in.kind == GSQ_MEMORY_LOST || out.kind == GSQ_MEMORY_LOST)
+        gsq_job_abort("the GPU that holds an allreduce's buffer has failed");
     gsq_buffers found = {
         .on_gpu = true, .input_hidden = is_hidden(in), .output_hidden = is_hidden(out)};
     bool by_input = in.kind == GSQ_MEMORY_DEVICE || out.kind == GSQ_MEMORY_HOST;

@@ -14,7 +14,7 @@ gpu_kernels = src/gpu/kernels.cu src/gpu/task.h \
 	src/gpu/kernels/rotation.cuh \
 	src/gpu/kernels/rows.cuh \
 	src/gpu/kernels/simt.cuh
-EXTRA_DIST += $(gpu_kernels) src/gpu/nvcc-flags
+EXTRA_DIST += $(gpu_kernels) src/gpu/nvcc-flags src/gpu/nvcc-targets
 
 noinst_LTLIBRARIES += libimage.la
 libgsq_la_LIBADD += libimage.la

@@ -11,6 +11,7 @@ enum { GSQ_CUDA_VERSION = 11040 };
 #define GSQ_CUDA_CONSTANTS(X)                                                                      \
     X(CUDA_SUCCESS, 0)                                                                             \
     X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                                                 \
+    X(CUDA_ERROR_NOT_INITIALIZED, 3)                                                               \
     X(CUDA_ERROR_NOT_READY, 600)                                                                   \
     X(CU_POINTER_ATTRIBUTE_CONTEXT, 1)                                                             \
     X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                                                         \
@@ -22,12 +23,13 @@ enum { GSQ_CUDA_VERSION = 11040 };
     X(CU_MEMHOSTALLOC_DEVICEMAP, 2)                                                                \
     X(CU_STREAM_NON_BLOCKING, 1)                                                                   \
     X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                                                            \
+    X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                                           \
     X(CU_EVENT_DISABLE_TIMING, 2)
 
 #ifndef CUDA_VERSION
 #define GSQ_CUDA_ENUMERATOR(name, value) name = (value),
 enum { GSQ_CUDA_CONSTANTS(GSQ_CUDA_ENUMERATOR) };
-typedef unsigned CUresult, CUpointer_attribute, CUstreamCaptureStatus;
+typedef unsigned CUresult, CUpointer_attribute, CUstreamCaptureStatus, CUstreamCaptureMode;
 typedef int CUdevice;
 typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
 typedef struct CUctx_st *CUcontext;
@@ -47,6 +49,7 @@ typedef struct CUevent_st *CUevent;
     X(DevicePrimaryCtxRetain, (CUcontext * context, CUdevice device))                              \
     X(DevicePrimaryCtxRelease, (CUdevice device))                                                  \
     X(CtxGetCurrent, (CUcontext * context))                                                        \
+    X(CtxGetDevice, (CUdevice * device))                                                           \
     X(CtxSetCurrent, (CUcontext context))                                                          \
     X(CtxPushCurrent, (CUcontext context))                                                         \
     X(CtxPopCurrent, (CUcontext * context))                                                        \
@@ -65,6 +68,7 @@ typedef struct CUevent_st *CUevent;
     X(StreamCreateWithPriority, (CUstream * stream, unsigned flags, int priority))                 \
     X(StreamDestroy, (CUstream stream))                                                            \
     X(StreamIsCapturing, (CUstream stream, CUstreamCaptureStatus * status))                        \
+    X(ThreadExchangeStreamCaptureMode, (CUstreamCaptureMode * mode))                               \
     X(StreamSynchronize, (CUstream stream))                                                        \
     X(EventCreate, (CUevent * event, unsigned flags))                                              \
     X(EventDestroy, (CUevent event))                                                               \

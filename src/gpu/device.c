@@ -23,6 +23,12 @@ typedef struct {
     float *largest[TASKS_IN_BATCH]; /* where each one's result goes, or NULL */
 } task_batch;
 
+typedef struct retired {
+    void *memory;
+    gsq_gpu_space space;
+    struct retired *next;
+} retired;
+
 struct gsq_gpu {
     const gsq_cuda *cuda;
     CUcontext context;
@@ -39,14 +45,20 @@ struct gsq_gpu {
     gsq_gpu_buffer window; /* for gsq_gpu_read */
     unsigned long long window_allocation;
     task_batch batch;
+    bool defers_frees;
+    retired *retired;
 };
 
-/* Runs a driver call in the GPU's context, and leaves the thread's own as it was. */
+/* Runs a driver call in the GPU's context, and leaves the thread as it was. In any but the relaxed
+ * mode, our calls would fail while the program captures a graph, and would spoil that too. */
 #define IN_CONTEXT(gpu, result, call)                                                              \
     do {                                                                                           \
         CUcontext popped_;                                                                         \
+        CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;                                \
         if (((result) = (gpu)->cuda->CtxPushCurrent((gpu)->context)) == CUDA_SUCCESS) {            \
+            (gpu)->cuda->ThreadExchangeStreamCaptureMode(&mode_);                                  \
             (result) = (gpu)->cuda->call;                                                          \
+            (gpu)->cuda->ThreadExchangeStreamCaptureMode(&mode_);                                  \
             (gpu)->cuda->CtxPopCurrent(&popped_);                                                  \
         }                                                                                          \
     } while (0)
@@ -74,10 +86,10 @@ static bool is_alive(const gsq_gpu *gpu)
 
 static gsq_status report_reset(const gsq_gpu *gpu)
 {
-    return GSQ_FAIL(GSQ_ERR_DEVICE,
-                    "the CUDA context on GPU %d was reset or destroyed, and the "
-                    "state in it with it",
-                    gpu->ordinal);
+    return GSQ_FAIL(
+        GSQ_ERR_DEVICE,
+        "the CUDA context on GPU %d has failed or was reset, and the state in it is lost",
+        gpu->ordinal);
 }
 
 bool gsq_gpu_has_failed(const gsq_gpu *gpu)
@@ -87,10 +99,8 @@ bool gsq_gpu_has_failed(const gsq_gpu *gpu)
 
 gsq_status gsq_gpu_status(const gsq_gpu *gpu)
 {
-    if (gpu->was_reset)
-        return report_reset(gpu);
     if (gpu->failure == CUDA_SUCCESS)
-        return GSQ_OK;
+        return gpu->was_reset ? report_reset(gpu) : GSQ_OK;
     char what[40];
     snprintf(what, sizeof what, "GPU %d has failed", gpu->ordinal);
     gsq_cuda_check(gpu->failure, what);
@@ -99,15 +109,24 @@ gsq_status gsq_gpu_status(const gsq_gpu *gpu)
 
 /* ---- Opening ---- */
 
+/* Memory of a pool or of cuMemCreate names no context. The caller's streams are in its current one.
+ */
+static gsq_status choose_context(gsq_gpu *gpu, const char *what)
+{
+    CUdevice current;
+    GSQ_TRY(gsq_cuda_check(gpu->cuda->DeviceGet(&gpu->device, gpu->ordinal), what));
+    if (gpu->cuda->CtxGetDevice(&current) == CUDA_SUCCESS && current == gpu->device)
+        return gsq_cuda_check(gpu->cuda->CtxGetCurrent(&gpu->context), what);
+    GSQ_TRY(gsq_cuda_check(gpu->cuda->DevicePrimaryCtxRetain(&gpu->context, gpu->device), what));
+    gpu->retained = true;
+    return GSQ_OK;
+}
+
 static gsq_status set_up(gsq_gpu *gpu)
 {
     static const char what[] = "cannot open the GPU";
-    if (!gpu->context) {
-        GSQ_TRY(gsq_cuda_check(gpu->cuda->DeviceGet(&gpu->device, gpu->ordinal), what));
-        GSQ_TRY(
-            gsq_cuda_check(gpu->cuda->DevicePrimaryCtxRetain(&gpu->context, gpu->device), what));
-        gpu->retained = true;
-    }
+    if (!gpu->context)
+        GSQ_TRY(choose_context(gpu, what));
     /* Short kernels that other ranks wait for should not queue behind the backward pass. */
     int least = 0, greatest = 0;
     STICKY(gpu, CtxGetStreamPriorityRange(&least, &greatest));
@@ -142,6 +161,8 @@ void gsq_gpu_close(gsq_gpu *gpu)
 {
     if (!gpu)
         return;
+    gsq_gpu_defer_frees(gpu, false);
+    gsq_gpu_free_deferred(gpu);
     gsq_gpu_unload_kernels(gpu);
     gsq_gpu_buffer_free(&gpu->batch.tasks);
     for (size_t i = 0; i < EVENTS && gpu->events[i]; i++)
@@ -249,9 +270,8 @@ bool gsq_gpu_reached(gsq_gpu *gpu, CUevent mark)
 
 /* ---- Memory ---- */
 
-static gsq_status allocate(gsq_gpu *gpu, gsq_gpu_space space, size_t bytes, void **memory)
+static CUresult try_allocating(gsq_gpu *gpu, gsq_gpu_space space, size_t bytes, void **memory)
 {
-    GSQ_TRY(gsq_gpu_status(gpu));
     CUresult result;
     CUdeviceptr address = 0;
     void *pinned = NULL;
@@ -259,23 +279,57 @@ static gsq_status allocate(gsq_gpu *gpu, gsq_gpu_space space, size_t bytes, void
         IN_CONTEXT(gpu, result, MemHostAlloc(&pinned, bytes, CU_MEMHOSTALLOC_DEVICEMAP));
     else
         IN_CONTEXT(gpu, result, MemAlloc(&address, bytes));
+    *memory = space == GSQ_PINNED ? pinned : (void *)(uintptr_t)address;
+    return result;
+}
+
+static gsq_status allocate(gsq_gpu *gpu, gsq_gpu_space space, size_t bytes, void **memory)
+{
+    GSQ_TRY(gsq_gpu_status(gpu));
+    CUresult result = try_allocating(gpu, space, bytes, memory);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && gpu->retired) {
+        gsq_gpu_free_deferred(gpu);
+        result = try_allocating(gpu, space, bytes, memory);
+    }
     char what[80];
     snprintf(what, sizeof what, "cannot allocate %zu bytes %s GPU %d", bytes,
              space == GSQ_PINNED ? "of pinned memory for" : "on", gpu->ordinal);
-    GSQ_TRY(gsq_cuda_check(result, what));
-    *memory = space == GSQ_PINNED ? pinned : (void *)(uintptr_t)address;
-    return GSQ_OK;
+    return gsq_cuda_check(result, what);
+}
+
+static void free_now(gsq_gpu *gpu, gsq_gpu_space space, void *memory)
+{
+    RELEASE(gpu, StreamSynchronize(gpu->stream));
+    if (space == GSQ_PINNED)
+        RELEASE(gpu, MemFreeHost(memory));
+    else
+        RELEASE(gpu, MemFree((uintptr_t)memory));
 }
 
 static void release(gsq_gpu *gpu, gsq_gpu_space space, void *memory)
 {
     if (!memory)
         return;
-    RELEASE(gpu, StreamSynchronize(gpu->stream));
-    if (space == GSQ_PINNED)
-        RELEASE(gpu, MemFreeHost(memory));
-    else
-        RELEASE(gpu, MemFree((uintptr_t)memory));
+    retired *entry = gpu->defers_frees ? malloc(sizeof *entry) : NULL;
+    if (!entry) {
+        free_now(gpu, space, memory);
+        return;
+    }
+    *entry = (retired){memory, space, gpu->retired};
+    gpu->retired = entry;
+}
+
+void gsq_gpu_defer_frees(gsq_gpu *gpu, bool defer)
+{
+    gpu->defers_frees = defer;
+}
+
+void gsq_gpu_free_deferred(gsq_gpu *gpu)
+{
+    for (retired *entry; (entry = gpu->retired); free(entry)) {
+        gpu->retired = entry->next;
+        free_now(gpu, entry->space, entry->memory);
+    }
 }
 
 gsq_status gsq_gpu_alloc(gsq_gpu *gpu, size_t count, float **array)
@@ -417,4 +471,9 @@ void *gsq_gpu_read(gsq_gpu *gpu, const void *from, size_t bytes)
     gsq_gpu_copy(gpu, gpu->window.data, from, bytes);
     STICKY(gpu, StreamSynchronize(gpu->stream));
     return gsq_gpu_has_failed(gpu) ? zeros : gpu->window.data;
+}
+
+void *gsq_gpu_window(const gsq_gpu *gpu)
+{
+    return gpu->window.data;
 }

@@ -11,7 +11,8 @@
 
 typedef struct gsq_gpu gsq_gpu;
 
-/* Opens the CUDA context of that memory, or its device's primary one. It has no kernels yet. */
+/* Opens the CUDA context of that memory; or else the current one, if it is on the same device; or
+ * else that device's primary one. It has no kernels yet. */
 gsq_status gsq_gpu_open(const gsq_location *memory, gsq_gpu **gpu);
 void gsq_gpu_close(gsq_gpu *gpu);
 
@@ -32,7 +33,12 @@ bool gsq_gpu_reached(gsq_gpu *gpu, CUevent mark);
 
 /* ---- Memory. Running out of it is not sticky. ---- */
 
-/* Zeroed floats on the device. Freeing waits for all work on the device. */
+/* Freeing waits for all work on the device. That may include an NCCL kernel, which waits for a rank
+ * that waits for this one. So within a collective, memory is only put aside. */
+void gsq_gpu_defer_frees(gsq_gpu *gpu, bool defer);
+void gsq_gpu_free_deferred(gsq_gpu *gpu);
+
+/* Zeroed floats on the device. */
 gsq_status gsq_gpu_alloc(gsq_gpu *gpu, size_t count, float **array);
 void gsq_gpu_free(gsq_gpu *gpu, float *array);
 
@@ -85,6 +91,8 @@ bool gsq_gpu_has_failed(const gsq_gpu *gpu);
  * after a failure. */
 enum { GSQ_GPU_READ_BYTES = 1 << 20 };
 void *gsq_gpu_read(gsq_gpu *gpu, const void *from, size_t bytes);
+/* The pinned memory that it uses, as scratch. */
+void *gsq_gpu_window(const gsq_gpu *gpu);
 
 /* For benchmarks. */
 CUstream gsq_gpu_stream(const gsq_gpu *gpu);

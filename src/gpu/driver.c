@@ -96,22 +96,27 @@ gsq_status gsq_cuda_check(CUresult result, const char *what)
                     "%s: %s (CUDA error %u)", what, text ? text : "unknown", (unsigned)result);
 }
 
-/* The driver calls it host memory whether or not cuMemSetAccess has mapped it for the CPU. The
- * kernel can try to read it without a fault. */
+/* The kernel can try to read it without a fault. */
 static bool is_unreadable(const void *pointer)
+{
+    char byte;
+    struct iovec to = {&byte, 1}, from = {(void *)pointer, 1};
+    return process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 && errno == EFAULT;
+}
+
+/* The driver calls that host memory whether or not cuMemSetAccess has mapped it for the CPU. */
+static bool is_from_mem_create(const void *pointer)
 {
     CUmemGenericAllocationHandle handle;
     if (!table.complete ||
         table.MemRetainAllocationHandle(&handle, (void *)pointer) != CUDA_SUCCESS)
         return false;
     table.MemRelease(handle);
-    char byte;
-    struct iovec to = {&byte, 1}, from = {(void *)pointer, 1};
-    return process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 && errno == EFAULT;
+    return true;
 }
 
-/* The query fails while CUDA is not initialised, and gives zeros for memory that it does not know.
- */
+/* The query gives zeros for memory that it does not know. It fails while CUDA is not initialised,
+ * and may also pass on the fault of an earlier kernel. */
 gsq_location gsq_locate(const void *pointer)
 {
     gsq_location at = {GSQ_MEMORY_HOST, 0, NULL, 0};
@@ -121,15 +126,19 @@ gsq_location gsq_locate(const void *pointer)
                                    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
                                    CU_POINTER_ATTRIBUTE_CONTEXT, CU_POINTER_ATTRIBUTE_BUFFER_ID};
     void *values[] = {&type, &managed, &at.ordinal, (void *)&at.context, &at.allocation};
-    if (!pointer || !gsq_cuda_driver() ||
-        table.PointerGetAttributes(sizeof which / sizeof *which, which, values,
-                                   (uintptr_t)pointer) != CUDA_SUCCESS)
-        return (gsq_location){GSQ_MEMORY_HOST, 0, NULL, 0};
+    if (!pointer || !gsq_cuda_driver())
+        return at;
+    CUresult result =
+        table.PointerGetAttributes(sizeof which / sizeof *which, which, values, (uintptr_t)pointer);
+    if (result != CUDA_SUCCESS) {
+        bool lost = result != CUDA_ERROR_NOT_INITIALIZED && is_unreadable(pointer);
+        return (gsq_location){lost ? GSQ_MEMORY_LOST : GSQ_MEMORY_HOST, 0, NULL, 0};
+    }
     if (managed)
         at.kind = GSQ_MEMORY_MANAGED;
     else if (type == CU_MEMORYTYPE_DEVICE)
         at.kind = GSQ_MEMORY_DEVICE;
-    else if (type == CU_MEMORYTYPE_HOST && is_unreadable(pointer))
+    else if (type == CU_MEMORYTYPE_HOST && is_from_mem_create(pointer) && is_unreadable(pointer))
         at.kind = GSQ_MEMORY_UNREADABLE;
     return at;
 }

@@ -32,6 +32,7 @@ typedef enum {
     GSQ_MEMORY_HOST, /* pinned or not */
     GSQ_MEMORY_DEVICE,
     GSQ_MEMORY_MANAGED,
+    GSQ_MEMORY_LOST,      /* not the CPU's, and the driver has failed and cannot say whose */
     GSQ_MEMORY_UNREADABLE /* on the host, but cuMemCreate's and not mapped for the CPU */
 } gsq_memory_kind;
 

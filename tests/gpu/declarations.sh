@@ -16,6 +16,7 @@ GSQ_CUDA_CONSTANTS(CONSTANT)
 GSQ_CUDA_FUNCTIONS(FUNCTION)
 static_assert(sizeof(CUresult) == 4 && sizeof(CUpointer_attribute) == 4, "enums");
 static_assert(sizeof(CUstreamCaptureStatus) == 4 && sizeof(CUdevice) == 4, "enums");
+static_assert(sizeof(CUstreamCaptureMode) == 4, "enums");
 static_assert(sizeof(CUdeviceptr) == 8 && sizeof(CUmemGenericAllocationHandle) == 8, "handles");
 static_assert(CU_GET_PROC_ADDRESS_LEGACY_STREAM == 1, "the flag in gpu/driver.c");
 CODE

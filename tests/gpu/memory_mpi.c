@@ -179,6 +179,60 @@ START_TEST(a_capturing_stream_is_refused)
 }
 END_TEST
 
+START_TEST(a_capture_on_another_stream_disturbs_nothing)
+{
+    twins t = open_model("onebit");
+    twins_fill(&t);
+    twins_upload(&t);
+    CUstream stream;
+    void *graph;
+    CUDA_MUST(gsq_cuda_driver()->StreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0));
+    CUDA_CALL(cuStreamBeginCapture, (CUstream, int), stream, 0);
+    assert_ok(gsq_allreduce_many(t.gpu_context, t.gpu, t.count, GSQ_SUM));
+    CUDA_CALL(cuStreamEndCapture, (CUstream, void **), stream, &graph);
+    assert_ok(gsq_allreduce_many(t.host_context, t.host, t.count, GSQ_SUM));
+    twins_assert_equal(&t);
+    CUDA_MUST(gsq_cuda_driver()->StreamDestroy(stream));
+    twins_close(&t);
+}
+END_TEST
+
+START_TEST(the_callers_context_serves_memory_that_names_none)
+{
+    CUcontext own;
+    CUstream stream;
+    CUdeviceptr pooled;
+    const gsq_cuda *cuda = cuda_use(0);
+    CUDA_CALL(cuCtxCreate, (CUcontext *, void *, int, unsigned, CUdevice), &own, NULL, 0, 0, 0);
+    CUDA_MUST(cuda->StreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0));
+    CUDA_CALL(cuMemAllocAsync, (CUdeviceptr *, size_t, CUstream), &pooled, BYTES, stream);
+    CUDA_MUST(cuda->MemsetD32Async(pooled, 0, COUNT, stream));
+    gsq_context *ctx = job_open(FLAT, "int8");
+    assert_ok(gsq_set_stream(ctx, stream));
+    job_sum(ctx, "w", (float *)(uintptr_t)pooled, COUNT);
+    ck_assert_str_eq(job_tensor_stats(ctx, "w").memory, "gpu");
+    job_close(ctx);
+    CUDA_MUST(cuda->StreamDestroy(stream));
+    CUDA_CALL(cuCtxDestroy, (CUcontext), own);
+}
+END_TEST
+
+/* Freeing waits for the whole device, and so perhaps for another rank. */
+START_TEST(memory_is_freed_only_between_reductions)
+{
+    twins t = open_model("onebit");
+    size_t before = cuda_mock()->frees;
+    twins_run(&t, 1, GSQ_SUM);
+    t.host[0].shape[0] = t.gpu[0].shape[0] = 50;
+    twins_add(&t, "larger", GSQ_F32, 10 * COUNT, 0, true);
+    twins_run(&t, 1, GSQ_SUM);
+    ck_assert_uint_eq(cuda_mock()->frees, before);
+    twins_run(&t, 1, GSQ_SUM);
+    ck_assert_uint_gt(cuda_mock()->frees, before);
+    twins_close(&t);
+}
+END_TEST
+
 START_TEST(messages_and_quantisation_refuse_device_memory)
 {
     static const char words[] = "copy it to the host";
@@ -323,9 +377,11 @@ START_TEST(a_failing_gpu_hangs_no_rank)
     else if (status == GSQ_OK)
         assert_right_or_nan(&t);
     ck_assert_int_eq(gsq_allreduce_many(t.gpu_context, t.gpu, t.count, GSQ_SUM), GSQ_ERR_DEVICE);
+    job_sum(t.gpu_context, "on the host", t.host[0].data, COUNT);
     size_t written = 0;
     if (strcmp(failures[_i].options, "onebit") == 0)
         assert_fails(gsq_save_to(t.gpu_context, count_bytes, &written), GSQ_ERR_DEVICE, "rank 1");
+    mock->work_until_failure = 0;
     mock->failed = false;
     twins_close(&t);
 }
@@ -359,6 +415,7 @@ Suite *test_suite(void)
         tcase_add_test(tcase, host_memory_never_initialises_cuda);
         tcase_add_test(tcase, each_gpu_needs_its_own_context);
         tcase_add_loop_test(tcase, a_shortage_on_one_rank_loses_nothing, 0, 3);
+        tcase_add_test(tcase, memory_is_freed_only_between_reductions);
         tcase_add_test(tcase, wrong_kernels_are_not_used);
         tcase_add_loop_test(tcase, a_failing_gpu_hangs_no_rank, 0, GSQ_COUNT_OF(failures));
     } else {
@@ -371,6 +428,8 @@ Suite *test_suite(void)
     tcase_add_test(tcase, pinned_memory_is_host_memory);
     tcase_add_test(tcase, messages_and_quantisation_refuse_device_memory);
     tcase_add_test(tcase, a_capturing_stream_is_refused);
+    tcase_add_test(tcase, a_capture_on_another_stream_disturbs_nothing);
+    tcase_add_test(tcase, the_callers_context_serves_memory_that_names_none);
     tcase_add_test(tcase, a_reset_device_is_survived);
     suite_add_tcase(suite, tcase);
     return suite;

@@ -124,7 +124,7 @@ START_TEST(nothing_is_left_on_the_device)
     size_t before = cuda_mock()->live_objects;
     twins t = open_model(codecs[_i], 70);
     t.host[0].shape[0] = t.gpu[0].shape[0] = 60;
-    twins_run(&t, 1, GSQ_MEAN);
+    twins_run(&t, 2, GSQ_MEAN);
     size_t steady = cuda_mock()->live_objects;
     twins_run(&t, 2, GSQ_MEAN);
     ck_assert_uint_eq(cuda_mock()->live_objects, steady);

@@ -6,7 +6,7 @@
 #include <stddef.h>
 
 typedef struct {
-    /* Each counts down with its calls, and the one that reaches 0 fails. 0 is off. */
+    /* Each counts down with its calls, which fail once it is at 1. 0 is off. */
     size_t allocations_until_failure;
     size_t work_until_failure; /* launches and copies; after it every call fails */
     bool failed;
@@ -14,7 +14,8 @@ typedef struct {
 
     bool initialised;
     size_t launches, copied_bytes; /* between host and device */
-    size_t live_objects;           /* allocations, streams, events and modules */
+    size_t frees;
+    size_t live_objects; /* allocations, streams, events and modules */
 } mock_cuda_controls;
 
 #endif

@@ -50,12 +50,12 @@ namespace {
 
 enum : CUresult {
     INVALID_VALUE = 1,
-    NOT_INITIALIZED = 3,
     INVALID_DEVICE = 101,
     INVALID_CONTEXT = 201,
     INVALID_HANDLE = 400,
     NOT_FOUND = 500,
-    ILLEGAL_ADDRESS = 700
+    ILLEGAL_ADDRESS = 700,
+    CAPTURE_UNSUPPORTED = 900
 };
 enum class space { device, managed, pinned };
 constexpr size_t PAGE = 64 << 10, DEVICES = 2;
@@ -81,10 +81,12 @@ struct driver {
     std::set<CUstream> streams = {&legacy[0], &legacy[1]};
     std::map<CUdeviceptr, allocation> memory;
     unsigned long long allocations = 0;
+    int captures = 0;
 } &state = *new driver;
 
 thread_local CUcontext context_stack[8];
 thread_local size_t context_depth;
+thread_local CUstreamCaptureMode capture_mode;
 
 CUcontext current()
 {
@@ -94,16 +96,22 @@ CUcontext current()
 #define LOCKED                                                                                     \
     std::lock_guard<std::recursive_mutex> guard(state.lock);                                       \
     if (!mock_cuda.initialised)                                                                    \
-    return NOT_INITIALIZED
+    return CUDA_ERROR_NOT_INITIALIZED
 
 #define IN_CONTEXT                                                                                 \
     LOCKED;                                                                                        \
     if (!current() || mock_cuda.failed)                                                            \
     return current() ? ILLEGAL_ADDRESS : INVALID_CONTEXT
 
+/* For the calls that a capture anywhere in the process forbids. */
+#define NOT_IN_CAPTURE                                                                             \
+    IN_CONTEXT;                                                                                    \
+    if (state.captures && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED)                          \
+    return CAPTURE_UNSUPPORTED
+
 bool counts_down(size_t &counter)
 {
-    return counter && --counter == 0;
+    return counter && (counter == 1 || !counter--);
 }
 
 /* ---- Memory ---- */
@@ -126,7 +134,7 @@ allocation *find(CUdeviceptr address, size_t size = 1)
 /* It starts as NaN, and ends within 16 bytes of a page that always faults. */
 CUresult allocate(CUdeviceptr *pointer, size_t size, space kind)
 {
-    IN_CONTEXT;
+    NOT_IN_CAPTURE;
     if (!size)
         return INVALID_VALUE;
     size_t mapped = (size + PAGE - 1) / PAGE * PAGE + PAGE;
@@ -154,6 +162,7 @@ CUresult release(CUdeviceptr pointer)
         std::abort();
     munmap(found->second.mapping, found->second.mapped);
     state.memory.erase(found);
+    mock_cuda.frees++;
     mock_cuda.live_objects--;
     return CUDA_SUCCESS;
 }
@@ -289,6 +298,13 @@ CUresult cuCtxGetCurrent(CUcontext *context)
     return CUDA_SUCCESS;
 }
 
+CUresult cuCtxGetDevice(CUdevice *device)
+{
+    IN_CONTEXT;
+    *device = current()->ordinal;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuCtxSetCurrent(CUcontext context)
 {
     context_stack[context_depth] = context;
@@ -337,6 +353,8 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *which, void
                                 CUdeviceptr pointer)
 {
     LOCKED;
+    if (mock_cuda.failed)
+        return ILLEGAL_ADDRESS;
     const allocation *a = find(pointer);
     for (unsigned i = 0; i < count; i++) {
         auto give = [&](auto value) {
@@ -503,19 +521,29 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
 
 EXPORT CUresult cuStreamBeginCapture(CUstream stream, int)
 {
+    LOCKED;
+    state.captures++;
     stream->capturing = true;
     return CUDA_SUCCESS;
 }
 
 EXPORT CUresult cuStreamEndCapture(CUstream stream, void **)
 {
+    LOCKED;
+    state.captures--;
     stream->capturing = false;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+    std::swap(*mode, capture_mode);
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamSynchronize(CUstream stream)
 {
-    IN_CONTEXT;
+    NOT_IN_CAPTURE;
     run_until(resolve(stream), end_of(resolve(stream)));
     return mock_cuda.failed ? ILLEGAL_ADDRESS : CUresult{CUDA_SUCCESS};
 }
@@ -548,7 +576,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
 /* Work happens only for a caller who keeps asking. */
 CUresult cuEventQuery(CUevent event)
 {
-    IN_CONTEXT;
+    NOT_IN_CAPTURE;
     CUstream stream = event->stream;
     if (!state.streams.count(stream) || waits_are_removed(stream))
         return CUDA_SUCCESS;
