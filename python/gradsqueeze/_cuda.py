@@ -60,7 +60,10 @@ def _context_of(location: Location) -> Iterator[None]:
     """The default streams belong to the current context, and this thread may have none."""
     previous, context, device = c_void_p(), c_void_p(location.context), c_int()
     _call("cuCtxGetCurrent", byref(previous))
-    if not location.context:
+    if not context and previous:  # as the library chooses for a pool's memory
+        _call("cuCtxGetDevice", byref(device))
+        context = previous if device.value == location.ordinal else context
+    if is_primary := not context:
         _call("cuDeviceGet", byref(device), location.ordinal)
         _call("cuDevicePrimaryCtxRetain", byref(context), device)
     try:
@@ -68,7 +71,7 @@ def _context_of(location: Location) -> Iterator[None]:
         yield
     finally:
         _driver().cuCtxSetCurrent(previous)
-        if not location.context:
+        if is_primary:
             _driver().cuDevicePrimaryCtxRelease(device)
 
 

@@ -255,7 +255,7 @@ def test_a_failed_gpu_is_a_device_error():
     context.allreduce("w", GpuArray(noise(0)))
     array = GpuArray(noise(1))
     controls().work_until_failure = 1
-    with raises(gsq.DeviceError, "GPU 0 has failed"):
+    with raises(gsq.DeviceError, "the GPU of tensor 'w' has failed"):
         context.allreduce("w", array)
 
 
