@@ -63,6 +63,8 @@ def sparse_parameters(module: torch.nn.Module) -> set[torch.Tensor]:
 
 
 def _check_devices(model: Any) -> None:
+    from mpi4py import MPI
+
     gpus = set()
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:

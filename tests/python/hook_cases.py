@@ -626,6 +626,20 @@ def test_tensors_are_reduced_in_place_or_named():
                 context.allreduce("w", bad if is_last else torch.ones(3, 4))
 
 
+def test_a_model_on_a_gpu_needs_mpi_in_other_threads():
+    weight = SimpleNamespace(requires_grad=True, device=torch.device("cuda:0"))
+    model = SimpleNamespace(named_parameters=lambda: [("weight", weight)])
+    for level, why in [
+        (MPI.THREAD_FUNNELED, "thread_level"),
+        (MPI.THREAD_SERIALIZED, "wrap it in"),  # the next check
+    ]:
+        with (
+            mock.patch.object(MPI, "Query_thread", return_value=level),
+            raises(gsq.ArgumentError, why),
+        ):
+            register(model)
+
+
 def test_unsuitable_models_are_refused_on_every_rank():
     model = DDP(Net())
     with raises(gsq.ArgumentError, "'last.weight' is on the device 'meta'"):
