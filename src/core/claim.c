@@ -67,6 +67,10 @@ gsq_status gsq_claim_open(gsq_claim *claim, gsq_store *store, const gsq_tensor *
         claim->next = entry->state;
         claim->adaptive = entry->adaptive;
         claim->within_budget = entry->tuner.within_budget;
+    } else if (gsq_codec_is_rotated(entry->settings.codec) ||
+               gsq_codec_is_rotated(entry->last_codec)) {
+        /* From step 0 it would draw the same rotations, and so make the same errors, again. */
+        claim->next.step = entry->state.step;
     }
     return GSQ_OK;
 }

@@ -134,8 +134,9 @@ static gsq_status compress(gsq_peers *peers, const gsq_sum *sum, gsq_choice_made
     void *output =
         gsq_job.settings->report == GSQ_REPORT_ONLY ? rehearsal_buffer(peers, sum) : sum->recv;
     /* A name starts afresh when its count changes or its record is dropped. If its random numbers
-     * did too, an unbiased codec would make the same error every time. */
-    ctx->store.step_offset = gsq_mix(0, peers->library_calls++);
+     * did too, an unbiased codec would make the same error every time. Communicators share the
+     * stand-ins' names, and a sum must not meet the rotation of one of its terms on the next. */
+    ctx->store.step_offset = gsq_mix((uint64_t)peers->id - 1, peers->library_calls++);
     /* The input is ready, and by now the default stream may hold later work of the program's. */
     gsq_set_stream(ctx, sum->buffers.device ? gsq_device_stream(sum->buffers.device) : NULL);
     gsq_stats before = ctx->totals;

@@ -96,6 +96,24 @@ START_TEST(the_mean_result_converges_to_the_exact_sum)
 }
 END_TEST
 
+START_TEST(a_name_that_alternates_between_shapes_converges_too)
+{
+    enum { N = 8192, STEPS = 64 };
+    gsq_context *ctx = job_open(FLAT, "rot1");
+    float *mean = job_alloc(N, sizeof *mean);
+    for (int step = 0; step < 2 * STEPS; step++) {
+        float *values = job_inputs(0, N);
+        job_sum(ctx, "w", values, step % 2 ? N - 1 : N);
+        for (size_t i = 0; step % 2 == 0 && i < N; i++)
+            mean[i] += values[i] / STEPS;
+        free(values);
+    }
+    ck_assert_double_lt(job_error(mean, 0, 0, N, 1), 2 / sqrt(STEPS));
+    free(mean);
+    job_close(ctx);
+}
+END_TEST
+
 /* ---- Bits and errors ---- */
 
 START_TEST(two_ranks_send_the_stated_bits)
@@ -255,6 +273,7 @@ Suite *test_suite(void)
     Suite *suite = suite_create("rotated");
     TCase *tcase = tcase_create("rotated");
     tcase_add_loop_test(tcase, the_mean_result_converges_to_the_exact_sum, 0, ROTATED);
+    tcase_add_test(tcase, a_name_that_alternates_between_shapes_converges_too);
     if (world_size == 2)
         tcase_add_loop_test(tcase, two_ranks_send_the_stated_bits, 0, ROTATED);
     tcase_add_loop_test(tcase, return_bits_sets_the_size_and_error_of_the_way_back, 0, 4);

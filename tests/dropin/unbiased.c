@@ -69,11 +69,28 @@ START_TEST(the_mean_converges_as_the_square_root_of_the_turns)
 }
 END_TEST
 
+/* As in a sum within hosts and then across them, the second sum takes the result of the first. */
+START_TEST(two_communicators_draw_different_rotations)
+{
+    float results[2][COUNT];
+    for (int i = 0; i < 2; i++) {
+        MPI_Comm comm;
+        MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+        fill_gradient(results[i], COUNT, 0);
+        gsq_hint("bucket", 0, NULL);
+        MPI_Allreduce(MPI_IN_PLACE, results[i], COUNT, MPI_FLOAT, MPI_SUM, comm);
+        MPI_Comm_free(&comm);
+    }
+    ck_assert_mem_ne(results[0], results[1], sizeof results[0]);
+}
+END_TEST
+
 void add_unbiased_cases(Suite *suite)
 {
     TCase *tests = tcase_create("rotated");
     tcase_set_tags(tests, "rotated");
     tcase_add_loop_test(tests, the_mean_converges_as_the_square_root_of_the_turns, 0, ORDERS);
+    tcase_add_test(tests, two_communicators_draw_different_rotations);
     suite_add_tcase(suite, tests);
 
     tests = tcase_create("shuffled");
