@@ -184,7 +184,7 @@ gsq_choice_made gsq_choose(gsq_peers *peers, const gsq_sum *sum, gsq_record *kin
     gsq_checks_note(&kind->checks, choice.outcome != GSQ_COMPRESSED);
     if (choice.outcome != GSQ_COMPRESSED)
         kind->verdict = choice.outcome;
-    else if (choice.record == kind && needs_state(&kind->settings))
+    else if (total && choice.record == kind && needs_state(&kind->settings))
         return identify(peers, sum, kind, total);
     gsq_place place = observe_in_passing(peers, sum);
     if (total && total->nonfinite)

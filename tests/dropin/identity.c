@@ -180,7 +180,7 @@ START_TEST(a_freed_communicator_takes_its_state_along)
     size_t held = bytes_in_use();
     MPI_Comm_free(&comm);
     /* A sanitizer's allocator tells nothing. */
-    ck_assert(held < sizeof values || held - bytes_in_use() >= TENSORS * sizeof values);
+    ck_assert(held < sizeof values || held >= bytes_in_use() + TENSORS * sizeof values);
 }
 END_TEST
 

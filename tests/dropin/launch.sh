@@ -95,13 +95,14 @@ job 0 -np 2 "$work/linked"
 printed 'Compressed 1 calls'
 
 # Sessions, where MPI has them.
-if OMPI_CC=${BUILD_CC:-cc} MPICH_CC=${BUILD_CC:-cc} "${MPICC:-mpicc}" "${flags[@]}" \
-    "$here/session.c" -o "$work/session" 2>/dev/null; then
-    job 0 -np 2 "$run" "$work/session"
+OMPI_CC=${BUILD_CC:-cc} MPICH_CC=${BUILD_CC:-cc} "${MPICC:-mpicc}" "${flags[@]}" "$here/session.c" \
+    -o "$work/session"
+job 0 -np 2 "$run" "$work/session"
+if [[ $output != *'no sessions'* ]]; then
     printed '^gradsqueeze: ' 1
     printed 'nothing is compressed: .* MPI sessions'
     job 0 -np 2 "$run" "$work/session" world
-    printed 'world/5000/any: int8$'
+    printed 'Compressed 3 calls'
 fi
 
 job 0 -np 2 "$run" -o "plugin='$top_builddir/tests/codecs/.libs/registry_plugin.so'" \

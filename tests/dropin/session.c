@@ -1,8 +1,10 @@
 /* A program that sums a gradient on a session's communicator. With an argument it also starts
- * MPI_COMM_WORLD, and sums there too. It builds only with an MPI that has sessions. */
+ * MPI_COMM_WORLD, and sums there too. With an MPI that has no sessions it only says so. */
 #include <mpi.h>
+#include <stdio.h>
 #include <stdlib.h>
 
+#if MPI_VERSION >= 4 || (defined(OPEN_MPI) && OMPI_MAJOR_VERSION >= 5)
 enum { COUNT = 5000 };
 
 static void sum(MPI_Comm comm)
@@ -37,3 +39,9 @@ int main(int argc, char **argv)
     MPI_Session_finalize(&session);
     return argc > 1 ? MPI_Finalize() : 0;
 }
+#else
+int main(void)
+{
+    return puts("no sessions") < 0;
+}
+#endif

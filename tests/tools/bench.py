@@ -85,7 +85,8 @@ class Bench(unittest.TestCase):
             self.assertEqual(passed, rows[: len(passing)])
 
     def test_every_built_in_codec_passes_with_and_without_feedback(self) -> None:
-        codecs = "fp16 int8 int4 onebit rot2 rot4 topk dgc powersgd adaptive".split()
+        codecs = ["fp16", "int8", "int4", "onebit", "rot2", "rot4"]
+        codecs += ["topk", "dgc", "powersgd", "adaptive"]
         rows = [f"{codec}, feedback={on}" for codec in codecs for on in ("on", "off")]
         for dtype in "f32", "f16":
             self.workloads("--tensors", "3x20000", "--dtype", dtype, *rows)
