@@ -42,7 +42,7 @@ static bool threatens_state(const gsq_context *ctx)
         return false;
     float probe = 0;
     for (size_t i = r->claim_count; isfinite(probe) && i-- > 0;)
-        if (r->claims[i].entry)
+        if (gsq_rollback_heeds(&r->claims[i]))
             gsq_probe_input(&r->claims[i].item, ctx->engine.workers, &probe);
     await_gpu(ctx);
     return !isfinite(probe);

@@ -37,6 +37,15 @@ bool gsq_rollback_plan(const gsq_store *store, gsq_claim *claims, size_t n, bool
     return skipped;
 }
 
+/* A loss scaler finds its scale in far fewer steps. A tensor that stays non-finite for so long is
+ * one that the trainer ignores, such as the gradient of a parameter that no optimizer holds. */
+enum { LONGEST_RUN = 64 };
+
+bool gsq_rollback_heeds(const gsq_claim *claim)
+{
+    return claim->entry && claim->entry->nonfinite_run < LONGEST_RUN;
+}
+
 static bool is_unprotected(const gsq_claim *claim)
 {
     return claim->entry && claim->protection == GSQ_UNPROTECTED;
@@ -164,16 +173,34 @@ static bool is_nonfinite(const gsq_claim *claim)
     return claim->entry && claim->item.nonfinite;
 }
 
+static void count_run(gsq_store *store, const gsq_claim *claim)
+{
+    gsq_entry *entry = claim->entry;
+    if (entry && !claim->item.nonfinite)
+        entry->nonfinite_run = 0;
+    if (!is_nonfinite(claim) || !gsq_rollback_heeds(claim) || ++entry->nonfinite_run < LONGEST_RUN)
+        return;
+    if (!store->has_had_arrays || store->rank != 0 || store->warned_of_run)
+        return;
+    store->warned_of_run = true;
+    gsq_warn("tensor '%.200s' has had Inf or NaN %d times in a row; until it is finite again, that "
+             "no longer counts as a skipped step. If nothing uses it, leave it out or freeze it",
+             entry->name, LONGEST_RUN);
+}
+
 void gsq_rollback_leave(gsq_store *store, const gsq_claim *claims, size_t n, bool skipped)
 {
-    for (size_t i = 0; i < n; i++)
-        skipped |= is_nonfinite(&claims[i]);
-    if (!skipped || gsq_rollback_mode_of(store) == GSQ_ROLLBACK_OFF)
+    if (gsq_rollback_mode_of(store) == GSQ_ROLLBACK_OFF)
         return;
-    if (!store->step.skipped)
+    for (const gsq_claim *claim = claims; claim < claims + n; claim++) {
+        skipped |= is_nonfinite(claim) && gsq_rollback_heeds(claim);
+        count_run(store, claim);
+    }
+    if (skipped && !store->step.skipped)
         undo_step(store);
     for (const gsq_claim *claim = claims; claim < claims + n; claim++) {
-        restore(store, claim->entry);
+        if (skipped || is_nonfinite(claim))
+            restore(store, claim->entry);
         if (!is_nonfinite(claim) || claim->protection != GSQ_SNAPSHOT)
             continue;
         const gsq_array_kernels *kernels = gsq_array_kernels_for(claim->item.view.simd);

@@ -17,6 +17,9 @@ gsq_rollback_mode gsq_rollback_mode_of(const gsq_store *store);
  * their step is skipped: for an earlier call, or because this one is known to be `nonfinite`. */
 bool gsq_rollback_plan(const gsq_store *store, gsq_claim *claims, size_t n, bool nonfinite);
 
+/* Whether Inf or NaN in this tensor means that the step is skipped. */
+bool gsq_rollback_heeds(const gsq_claim *claim);
+
 /* Whether the call's inputs must be known to be finite before it runs. */
 bool gsq_rollback_needs_look(const gsq_store *store, const gsq_claim *claims, size_t n);
 

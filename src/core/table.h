@@ -56,6 +56,7 @@ typedef struct {
     gsq_snapshot before;
     uint64_t step_id;
     bool restorable;
+    unsigned nonfinite_run; /* its latest reductions with Inf or NaN, up to a limit */
 
     /* Worked out from the name and the options, and kept while `generation` is the store's. */
     uint64_t generation, key;

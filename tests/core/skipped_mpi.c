@@ -248,6 +248,39 @@ START_TEST(state_that_has_overflowed_spoils_one_step_only)
 }
 END_TEST
 
+/* As the gradient of a parameter that no optimizer holds: nobody zeroes it, and nobody skips. */
+START_TEST(a_tensor_that_stays_nonfinite_stops_skipping_steps)
+{
+    enum { PATIENCE = 64, SMALL = 64 };
+    const char *rule = _i ? "onebit, min_size=1, rollback=step" : "onebit, min_size=1";
+    gsq_context *ctx = job_open(FLAT, "%s", rule), *twin = job_open(FLAT, "%s", rule);
+    job_capture_stderr();
+    bool right = true;
+    for (int step = 0; step < PATIENCE + 7; step++) {
+        float *seen = job_inputs(step, 2 * SMALL), *wanted = job_inputs(step, 2 * SMALL);
+        bool spoilt = step != 0 && step != PATIENCE + 4 && step != PATIENCE + 6;
+        bool skipped = spoilt && (step <= PATIENCE || step == PATIENCE + 5);
+        seen[SMALL] = spoilt && world_rank == 1 ? NAN : 0;
+        gsq_tensor both[] = {{.name = "w", .data = seen, .ndim = 1, .shape = {SMALL}},
+                             {.name = "idle", .data = seen + SMALL, .ndim = 1, .shape = {SMALL}}};
+        assert_ok(gsq_allreduce_many(ctx, both, 2, GSQ_SUM));
+        right &= all_finite(seen + SMALL, SMALL) != spoilt;
+        if (!skipped) {
+            job_sum(twin, "w", wanted, SMALL);
+            right &= memcmp((char *)seen, (char *)wanted, sizeof *seen * SMALL) == 0;
+        }
+        free(seen);
+        free(wanted);
+    }
+    char *printed = job_captured_stderr();
+    ck_assert(right);
+    ck_assert((strstr(printed, "'idle' has had Inf or NaN 64 times") != NULL) == (world_rank == 0));
+    free(printed);
+    job_close(ctx);
+    job_close(twin);
+}
+END_TEST
+
 START_TEST(a_checkpoint_brings_its_loss_scale_and_so_the_copy)
 {
     gsq_context *twin = job_open(PAIRS, "int4"), *ctx = job_open(PAIRS, "int4");
@@ -281,6 +314,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(cases, a_step_that_changes_codec_or_shape_is_undone_too, 0, LAYOUTS);
     tcase_add_loop_test(cases, a_sum_that_overflows_from_finite_inputs_counts, 0, 4);
     tcase_add_test(cases, state_that_has_overflowed_spoils_one_step_only);
+    tcase_add_loop_test(cases, a_tensor_that_stays_nonfinite_stops_skipping_steps, 0, 2);
     tcase_add_test(cases, a_checkpoint_brings_its_loss_scale_and_so_the_copy);
     suite_add_tcase(suite, cases);
     return suite;
