@@ -109,13 +109,16 @@ class DenseBucket(Bucket):
 class DensifiedBucket(Bucket):
     """A sparse gradient that goes through the library, as a dense one."""
 
+    _dense: torch.Tensor | None = None  # stays so if no rank used the parameter
+
     def array(self, index: int, decay: float) -> torch.Tensor:
         self._dense = self._buffer.to_dense().contiguous()
-        return _folded(
-            _real(self._dense)
-        )  # SGD has no weight decay for sparse gradients
+        # SGD has no weight decay for sparse gradients.
+        return _folded(_real(self._dense))
 
     def _result(self) -> torch.Tensor:
+        if self._dense is None:
+            return self._buffer
         return self._dense.to_sparse(self._buffer.sparse_dim())
 
 

@@ -3,7 +3,7 @@
 import warnings
 import weakref
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -44,6 +44,8 @@ class Momentum:
         self._steps = 0
         self._warnings: dict[str, str | None] = {}  # by topic; None once issued
         self.of: dict[torch.Tensor, float] = {}  # those above 0
+        # Those of them that an optimizer holds, or all if none was found.
+        self.trained: Collection[torch.Tensor] = ()
         self.decays: dict[torch.Tensor, float] = {}
         self.has_its_own: set[torch.Tensor] = set()
 
@@ -53,13 +55,15 @@ class Momentum:
             momenta = {p: self._context._momentum(n) for p, n in self._names.items()}
             self.of = {p: momentum for p, momentum in momenta.items() if momentum}
             self._steps = 0
-        self.decays, self.has_its_own = {}, set()
+        self.decays, self.has_its_own, self.trained = {}, set(), ()
         if not self.of:
             return
         self._steps += 1
         if self._steps.bit_count() == 1 or self._optimizers.has_lost_one:
             self._optimizers.search()
-        for parameter, holders in self._holders().items():
+        held = self._holders()
+        self.trained = set(held or self.of)
+        for parameter, holders in held.items():
             self._look_at(parameter, holders)
         if self.decays and not self._context.stats().tensors:
             self.decays = {}  # the first step has no earlier decay to carry on
@@ -120,6 +124,7 @@ class AccumulationCheck:
     """Notices a backward pass that adds to reduced gradients, which hold the momentum already.
 
     It watches one gradient, the first to be written after a reduction, since a look waits for the GPU.
+    An optimizer's zero_grad() leaves the parameters that it does not hold, so those do not count.
     """
 
     def __init__(self, momentum: Momentum, names: Mapping[torch.Tensor, str]) -> None:
@@ -132,7 +137,7 @@ class AccumulationCheck:
         """At the end of a reduction."""
         parameter, self._not_cleared = self._not_cleared, None
         self._just_reduced = bool(self._momentum.of)
-        if parameter is not None and parameter in self._momentum.of:
+        if parameter is not None and parameter in self._momentum.trained:
             raise ArgumentError(
                 f"the gradient of '{self._names[parameter]}' was accumulated on top of a reduced "
                 "one, so gradsqueeze's momentum would act on it again, and training would "
@@ -155,7 +160,7 @@ class AccumulationCheck:
 
     def _look_at(self, key: int) -> None:
         parameter = self._hooked[key]
-        is_first = self._just_reduced and parameter in self._momentum.of
+        is_first = self._just_reduced and parameter in self._momentum.trained
         if is_first or parameter is self._not_cleared:
             self._just_reduced = False
             self._not_cleared = parameter if _is_nonzero(parameter.grad) else None

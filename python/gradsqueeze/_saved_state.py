@@ -19,6 +19,10 @@ class SavedState(torch.Tensor):
         item = WriteItem(index=MetadataIndex(name), type=WriteItemType.BYTE_IO)
         return [item] if self.numel() else []
 
+    def __deepcopy__(self, _memo: object) -> torch.Tensor:
+        """PyTorch's own refuses a subclass."""
+        return self.clone()
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Pickles as a plain tensor, so that weights_only can load it."""
         return self.as_subclass(torch.Tensor).__reduce_ex__(protocol)

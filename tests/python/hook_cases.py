@@ -348,6 +348,18 @@ def test_distributed_checkpoint_keeps_the_state():
         world.barrier()
 
 
+def test_the_state_can_be_copied():
+    model, hook = hooked("onebit")
+    step(model, 0)
+    state = hook.state_dict()
+    copied = copy.deepcopy(state)
+    assert type(copied["state"]) is type(state["state"])
+    state["state"].zero_()
+    wanted = step(model, 1)
+    hook.load_state_dict(copied)
+    assert_equal(step(model, 1), wanted)
+
+
 def test_a_hooked_model_can_be_copied_and_pickled():
     model, hook = hooked("int8")
     torch.save(model, io.BytesIO())
@@ -483,6 +495,16 @@ def test_the_librarys_momentum_refuses_accumulation_without_no_sync():
     assert alive() is None
 
 
+def test_a_parameter_that_no_optimizer_holds_may_keep_its_gradient():
+    model, _ = hooked("int8, momentum=0.9")
+    optimizer = torch.optim.SGD(model.module.first.parameters(), 0.01)
+    for seed in range(3):
+        optimizer.zero_grad()
+        backward(model, seed)
+    with raises((gsq.ArgumentError, RuntimeError), "'first.*no_sync"):
+        backward(model, 3)
+
+
 def movement(options, make_net, make_optimizer, scale=1.0):
     """Of each parameter in 12 steps, with a new optimizer for the last 6 under the hook."""
     scaler = SimpleNamespace(get_scale=lambda: scale)
@@ -546,6 +568,17 @@ def test_a_sparse_gradient_gets_momentum_once():
     for of_table in 0, 0.9:
         got = movement("none, momentum=0.9", WithTable, sgd(of_table, 0))
         assert_moves_alike(got, wanted)
+
+
+def test_a_sparse_gradient_with_momentum_may_be_unused():
+    net = WithTable()
+    model, hook = hooked("dgc", net, find_unused_parameters=True)
+    backward(model, 0)
+    model.zero_grad(set_to_none=False)  # DDP needs a sparse gradient to exist
+    with mock.patch.object(net, "forward", super(WithTable, net).forward):
+        backward(model, 1)
+    assert not net.table.weight.grad.to_dense().any()
+    assert hook.context.tensor_stats("table.weight").calls == 1
 
 
 def assert_warnings(options, make_optimizer, *wanted):
