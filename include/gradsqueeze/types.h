@@ -16,8 +16,8 @@ extern "C" {
 #endif
 
 #define GSQ_VERSION_MAJOR 0
-#define GSQ_VERSION_MINOR 2
-#define GSQ_VERSION_PATCH 1
+#define GSQ_VERSION_MINOR 3
+#define GSQ_VERSION_PATCH 0
 
 typedef enum {
     GSQ_OK = 0,
