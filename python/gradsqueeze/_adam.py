@@ -8,8 +8,22 @@ from torch.optim import Optimizer
 
 from ._errors import AccuracyWarning
 from ._optimizers import Optimizers, algorithm, is_adaptive
+from ._stats import TensorStats
 
 _REPLACEMENTS = {"onebit": "rot1", "topk": "rot05", "dgc": "rot05", "powersgd": "rot05"}
+_SPOILT_BY_FEEDBACK = "rot05", "rot1", "rot2"
+
+
+def _remedy(stats: TensorStats) -> str | None:
+    """None if Adam tolerates what the tensor used last."""
+    if stats.codec in _REPLACEMENTS:
+        return (
+            f"Use {_REPLACEMENTS[stats.codec]} instead, or add optimizer=adam to the "
+            "options if auto or adaptive chose it"
+        )
+    if stats.codec in _SPOILT_BY_FEEDBACK and stats.residual_norm > 0:
+        return "Leave feedback off"
+    return None
 
 
 class AdamCheck:
@@ -21,18 +35,15 @@ class AdamCheck:
         self._steps = 0
         self._warned = False
 
-    def after_step(self, codecs: Callable[[], Mapping[str, str]]) -> None:
-        """`codecs` gives the codec that each name used last."""
+    def after_step(self, stats: Callable[[], Mapping[str, TensorStats]]) -> None:
         self._steps += 1
         if self._warned or self._steps.bit_count() != 1:
             return
-        suspects = {
-            name: codec for name, codec in codecs().items() if codec in _REPLACEMENTS
-        }
+        suspects = {name: seen for name, seen in stats().items() if _remedy(seen)}
         if suspects:
             self._look_at(suspects)
 
-    def _look_at(self, suspects: Mapping[str, str]) -> None:
+    def _look_at(self, suspects: Mapping[str, TensorStats]) -> None:
         if not self._optimizers:
             self._optimizers.search()
         for optimizer in self._optimizers:
@@ -42,12 +53,11 @@ class AdamCheck:
                 self._warn(held[0], suspects[held[0]], algorithm(optimizer))
                 return
 
-    def _warn(self, name: str, codec: str, optimizer: Optimizer) -> None:
+    def _warn(self, name: str, stats: TensorStats, optimizer: Optimizer) -> None:
         self._warned = True
         warnings.warn(
-            f"'{name}' is compressed with {codec}, which spoils training with "
-            f"{type(optimizer).__name__}. Use {_REPLACEMENTS[codec]} instead, or add "
-            "optimizer=adam to the options if auto or adaptive chose it",
+            f"'{name}' is compressed with {stats.codec}, which spoils training with "
+            f"{type(optimizer).__name__}. {_remedy(stats)}",
             AccuracyWarning,
             stacklevel=1,  # the backward pass may have no caller in Python
         )

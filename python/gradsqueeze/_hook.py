@@ -20,6 +20,7 @@ from ._errors import ArgumentError, Error
 from ._model import aliases, parameter_names, sparse_parameters
 from ._momentum import AccumulationCheck, Momentum
 from ._saved_state import SavedState
+from ._stats import TensorStats
 
 
 class Scaler(Protocol):
@@ -204,7 +205,7 @@ class Hook:
         for bucket in buckets:
             bucket.complete()
         if self.context.rank == 0:
-            self._adam_check.after_step(self._codecs)
+            self._adam_check.after_step(self._tensor_stats)
             self._momentum.warn()
 
     def _end_step(self, buckets: list[Bucket]) -> None:
@@ -217,6 +218,6 @@ class Hook:
         ):  # a refusal above needs a call
             self.context.end_step(not all(bucket.is_finite() for bucket in unseen))
 
-    def _codecs(self) -> dict[str, str]:
+    def _tensor_stats(self) -> dict[str, TensorStats]:
         context = self.context
-        return {name: context.tensor_stats(name).codec for name in context.names()}
+        return {name: context.tensor_stats(name) for name in context.names()}
