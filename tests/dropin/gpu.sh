@@ -12,8 +12,9 @@ cases() { # cases TAG RANKS OPTIONS
 }
 
 cases int8 3 int8
-cases gradients 2 'onebit, period=1; matrix: powersgd'
-printed '/6000/1\.0: onebit$'
+# Not onebit, whose stand-in draws other rotations on each of the twins.
+cases gradients 2 'int4, period=1; matrix: powersgd'
+printed '/6000/1\.0: int4$'
 printed 'matrix: powersgd$'
 cases unchanged 2 'rot1, report=only'
 printed 'It would have compressed'
