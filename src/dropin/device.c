@@ -92,8 +92,10 @@ gsq_buffers gsq_buffers_find(const void *input, const void *output)
         return (gsq_buffers){0};
     if (in.kind == GSQ_MEMORY_LOST || out.kind == GSQ_MEMORY_LOST)
         gsq_job_abort("the GPU that holds an allreduce's buffer has failed");
-    gsq_buffers found = {
-        .on_gpu = true, .input_hidden = is_hidden(in), .output_hidden = is_hidden(out)};
+    gsq_buffers found = {.on_gpu = true,
+                         .input_on_host = in.kind == GSQ_MEMORY_HOST,
+                         .input_hidden = is_hidden(in),
+                         .output_hidden = is_hidden(out)};
     bool by_input = in.kind == GSQ_MEMORY_DEVICE || out.kind == GSQ_MEMORY_HOST;
     if (!(found.device = mark_default_stream(by_input ? &in : &out, &found.ready)))
         GSQ_WARN_ONCE("rank %d: %s", gsq_job.rank, gsq_last_error());

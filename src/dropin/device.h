@@ -12,6 +12,7 @@ typedef struct gsq_device gsq_device;
 /* Where a call's buffers lie. {0} is the host. */
 typedef struct {
     bool on_gpu;                      /* either of them; managed memory counts */
+    bool input_on_host;               /* though the output is not */
     bool input_hidden, output_hidden; /* from the CPU */
     gsq_device *device;               /* NULL if the GPU cannot be opened */
     CUevent ready;                    /* the default stream's work at the time of the call */
@@ -30,7 +31,8 @@ void gsq_buffers_await(const gsq_buffers *buffers);
 
 /* These wait until the bytes have arrived. */
 void gsq_device_copy(gsq_device *device, void *to, const void *from, size_t bytes);
-/* Packs the n elements of `width` bytes at these rising indices into host memory. */
+/* Packs the n elements of `width` bytes at these rising indices into host memory. `from` is not
+ * pageable, since a kernel may read it. */
 void gsq_device_gather(gsq_device *device, void *to, const void *from, const size_t *indices,
                        size_t n, size_t width);
 

@@ -30,17 +30,17 @@ static int sum_exactly(const gsq_peers *peers, const gsq_sum *sum)
     return gsq_plain_run(plain_call(peers, sum), &sum->buffers, sum->nonblocking);
 }
 
-/* NULL if the input cannot be read. */
+/* NULL if a buffer lies on a GPU that cannot be opened. */
 static const gsq_sample_values *pick(gsq_sample_values *picked, const gsq_sum *sum)
 {
     size_t indices[GSQ_SAMPLE_PLACES];
-    if (!sum->buffers.on_gpu)
+    if (sum->buffers.on_gpu && !sum->buffers.device)
+        return NULL;
+    if (!sum->buffers.on_gpu || sum->buffers.input_on_host)
         gsq_sample_pick(picked, sum);
-    else if (sum->buffers.device)
+    else
         gsq_device_gather(sum->buffers.device, picked, gsq_sum_input(sum), indices,
                           gsq_sample_places(sum->count, indices), gsq_dtype_size(sum->dtype));
-    else
-        return NULL;
     return picked;
 }
 

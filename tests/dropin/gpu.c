@@ -178,6 +178,7 @@ START_TEST(only_samples_and_encodings_cross_to_the_host)
     cuda_free(values);
     fill(large, 0, 100);
     ck_assert(assert_twins_agree(large, SEND | RECV));
+    ck_assert(assert_twins_agree(large, RECV)); /* a kernel cannot sample pageable memory */
 }
 END_TEST
 
