@@ -116,12 +116,10 @@ static bool take_large_sum(gsq_sum *sum, MPI_Comm comm, MPI_Request *request, in
     return true;
 }
 
-static inline bool take_sum(const gsq_plain_call *call, bool nonblocking, MPI_Request *request,
-                            int *code)
+static inline bool take_sum(const gsq_plain_call *call, bool hinted, bool nonblocking,
+                            MPI_Request *request, int *code)
 {
     gsq_dtype dtype;
-    bool hinted = has_hint;
-    has_hint = false;
     if (call->op != MPI_SUM || call->count < 0 || !find_real_type(call->type, &dtype)) {
         if (gsq_job.rank == 0)
             gsq_report_other_call();
@@ -156,8 +154,12 @@ static inline bool take(const void *send, void *recv, MPI_Count count, MPI_Datat
         return false;
     }
     gsq_plain_call call = {send, recv, count, type, op, comm, how & LARGE_COUNT};
-    if (take_sum(&call, how & NONBLOCKING, request, code))
+    bool hinted = has_hint;
+    has_hint = false;
+    if (take_sum(&call, hinted, how & NONBLOCKING, request, code))
         return true;
+    if (hinted) /* so that its globs count as matched */
+        gsq_options_tensor(gsq_job.options, next_hint.name, &(gsq_tensor_settings){0});
     return !gsq_job.cuda_aware && gsq_cuda_driver() &&
            !is_erroneous(&call, how & NONBLOCKING, request) &&
            gsq_plain_stage(&call, request, code);

@@ -110,6 +110,9 @@ START_TEST(a_hint_selects_rules_and_gives_the_shape)
     if (world_rank == 1)
         gsq_hint("only here", 0, NULL);
     ck_assert(!compresses(COUNT, 0, MPI_COMM_WORLD));
+
+    gsq_hint("small.bias", 0, NULL); /* its glob has matched, which sums.sh checks */
+    ck_assert(!compresses(COLUMNS, 0, MPI_COMM_WORLD));
 }
 END_TEST
 

@@ -20,7 +20,8 @@ cases assumed 2 'assume=gradients, report=off'
 printed 'gradsqueeze' 0
 
 cases topk 2 'topk, ratio=10%, min_size=100
-    hinted.*: powersgd, rank=1; exact: none'
+    hinted.*: powersgd, rank=1; exact: none; *.bias: none'
+printed 'matched the glob' 0
 printed '/6000/1\.3: topk$'
 printed '/6000/any: int8, standing in'
 printed '\(all others\): rot2, standing in'
