@@ -1,5 +1,6 @@
 #include "dropin/job.h"
 
+#include "base/hash.h"
 #include "base/numbers.h"
 #include "core/environment.h"
 #include "dropin/company.h"
@@ -214,16 +215,44 @@ static bool is_own_glob(const char *glob)
     return strcmp(glob, "*") == 0 || gsq_stand_in_owns(glob);
 }
 
-/* A glob may be for a communicator that rank 0 is not in. */
+/* Never 0. The bottom layer has no glob. */
+static uint64_t glob_key(const gsq_layer *layer)
+{
+    return (layer->glob ? gsq_hash(layer->glob, strlen(layer->glob), 0) : 0) | 1;
+}
+
+static int has_matched(uint64_t key)
+{
+    for (size_t i = 0; i < gsq_job.options->layer_count; i++)
+        if (gsq_job.options->layers[i].matched && glob_key(&gsq_job.options->layers[i]) == key)
+            return true;
+    return false;
+}
+
+/* From `*at` on. NULL if there is none. */
+static gsq_layer *next_unmatched(size_t *at)
+{
+    while (*at < gsq_job.options->layer_count) {
+        gsq_layer *layer = &gsq_job.options->layers[(*at)++];
+        if (!layer->matched && !(layer->glob && is_own_glob(layer->glob)))
+            return layer;
+    }
+    return NULL;
+}
+
+/* A glob may be for a communicator that rank 0 is not in. It names each that it asks about, since
+ * options that mean the same on all ranks need not have the same layers. */
 static void review_globs(void)
 {
-    for (size_t i = 0; i < gsq_job.options->layer_count; i++) {
-        gsq_layer *layer = &gsq_job.options->layers[i];
-        int own = layer->matched, any = 0;
-        if (i > 0 && is_own_glob(layer->glob))
-            continue;
+    for (size_t at = 0;;) {
+        gsq_layer *layer = gsq_job.rank == 0 ? next_unmatched(&at) : NULL;
+        uint64_t key = layer ? glob_key(layer) : 0;
+        if (PMPI_Bcast(&key, 1, MPI_UINT64_T, 0, gsq_job.world) != MPI_SUCCESS || !key)
+            break;
+        int own = has_matched(key), any = 0;
         PMPI_Reduce(&own, &any, 1, MPI_INT, MPI_LOR, 0, gsq_job.world);
-        layer->matched = any;
+        if (layer)
+            layer->matched = any;
     }
     if (gsq_job.rank == 0)
         gsq_options_warn_unmatched(gsq_job.options, is_own_glob);

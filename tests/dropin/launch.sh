@@ -112,6 +112,10 @@ job 0 -np 2 "$run" -o 'onebit, ratio=1%; */5000/*: int8; fc.*: none' "$tiny"
 printed '^gradsqueeze: ' 2
 printed "matched the glob 'fc.\*',"
 printed "nothing in use reads the option 'ratio'"
+# Options that mean the same may differ in their globs.
+job 0 -np 1 "$run" -o 'int8; fc.*: int8; world/*: int4' "$tiny" : \
+    -np 1 "$run" -o 'int8; world/*: int4' "$tiny"
+printed "matched the glob 'fc.\*',"
 
 stops_with() { # stops_with REGEX MPIRUN-ARGUMENT...
     job fails "${@:2}"
