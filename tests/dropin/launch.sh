@@ -46,7 +46,8 @@ if [[ ${BUILD_CFLAGS:-} != *-fsanitize* ]]; then
         PATH=$work:$PATH launch 0 "$run" static
         printed 'warning: the program is linked statically'
         head -c 200 "$work/static" >"$work/cut" && chmod +x "$work/cut"
-        launch fails "$run" "$work/cut"
+        # sh takes it for a script, in which a byte of the header redirects to a file.
+        launch fails env -C "$work" "$run" ./cut
     fi
 fi
 
