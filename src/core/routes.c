@@ -20,8 +20,8 @@ static gsq_stream make_stream(const gsq_collective *collective, gsq_engine *engi
     };
 }
 
-/* On a single host only exact sums use shared memory: codecs still run between its ranks, so that
- * their accuracy can be tried on one machine. */
+/* The ranks of a single host do not add their gradients before a codec runs, so that its accuracy
+ * can be tried on one machine. */
 void gsq_routes_init(gsq_routes *routes, gsq_engine *engine, const gsq_group *world,
                      gsq_hosts *hosts)
 {
