@@ -2,6 +2,8 @@
 
 Parts that lack PyTorch or Horovod are skipped. A part that fails does not stop the others.
 The exit status is 1 if one failed, or if one that was asked for by name was skipped.
+Finished runs that measure accuracy or PyTorch training are kept in BUILD_DIR/runs, so that a
+stopped part resumes. Delete that folder to measure anew.
 
   TORCH_PYTHON    a Python with torch, torchvision, transformers, timm, scikit-image and mpi4py
   HOROVOD_PREFIX  a conda environment with Horovod, PyTorch and MPICH
@@ -18,6 +20,7 @@ import traceback
 from collections.abc import Callable
 
 import preloading
+import pretraining
 import pytorch
 import quantising
 import readme
@@ -46,6 +49,9 @@ PARTS: dict[str, Callable[[Request], str | None]] = {
     "auto": speed.auto,
     "accuracy": training.accuracy,
     "wall-time": training.wall_time,
+    "adamw": pretraining.codecs,
+    "adamw-ranks": pretraining.rank_counts,
+    "adamw-batch": pretraining.large_batch,
     "readme": readme.headline,
     "dropin-trainer": preloading.trainer,
     "dropin-gradient": preloading.gradient,

@@ -6,6 +6,7 @@ import os
 import shlex
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -77,3 +78,17 @@ def capture(*command: str) -> subprocess.CompletedProcess[str]:
             f"{done.stdout}{done.stderr}figures: that command failed with status {done.returncode}"
         )
     return done
+
+
+def keep(key: str, measure: Callable[[], Json]) -> Json:
+    """Measures once and keeps the result in BUILD/runs, so that a stopped part resumes."""
+    kept = BUILD / "runs" / f"{key}.json"
+    if kept.exists():
+        print(f"taken from {kept}", file=sys.stderr)
+    else:
+        draft = kept.with_suffix(".new")
+        draft.parent.mkdir(exist_ok=True)
+        draft.write_text(json.dumps(measure()))
+        draft.replace(kept)
+    result: Json = json.loads(kept.read_text())
+    return result

@@ -1,17 +1,25 @@
 """The parts that run PyTorch.
 
-TORCH_PYTHON names a Python with torch, torchvision, transformers and mpi4py. A finished training
-run is kept in BUILD_DIR/torch-runs, so a stopped part resumes; delete that folder to measure anew.
+TORCH_PYTHON names a Python with torch, torchvision, transformers and mpi4py.
 """
 
 import functools
-import json
 import os
 import shutil
 import subprocess
 import sys
 
-from launch import BUILD, GIGABIT, TEN_GIGABIT, TOP, UNLIMITED, Json, Link, run_command
+from launch import (
+    BUILD,
+    GIGABIT,
+    TEN_GIGABIT,
+    TOP,
+    UNLIMITED,
+    Json,
+    Link,
+    keep,
+    run_command,
+)
 from page import Request, Unavailable, table
 from training import plot
 
@@ -64,25 +72,18 @@ def torch_version() -> str:
     return ask_python("from importlib.metadata import version; print(version('torch'))")
 
 
-def launch(link: Link, script: str, *arguments: str) -> Json:
+def launch(link: Link, script: str, *arguments: str, ranks: int = 2) -> Json:
     require("torch", "mpi4py")
     program = str(TOP / "scripts" / script)
-    return run_command(link, 2, "env", *ENVIRONMENT, PYTHON, program, *arguments)
+    return run_command(link, ranks, "env", *ENVIRONMENT, PYTHON, program, *arguments)
 
 
-def train(request: Request, key: str, link: Link, script: str, *arguments: str) -> Json:
+def train(
+    request: Request, key: str, link: Link, script: str, *arguments: str, ranks: int = 2
+) -> Json:
     if request.quick:
-        return launch(link, script, *arguments, "--steps", "4")
-    kept = BUILD / "torch-runs" / f"{key}.json"
-    if kept.exists():
-        print(f"taken from {kept}", file=sys.stderr)
-    else:
-        draft = kept.with_suffix(".new")
-        draft.parent.mkdir(exist_ok=True)
-        draft.write_text(json.dumps(launch(link, script, *arguments)))
-        draft.replace(kept)
-    result: Json = json.loads(kept.read_text())
-    return result
+        return launch(link, script, *arguments, "--steps", "4", ranks=ranks)
+    return keep(key, lambda: launch(link, script, *arguments, ranks=ranks))
 
 
 def with_version(figures: str) -> str:
@@ -98,6 +99,7 @@ def step(request: Request) -> str:
         "powersgd4",
         "gsq:powersgd",
         "gsq:int8",
+        "gsq:rot1",
         "gsq:onebit",
     ]
     links = [TEN_GIGABIT] if request.quick else [GIGABIT, TEN_GIGABIT]
@@ -108,7 +110,8 @@ def step(request: Request) -> str:
 
 def resnet_runs(request: Request, link: Link) -> dict[str, Json]:
     require("torch", "torchvision", "mpi4py")
-    contenders = ["ddp", "fp16", "powersgd4", "gsq:int8", "gsq:onebit", "gsq:powersgd"]
+    contenders = ["ddp", "fp16", "powersgd4"]
+    contenders += ["gsq:int8", "gsq:rot1", "gsq:onebit", "gsq:powersgd"]
     runs = {}
     for name in ["ddp", "gsq:onebit"] if request.quick else contenders:
         flags = []

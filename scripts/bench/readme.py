@@ -5,10 +5,11 @@ from decimal import Decimal
 
 from launch import GIGABIT, TEN_GIGABIT, TOP
 from page import Request, read_table, table
-from training import PLAIN
+from pretraining import CHANGE
+from training import CODECS, PLAIN, label
 
-CODECS = ["`fp16`", "`int8`", "`onebit`", "`powersgd`"]
 LINKS = [GIGABIT.title, TEN_GIGABIT.title]
+NOT_MEASURED = "-"
 
 
 def speedup(cell: str) -> str:
@@ -21,21 +22,25 @@ def headline(_request: Request) -> str:
     """The README's figures, from docs/performance.md. Measures nothing."""
     # Also in a quick run, whose own tables lack rows.
     page = TOP / "docs/performance.md"
-    speed, accuracy, training = (
-        read_table(page, name) for name in ["speed", "accuracy", "wall-time"]
+    speed, sgd, adamw, training = (
+        read_table(page, name) for name in ["speed", "accuracy", "adamw", "wall-time"]
     )
     rows = (
         [
             codec,
-            *(f"{speedup(speed[codec][link])}x" for link in LINKS),
-            accuracy[codec]["Accuracy"],
+            *(
+                f"{speedup(speed[codec][link])}x" if codec in speed else NOT_MEASURED
+                for link in LINKS
+            ),
+            sgd[codec]["Accuracy"] if codec in sgd else NOT_MEASURED,
+            adamw[codec][CHANGE] if codec in adamw else NOT_MEASURED,
         ]
-        for codec in CODECS
+        for codec in (label(name) for name in CODECS if name != "auto")
     )
     int8, onebit = (speedup(training[c]["Speed-up"]) for c in ["`int8`", "`onebit`"])
     return (
-        f"{table(['Codec', *LINKS, 'Accuracy'], rows)}\n\n"
-        f"Without compression the accuracy is {accuracy[PLAIN]['Accuracy']}. At {GIGABIT.title} "
-        f"the whole training run finishes {int8} times sooner with\n`int8`, and {onebit} times "
+        f"{table(['Codec', *LINKS, 'SGD: accuracy', 'AdamW: loss'], rows)}\n\n"
+        f"Without compression the accuracy is {sgd[PLAIN]['Accuracy']}. At {GIGABIT.title} "
+        f"that training run finishes {int8} times sooner with\n`int8`, and {onebit} times "
         "with `onebit`."
     )

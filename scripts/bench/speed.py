@@ -4,7 +4,8 @@ from launch import GIGABIT, HUNDRED_MEGABIT, SHARED_MEMORY, TEN_GIGABIT, Json, L
 from page import Request, table
 
 LINKS = [GIGABIT, TEN_GIGABIT, SHARED_MEMORY]
-BLOCK_CODECS = ["fp16", "bf16", "int8", "int4", "onebit"]
+ROTATED_CODECS = ["rot4", "rot2", "rot1", "rot05"]
+BLOCK_CODECS = ["fp16", "bf16", "int8", "int4", *ROTATED_CODECS, "onebit"]
 STRONG_CODECS = ["topk", "powersgd", "adaptive"]
 DGC = ["--warmup", "200", "dgc"]
 
@@ -101,7 +102,8 @@ def small(request: Request) -> str:
 
 def overlap(request: Request) -> str:
     """The share of a reduction that a sleeping caller does not wait for."""
-    flags = ["--overlap", "--baseline", "none", "int8", "onebit", "topk", "powersgd"]
+    flags = ["--overlap", "--baseline", "none"]
+    flags += ["int8", "rot1", "onebit", "topk", "powersgd"]
     runs = [resnet18(request, link, *flags) for link in LINKS]
     return table(
         ["", *(link.title for link in LINKS)],
@@ -155,7 +157,7 @@ def auto(request: Request) -> str:
 
 def threads(request: Request) -> str:
     """One rank alone, encoding and decoding with one thread and with two."""
-    codecs = ["int8", "int4", "onebit", "topk", "powersgd"]
+    codecs = ["int8", "int4", "rot1", "onebit", "topk", "powersgd"]
     options = [f"{codec}, threads={count}" for codec in codecs for count in (1, 2)]
     flags = ["--baseline", "none", "--repeats", "1" if request.quick else "31"]
     flags += ["--model", "resnet18"]
@@ -188,7 +190,7 @@ def threads(request: Request) -> str:
 def growth(request: Request) -> str:
     """ResNet-18 once and ten times over: time, and memory beyond the state."""
     rows = []
-    for codec in ["int8", "onebit"]:
+    for codec in ["int8", "rot1", "onebit"]:
         flags = ["--model", "resnet18", "--baseline", "none", codec]
         one, ten = (
             bench(request, TEN_GIGABIT, "--scale", scale, *flags)[0]["results"][0]

@@ -1,9 +1,10 @@
 """The parts that the example trainer measures."""
 
+from functools import partial
 from pathlib import Path
 from statistics import mean
 
-from launch import GIGABIT, SHARED_MEMORY, Json, Link, run
+from launch import GIGABIT, SHARED_MEMORY, Json, Link, keep, run
 from page import Request, table
 
 PLAIN = "MPI_Allreduce"
@@ -12,6 +13,10 @@ CODECS = [
     "bf16",
     "int8",
     "int4",
+    "rot4",
+    "rot2",
+    "rot1",
+    "rot05",
     "onebit",
     "topk",
     "dgc",
@@ -40,14 +45,20 @@ def train(request: Request, link: Link, ranks: int, name: str, *flags: str) -> J
     return run(link, ranks, "examples/mnist/train", "--options", options, *flags)
 
 
+def accuracy_run(request: Request, name: str, seed: int) -> Json:
+    # Only auto's results depend on the link, and it needs a slow one to compress at all.
+    link = GIGABIT if name == "auto" else SHARED_MEMORY
+    measure = partial(train, request, link, 4, name, "--seed", str(seed))
+    return measure() if request.quick else keep(f"accuracy-{name}-{seed}", measure)
+
+
 def accuracy(request: Request) -> str:
-    """Accuracy and bytes for every codec: 4 ranks, 3 seeds."""
-    seeds = ["1"] if request.quick else ["1", "2", "3"]
-    runs = {}
-    for name in contenders(request):
-        # Only auto's results depend on the link, and it needs a slow one to compress at all.
-        link = GIGABIT if name == "auto" else SHARED_MEMORY
-        runs[name] = [train(request, link, 4, name, "--seed", seed) for seed in seeds]
+    """Accuracy and bytes for every codec under SGD: 4 ranks, 3 seeds."""
+    seeds = [1] if request.quick else [1, 2, 3]
+    runs = {
+        name: [accuracy_run(request, name, seed) for seed in seeds]
+        for name in contenders(request)
+    }
     exact = mean(100 * result["accuracy"] for result in runs[PLAIN])
     plain_bytes: float = runs[contenders(request)[1]][0]["plain_bytes"]
     rows = []
