@@ -8,6 +8,7 @@ import argparse
 import gzip
 import json
 import math
+import time
 from collections.abc import Iterator
 
 import gradsqueeze
@@ -97,6 +98,13 @@ def learning_rate(step: int, steps: int) -> float:
     return LEARNING_RATE * rise * (0.55 + 0.45 * math.cos(math.pi * step / steps))
 
 
+def sleep_until_all_arrive() -> None:
+    """Inside MPI a waiting rank spins, and takes a shared core from one that still computes."""
+    barrier = comm.Ibarrier()
+    while not barrier.Test():
+        time.sleep(1e-4 * comm.size)
+
+
 def train(text: torch.Tensor, seed: int, flags: argparse.Namespace) -> dict[str, float]:
     held_out = len(text) // 20
     torch.manual_seed(seed)
@@ -111,6 +119,7 @@ def train(text: torch.Tensor, seed: int, flags: argparse.Namespace) -> dict[str,
             optimizer.param_groups[0]["lr"] = learning_rate(step, flags.steps)
             optimizer.zero_grad()
             weighted_loss(model, next(batches), flags.batch).backward()
+            sleep_until_all_arrive()
             context.allreduce_many({name: p.grad for name, p in named.items()}, "mean")
             nn.utils.clip_grad_norm_(named.values(), 1.0)
             optimizer.step()
