@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from statistics import mean
 
 import pytorch
-from launch import GIGABIT, SHARED_MEMORY, Json
+from launch import SHARED_MEMORY, Json
 from page import Request, table
-from training import CODECS
+from training import CODECS_BUT_AUTO
 
+SCRIPT = "bench/torch_pretrain.py"
 EXACT = "none"
 CHANGE = "Against exact"
 
@@ -25,13 +26,11 @@ LARGE_BATCH = Setting(batch=96, steps=240)
 def runs(request: Request, options: str, setting: Setting) -> list[Json]:
     """One for each seed."""
     key = f"adamw-{setting.ranks}-{setting.batch}-{setting.steps}-{options}"
-    # Only auto's results depend on the link, and it needs a slow one to compress at all.
-    link = GIGABIT if options.startswith("auto") else SHARED_MEMORY
     # Every rank counts as a host, or exact sums would go through shared memory uncounted.
     arguments = [f"{options}, topology=flat"]
     arguments += ["--batch", str(setting.batch), "--steps", str(setting.steps)]
     result = pytorch.train(
-        request, key, link, "bench/torch_pretrain.py", *arguments, ranks=setting.ranks
+        request, key, SHARED_MEMORY, SCRIPT, *arguments, ranks=setting.ranks
     )
     return list(result["runs"])
 
@@ -53,11 +52,10 @@ def comparison(
 ) -> str:
     """Each row has a title, options and a setting, whose batches are those of `exact`."""
     baseline = runs(request, EXACT, exact)
+    wanted = list(rows.items())[: 2 if request.quick else None]
     measured = (
         [title, *cells(runs(request, options, setting), baseline)]
-        for title, (options, setting) in list(rows.items())[
-            : 2 if request.quick else None
-        ]
+        for title, (options, setting) in wanted
     )
     header = ["", "Loss", "Seeds", CHANGE, "Seed by seed", "Bits"]
     return f"{table(header, measured)}\n\nWith PyTorch {pytorch.torch_version()}."
@@ -70,19 +68,19 @@ def at_one_setting(request: Request, setting: Setting, contenders: list[str]) ->
 
 def codecs(request: Request) -> str:
     """Held-out loss after pre-training with AdamW, for every codec: 4 ranks, 3 seeds."""
-    return at_one_setting(request, Setting(), CODECS)
+    return at_one_setting(request, Setting(), CODECS_BUT_AUTO)
 
 
 def rank_counts(request: Request) -> str:
-    """The same for rot1 and rot2 on 2 and 16 ranks, at one global batch."""
+    """The same for rot1 and rot2 on 2, 4 and 16 ranks, at one global batch."""
     rows = {
         f"`{codec}`, {ranks} ranks": (codec, Setting(ranks=ranks))
         for codec in ["rot1", "rot2"]
-        for ranks in [2, 16]
+        for ranks in [2, 4, 16]
     }
     return comparison(request, Setting(), rows)
 
 
 def large_batch(request: Request) -> str:
-    """The same with four times the batch."""
-    return at_one_setting(request, LARGE_BATCH, ["rot1", "rot2"])
+    """The same with four times the batch, and with more bits on the way back."""
+    return at_one_setting(request, LARGE_BATCH, ["rot1", "rot1, return_bits=2", "rot2"])

@@ -6,10 +6,9 @@ from decimal import Decimal
 from launch import GIGABIT, TEN_GIGABIT, TOP
 from page import Request, read_table, table
 from pretraining import CHANGE
-from training import CODECS, PLAIN, label
+from training import CODECS_BUT_AUTO, PLAIN, label
 
 LINKS = [GIGABIT.title, TEN_GIGABIT.title]
-NOT_MEASURED = "-"
 
 
 def speedup(cell: str) -> str:
@@ -28,14 +27,11 @@ def headline(_request: Request) -> str:
     rows = (
         [
             codec,
-            *(
-                f"{speedup(speed[codec][link])}x" if codec in speed else NOT_MEASURED
-                for link in LINKS
-            ),
-            sgd[codec]["Accuracy"] if codec in sgd else NOT_MEASURED,
-            adamw[codec][CHANGE] if codec in adamw else NOT_MEASURED,
+            *(f"{speedup(speed[codec][link])}x" for link in LINKS),
+            sgd[codec]["Accuracy"],
+            adamw[codec][CHANGE],
         ]
-        for codec in (label(name) for name in CODECS if name != "auto")
+        for codec in map(label, CODECS_BUT_AUTO)
     )
     int8, onebit = (speedup(training[c]["Speed-up"]) for c in ["`int8`", "`onebit`"])
     return (

@@ -8,7 +8,7 @@ from launch import GIGABIT, SHARED_MEMORY, Json, Link, keep, run
 from page import Request, table
 
 PLAIN = "MPI_Allreduce"
-CODECS = [
+CODECS_BUT_AUTO = [
     "fp16",
     "bf16",
     "int8",
@@ -22,8 +22,8 @@ CODECS = [
     "dgc",
     "powersgd",
     "adaptive",
-    "auto",
 ]
+CODECS = [*CODECS_BUT_AUTO, "auto"]
 PLOT = "accuracy-against-time.svg"
 
 
