@@ -10,15 +10,15 @@ from ._errors import AccuracyWarning
 from ._optimizers import Optimizers, algorithm, is_adaptive
 from ._stats import TensorStats
 
-_REPLACEMENTS = {"onebit": "rot1", "topk": "rot05", "dgc": "rot05", "powersgd": "rot05"}
+_SPOILERS = "onebit", "topk", "dgc", "powersgd"
 _SPOILT_BY_FEEDBACK = "rot05", "rot1", "rot2"
 
 
 def _remedy(stats: TensorStats) -> str | None:
     """None if Adam tolerates what the tensor used last."""
-    if stats.codec in _REPLACEMENTS:
+    if stats.codec in _SPOILERS:
         return (
-            f"Use {_REPLACEMENTS[stats.codec]} instead, or add optimizer=adam to the "
+            "Use rot1 instead, or add optimizer=adam to the "
             "options if auto or adaptive chose it"
         )
     if stats.codec in _SPOILT_BY_FEEDBACK and stats.residual_norm > 0:

@@ -23,9 +23,9 @@ const char *gsq_optimizer_word(const char *name)
 }
 
 /* Nothing is known of a plug-in's block codec. */
-static const char *replacement(const gsq_codec *codec)
+static bool always_spoils(const gsq_codec *codec)
 {
-    return !codec->block ? "rot05" : strcmp(codec->name, "onebit") == 0 ? "rot1" : NULL;
+    return !codec->block || strcmp(codec->name, "onebit") == 0;
 }
 
 static bool has_harmful_feedback(const gsq_tensor_settings *settings, const gsq_codec *codec)
@@ -37,7 +37,7 @@ static bool has_harmful_feedback(const gsq_tensor_settings *settings, const gsq_
 bool gsq_optimizer_tolerates(const gsq_tensor_settings *settings, const gsq_codec *codec)
 {
     return settings->optimizer != GSQ_OPTIMIZER_ADAPTIVE ||
-           (!replacement(codec) && !has_harmful_feedback(settings, codec));
+           (!always_spoils(codec) && !has_harmful_feedback(settings, codec));
 }
 
 #define SPOILS "which spoils training under an adaptive optimizer such as Adam"
@@ -50,9 +50,8 @@ void gsq_optimizer_check(const gsq_tensor_settings *settings, const gsq_codec *c
         (settings->momentum == 0 && gsq_optimizer_tolerates(settings, codec)) ||
         atomic_flag_test_and_set(&warned))
         return;
-    if (replacement(codec))
-        gsq_warn("tensor '%.200s' uses %s, " SPOILS "; use %s instead", name, codec->name,
-                 replacement(codec));
+    if (always_spoils(codec))
+        gsq_warn("tensor '%.200s' uses %s, " SPOILS "; use rot1 instead", name, codec->name);
     else if (has_harmful_feedback(settings, codec))
         gsq_warn("tensor '%.200s' uses %s with feedback=on, " SPOILS "; leave feedback off", name,
                  codec->name);

@@ -611,7 +611,7 @@ def test_a_codec_that_spoils_adam_is_warned_of_once():
 
     optim = torch.optim
     assert_warnings("onebit", of(optim.AdamW), "with onebit", "AdamW", "Use rot1")
-    assert_warnings("topk", of(optim.RMSprop), "RMSprop", "Use rot05")
+    assert_warnings("topk", of(optim.RMSprop), "RMSprop", "Use rot1")
     assert_warnings("powersgd, warmup=3", of(Lion), "with powersgd", "Lion")
     assert_warnings("rot1, feedback=on", of(optim.Adam), "Leave feedback off")
     assert_warnings("adaptive", of(optim.Adam), "optimizer=adam")
