@@ -37,6 +37,6 @@ def headline(_request: Request) -> str:
     return (
         f"{table(['Codec', *LINKS, 'SGD: accuracy', 'AdamW: loss'], rows)}\n\n"
         f"Without compression the accuracy is {sgd[PLAIN]['Accuracy']}. At {GIGABIT.title} "
-        f"that training run finishes {int8} times sooner with\n`int8`, and {onebit} times "
+        f"the SGD run finishes {int8} times sooner with\n`int8`, and {onebit} times "
         "with `onebit`."
     )
