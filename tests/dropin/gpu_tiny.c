@@ -43,6 +43,7 @@ int main(int argc, char **argv)
         cuda_copy(gradient, values, sizeof gradient);
         right = fabsf(gradient[0] / (float)(ranks * ranks) + 50) < 1;
     }
-    puts(right ? "right" : "wrong");
+    /* One write: MPICH turns buffering off, and the ranks' lines would run together. */
+    fputs(right ? "right\n" : "wrong\n", stdout);
     return MPI_Finalize();
 }

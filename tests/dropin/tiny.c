@@ -34,7 +34,7 @@ int main(int argc, char **argv)
     if (argc > 1 && strcmp(argv[1], "receive") == 0)
         MPI_Recv(gradient, COUNT, MPI_FLOAT, MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD,
                  MPI_STATUS_IGNORE);
-    puts("training");
+    fputs("training\n", stdout);
     fflush(stdout);
     for (int i = 0; i < COUNT; i++)
         gradient[i] = (float)(i * (7 + 4 * rank) % 101 - 50);
