@@ -30,14 +30,14 @@ def train(request: Request, link: Link, codec: str | None, *flags: str) -> Json:
 
 
 def trainer(request: Request) -> str:
-    """The plain trainer under the drop-in, at 1 Gbit/s."""
-    runs = {codec: train(request, GIGABIT, codec) for codec in [None, *CODECS]}
+    """The plain trainer under the drop-in against itself without, at 1 Gbit/s."""
+    plain = train(request, GIGABIT, None)
+    runs = {codec: train(request, GIGABIT, codec) for codec in CODECS}
     rows = (
         [
-            f"`{codec}`" if codec else WITHOUT,
-            f"{run['seconds']:.1f} s",
-            f"{runs[None]['seconds'] / run['seconds']:.1f}" if codec else "",
-            f"{run['accuracy']:.2%}",
+            f"`{codec}`",
+            f"{plain['seconds'] / run['seconds']:.1f}x",
+            f"{100 * (run['accuracy'] - plain['accuracy']):+.2f}",
         ]
         for codec, run in runs.items()
     )
@@ -47,7 +47,7 @@ def trainer(request: Request) -> str:
     }
     verdict = "the same checksum" if len(checksums) == 1 else "**different** checksums"
     return (
-        f"{table(['Codec', 'Training time', 'Speed-up', 'Accuracy'], rows)}\n\n"
+        f"{table(['Codec', 'Speed-up', 'Points of accuracy'], rows)}\n\n"
         f"With `--average-weights` on 2 ranks of one host, the final weights have {verdict} "
         "with and\nwithout the drop-in."
     )
