@@ -118,8 +118,7 @@ def validation(study: Study) -> str:
                 if method == "plain"
                 else study.step(network, hosts, method, model)["seconds"]
             )
-            deviation = simulated / real[method] - 1
-            cells[method] = f"{milliseconds(real[method])}, {deviation:+.0%}"
+            cells[method] = f"{simulated / real[method] - 1:+.0%}"
         rows.append([f"{hosts} hosts, {network}", *cells.values()])
     return table(["", "Best plain", *(f"`{codec}`" for codec in CODECS)], rows)
 

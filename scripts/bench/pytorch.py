@@ -90,8 +90,12 @@ def with_version(figures: str) -> str:
     return f"{figures}\n\nWith PyTorch {torch_version()} on Gloo."
 
 
+def two_digits(speedup: float) -> str:
+    return f"{speedup:.1f}x" if round(speedup, 1) < 10 else f"{speedup:.0f}x"
+
+
 def step(request: Request) -> str:
-    """The time that each DDP hook adds to a step."""
+    """Each DDP hook's speed-up over PyTorch's allreduce, in the time that it adds to a step."""
     hooks = [
         "fp32",
         "fp16",
@@ -104,7 +108,10 @@ def step(request: Request) -> str:
     ]
     links = [TEN_GIGABIT] if request.quick else [GIGABIT, TEN_GIGABIT]
     runs = [launch(link, "torch-hooks-peer", "--json", *hooks) for link in links]
-    rows = ([label(hook), *(f"{run[hook]:.0f} ms" for run in runs)] for hook in hooks)
+    rows = (
+        [label(hook), *(two_digits(run["fp32"] / run[hook]) for run in runs)]
+        for hook in hooks[1:]
+    )
     return with_version(table(["", *(link.title for link in links)], rows))
 
 
@@ -127,13 +134,18 @@ def resnet_run(request: Request, link: Link, name: str, *flags: str) -> Json:
     return train(request, key, link, "bench/torch_resnet.py", name, *flags)
 
 
+def step_seconds(run: Json) -> float:
+    return float(run["seconds"] / run["steps"])
+
+
 def resnet_table(runs: dict[str, Json]) -> str:
     plain = runs["ddp"]
     rows = (
         [
             label(name),
+            f"{1e3 * step_seconds(run):.0f} ms",
+            f"**{step_seconds(plain) / step_seconds(run):.2f}x**",
             str(run["steps"]),
-            f"{1e3 * run['seconds'] / run['steps']:.0f} ms",
             f"{run['curve'][-1]['accuracy']:.2%}",
             f"{run['seconds']:.1f} s" if run["passed"] else "not reached",
             f"{plain['seconds'] / run['seconds']:.2f}x"
@@ -142,9 +154,8 @@ def resnet_table(runs: dict[str, Json]) -> str:
         ]
         for name, run in runs.items()
     )
-    return with_version(
-        table(["", "Steps", "A step", "Accuracy", "Time to 85%", "Speed-up"], rows)
-    )
+    header = ["", "A step", "Its speed-up", "Steps", "Accuracy", "Time to 85%"]
+    return with_version(table([*header, "Its speed-up, one seed"], rows))
 
 
 def resnet_at_one_gigabit(request: Request) -> str:
