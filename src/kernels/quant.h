@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
     float low, high;
-} gsq_range;
+} gsq_interval;
 
 /* Sums of products of the values x and their rounding errors e = x - rounded x. */
 typedef struct {
@@ -29,14 +29,14 @@ enum { GSQ_HISTOGRAM_BINS = 4096 };
 
 typedef struct {
     /* Both return whether all values are finite. The range is {0, 0} if not, or if n is 0. */
-    bool (*bounds)(size_t n, const float *in, gsq_range *range);
+    bool (*bounds)(size_t n, const float *in, gsq_interval *range);
     bool (*encode)(size_t n, const float *in, const gsq_quant_grid *grid, void *codes);
     void (*decode)(size_t n, const void *codes, const gsq_quant_grid *grid, float *out);
     /* Both at once. `mask` is NULL, or gets 0 for a clipped value and 1 for the others. */
     void (*snap)(size_t n, const float *in, const gsq_quant_grid *grid, float *out, uint8_t *mask);
     /* Extends n ranges by one value each. */
     void (*extend)(size_t n, const float *in, float *low, float *high);
-    size_t (*count_outside)(size_t n, const float *in, gsq_range range);
+    size_t (*count_outside)(size_t n, const float *in, gsq_interval range);
     /* In units of the grid's one scale, summed in fp32. */
     gsq_fit (*fit)(size_t n, const float *in, const gsq_quant_grid *grid);
     void (*histogram)(size_t n, const float *in, float inverse_width, int32_t first,

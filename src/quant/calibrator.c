@@ -53,7 +53,7 @@ void gsq_spread_merge(gsq_spread *into, gsq_spread from)
     into->count += from.count;
 }
 
-void gsq_record_extend(gsq_record *record, const float *ranges)
+void gsq_observed_extend(gsq_observed *record, const float *ranges)
 {
     float *own = record->named.owned[0];
     size_t channels = record->summary.channels.count;
@@ -63,7 +63,7 @@ void gsq_record_extend(gsq_record *record, const float *ranges)
     }
 }
 
-gsq_status gsq_record_check_channels(const char *name, const gsq_summary *had, gsq_channels now)
+gsq_status gsq_observed_check_channels(const char *name, const gsq_summary *had, gsq_channels now)
 {
     if (!had->batches)
         return GSQ_OK;
@@ -77,7 +77,7 @@ gsq_status gsq_record_check_channels(const char *name, const gsq_summary *had, g
     return GSQ_OK;
 }
 
-static void count_batch(gsq_summary *summary, const gsq_source *source, gsq_range range,
+static void count_batch(gsq_summary *summary, const gsq_source *source, gsq_interval range,
                         double rate)
 {
     float scratch[GSQ_TILE];
@@ -98,19 +98,20 @@ static void count_batch(gsq_summary *summary, const gsq_source *source, gsq_rang
 
 /* Takes the batch's ranges if the record has none yet. */
 static gsq_status record_batch(gsq_calibrator *calibrator, const gsq_source *source,
-                               const gsq_layout *layout, gsq_channels channels, float **ranges)
+                               const gsq_param_layout *layout, gsq_channels channels,
+                               float **ranges)
 {
     float *low = *ranges, *high = low + layout->params;
-    GSQ_TRY(gsq_layout_bounds(layout, source, low, high));
-    gsq_record *record = gsq_name_table_get(&calibrator->records, source->name, sizeof *record);
+    GSQ_TRY(gsq_param_layout_bounds(layout, source, low, high));
+    gsq_observed *record = gsq_name_table_get(&calibrator->records, source->name, sizeof *record);
     if (!record || !source->count)
         return record ? GSQ_OK : GSQ_ERR_MEMORY;
-    GSQ_TRY(gsq_record_check_channels(source->name, &record->summary, channels));
-    gsq_range range = {*low, *high};
+    GSQ_TRY(gsq_observed_check_channels(source->name, &record->summary, channels));
+    gsq_interval range = {*low, *high};
     for (size_t i = 0; i < channels.count; i++)
-        range = gsq_range_join(range, (gsq_range){low[i], high[i]});
+        range = gsq_range_join(range, (gsq_interval){low[i], high[i]});
     if (record->summary.batches) {
-        gsq_record_extend(record, *ranges);
+        gsq_observed_extend(record, *ranges);
     } else if (channels.count) {
         record->summary.channels = channels;
         record->named.owned[0] = *ranges;
@@ -125,8 +126,8 @@ static gsq_status observe(gsq_calibrator *calibrator, const gsq_source *source, 
 {
     gsq_scheme scheme = {.per = axis == GSQ_NO_AXIS ? GSQ_PER_TENSOR : GSQ_PER_CHANNEL,
                          .axis = axis};
-    gsq_layout layout;
-    GSQ_TRY(gsq_layout_make(&scheme, source->tensor, source->count, &layout));
+    gsq_param_layout layout;
+    GSQ_TRY(gsq_param_layout_make(&scheme, source->tensor, source->count, &layout));
     float *ranges = gsq_calloc(layout.params, 2 * sizeof *ranges);
     if (!ranges)
         return GSQ_ERR_MEMORY;
@@ -149,12 +150,12 @@ gsq_status gsq_calibrator_observe(gsq_calibrator *calibrator, const gsq_tensor *
 
 bool gsq_calibrator_has_values(const gsq_calibrator *calibrator, const char *name)
 {
-    const gsq_record *record = gsq_name_table_find(&calibrator->records, name);
+    const gsq_observed *record = gsq_name_table_find(&calibrator->records, name);
     return record && record->summary.batches;
 }
 
 static gsq_status find(const gsq_calibrator *calibrator, const char *name,
-                       const gsq_record **record)
+                       const gsq_observed **record)
 {
     GSQ_QUANT_NEED_POINTER(calibrator);
     GSQ_QUANT_NEED_POINTER(name);
@@ -166,7 +167,7 @@ static gsq_status find(const gsq_calibrator *calibrator, const char *name,
 gsq_status gsq_calibrator_get(const gsq_calibrator *calibrator, const char *name,
                               gsq_observation *observation)
 {
-    const gsq_record *record;
+    const gsq_observed *record;
     GSQ_QUANT_NEED_SIZED(observation);
     GSQ_TRY(find(calibrator, name, &record));
     const gsq_summary *summary = &record->summary;
@@ -198,7 +199,7 @@ gsq_status gsq_calibrator_get(const gsq_calibrator *calibrator, const char *name
 gsq_status gsq_calibrator_percentile(const gsq_calibrator *calibrator, const char *name,
                                      double percentile, double *value)
 {
-    const gsq_record *record;
+    const gsq_observed *record;
     GSQ_QUANT_NEED_POINTER(value);
     GSQ_QUANT_NEED(percentile >= 0 && percentile <= 100, "percentile must be from 0 to 100, not %g",
                    percentile);
@@ -209,13 +210,13 @@ gsq_status gsq_calibrator_percentile(const gsq_calibrator *calibrator, const cha
 
 static gsq_qparam tensor_param(const gsq_summary *summary, const gsq_scheme *scheme)
 {
-    gsq_range average = {(float)summary->average_low, (float)summary->average_high};
+    gsq_interval average = {(float)summary->average_low, (float)summary->average_high};
     return gsq_scheme_param(scheme, scheme->method == GSQ_RANGE_AVERAGE
                                         ? average
                                         : gsq_range_of_histogram(scheme, &summary->histogram));
 }
 
-static gsq_status record_params(const gsq_record *record, const gsq_scheme *scheme,
+static gsq_status record_params(const gsq_observed *record, const gsq_scheme *scheme,
                                 gsq_qparam *params, size_t *count)
 {
     const gsq_summary *summary = &record->summary;
@@ -232,18 +233,18 @@ static gsq_status record_params(const gsq_record *record, const gsq_scheme *sche
     gsq_channels wanted = {summary->channels.count, scheme->axis, scheme->axis};
     GSQ_QUANT_NEED(wanted.count, "tensor '%.200s' was observed without an axis",
                    record->named.name);
-    GSQ_TRY(gsq_record_check_channels(record->named.name, summary, wanted));
+    GSQ_TRY(gsq_observed_check_channels(record->named.name, summary, wanted));
     GSQ_TRY(gsq_params_reserve(params, count, wanted.count));
     const float *ranges = record->named.owned[0];
     for (size_t i = 0; params && i < *count; i++)
-        params[i] = gsq_scheme_param(scheme, (gsq_range){ranges[i], ranges[*count + i]});
+        params[i] = gsq_scheme_param(scheme, (gsq_interval){ranges[i], ranges[*count + i]});
     return GSQ_OK;
 }
 
 gsq_status gsq_calibrator_params(const gsq_calibrator *calibrator, const char *name,
                                  const gsq_scheme *scheme, gsq_qparam *params, size_t *count)
 {
-    const gsq_record *record;
+    const gsq_observed *record;
     gsq_scheme checked;
     GSQ_TRY(find(calibrator, name, &record));
     GSQ_TRY(gsq_scheme_read(scheme, &checked));
@@ -265,7 +266,7 @@ static gsq_status estimate(const gsq_summary *summary, const gsq_scheme *scheme,
 gsq_status gsq_calibrator_metrics(const gsq_calibrator *calibrator, const char *name,
                                   const gsq_scheme *scheme, gsq_metrics *metrics)
 {
-    const gsq_record *record;
+    const gsq_observed *record;
     gsq_scheme checked;
     GSQ_QUANT_NEED_SIZED(metrics);
     GSQ_TRY(find(calibrator, name, &record));

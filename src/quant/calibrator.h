@@ -29,7 +29,7 @@ typedef struct {
 typedef struct {
     gsq_named named; /* owns the channels' minima, followed by their maxima */
     gsq_summary summary;
-} gsq_record;
+} gsq_observed;
 
 struct gsq_calibrator {
     gsq_name_table records;
@@ -41,10 +41,10 @@ struct gsq_calibrator {
 void gsq_spread_merge(gsq_spread *into, gsq_spread from);
 
 /* Extends a record's channel ranges by an array laid out like its own. */
-void gsq_record_extend(gsq_record *record, const float *ranges);
+void gsq_observed_extend(gsq_observed *record, const float *ranges);
 
 /* An error unless a name that was seen as in `had` may go on with these channels. */
-gsq_status gsq_record_check_channels(const char *name, const gsq_summary *had, gsq_channels now);
+gsq_status gsq_observed_check_channels(const char *name, const gsq_summary *had, gsq_channels now);
 
 bool gsq_calibrator_has_values(const gsq_calibrator *calibrator, const char *name);
 

@@ -21,11 +21,11 @@ static size_t exported_size(const gsq_summary *summary, const char *name)
 static gsq_status merge_record(gsq_calibrator *calibrator, const char *name,
                                const gsq_summary *from, const float *ranges)
 {
-    gsq_record *record = gsq_name_table_get(&calibrator->records, name, sizeof *record);
+    gsq_observed *record = gsq_name_table_get(&calibrator->records, name, sizeof *record);
     if (!record || !from->batches)
         return record ? GSQ_OK : GSQ_ERR_MEMORY;
     gsq_summary *into = &record->summary;
-    GSQ_TRY(gsq_record_check_channels(name, into, from->channels));
+    GSQ_TRY(gsq_observed_check_channels(name, into, from->channels));
     if (!into->batches) {
         if (from->channels.count) {
             if (!(record->named.owned[0] = gsq_calloc(range_bytes(from), 1)))
@@ -35,7 +35,7 @@ static gsq_status merge_record(gsq_calibrator *calibrator, const char *name,
         *into = *from;
         return GSQ_OK;
     }
-    gsq_record_extend(record, ranges);
+    gsq_observed_extend(record, ranges);
     into->batches += from->batches;
     double weight = (double)from->batches / (double)into->batches;
     into->average_low += weight * (from->average_low - into->average_low);
@@ -48,7 +48,7 @@ static gsq_status merge_record(gsq_calibrator *calibrator, const char *name,
 static gsq_status merge_records(gsq_calibrator *into, const gsq_calibrator *from)
 {
     for (size_t i = 0; i < from->records.count; i++) {
-        const gsq_record *record = (const gsq_record *)from->records.entries[i];
+        const gsq_observed *record = (const gsq_observed *)from->records.entries[i];
         GSQ_TRY(merge_record(into, record->named.name, &record->summary, record->named.owned[0]));
     }
     return GSQ_OK;
@@ -85,14 +85,14 @@ gsq_status gsq_calibrator_export(const gsq_calibrator *calibrator, void **bytes,
     const gsq_name_table *records = &calibrator->records;
     *size = 0;
     for (size_t i = 0; i < records->count; i++) {
-        const gsq_record *record = (const gsq_record *)records->entries[i];
+        const gsq_observed *record = (const gsq_observed *)records->entries[i];
         *size += exported_size(&record->summary, record->named.name);
     }
     char *at = *bytes = gsq_calloc(*size, 1);
     if (!at)
         return GSQ_ERR_MEMORY;
     for (size_t i = 0; i < records->count; i++) {
-        const gsq_record *record = (const gsq_record *)records->entries[i];
+        const gsq_observed *record = (const gsq_observed *)records->entries[i];
         const gsq_summary *summary = &record->summary;
         char *to = mempcpy(at, summary, sizeof *summary);
         if (summary->channels.count)

@@ -9,7 +9,7 @@ static void log_softmax(const gsq_source *source, size_t at, size_t n, double te
                         float *scratch, double *out)
 {
     const float *logits = gsq_source_read(source, at, n, scratch);
-    gsq_range range;
+    gsq_interval range;
     source->quant->bounds(n, logits, &range);
     double sum = 0;
     for (size_t i = 0; i < n; i++) {

@@ -46,7 +46,7 @@ static void complete(gsq_gram *gram)
 
 gsq_status gsq_gram_make(const gsq_source *inputs, size_t width, gsq_gram *gram)
 {
-    gsq_range range;
+    gsq_interval range;
     GSQ_TRY(gsq_source_bounds(inputs, &range));
     /* An odd number of cache lines a row spreads the rows over the cache's sets. */
     *gram = (gsq_gram){.kernels = gsq_quant_rounding_kernels_for(gsq_simd_best()),

@@ -17,7 +17,7 @@ double gsq_histogram_width(const gsq_histogram *histogram)
 }
 
 /* The narrowest bins that cover the range, and whose numbers are exact as floats. */
-static int exponent_for(gsq_range range)
+static int exponent_for(gsq_interval range)
 {
     int exponent;
     frexpf(gsq_lane_max(gsq_range_magnitude(range), FLT_MIN), &exponent);
@@ -42,7 +42,7 @@ static void add_bins(gsq_histogram *into, const gsq_histogram *from)
     }
 }
 
-static void cover(gsq_histogram *histogram, gsq_range range)
+static void cover(gsq_histogram *histogram, gsq_interval range)
 {
     if (histogram->total) {
         range = gsq_range_join(range, histogram->range);
@@ -60,7 +60,7 @@ static void cover(gsq_histogram *histogram, gsq_range range)
 }
 
 void gsq_histogram_add(gsq_histogram *histogram, const gsq_quant_kernels *kernels, size_t n,
-                       const float *values, gsq_range range)
+                       const float *values, gsq_interval range)
 {
     if (!n)
         return;
@@ -103,7 +103,7 @@ static double share_within(gsq_bin bin, double length)
     return length <= 0 ? 0 : length >= bin.high - bin.low ? 1 : length / (bin.high - bin.low);
 }
 
-double gsq_histogram_outside(const gsq_histogram *histogram, gsq_range range)
+double gsq_histogram_outside(const gsq_histogram *histogram, gsq_interval range)
 {
     double count = range.low > 0 || range.high < 0 ? (double)gsq_histogram_zeros(histogram) : 0;
     for (size_t i = 0; i < BINS; i++) {

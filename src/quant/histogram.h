@@ -13,14 +13,14 @@
 /* Starts as {0}. */
 typedef struct {
     uint64_t total;
-    gsq_range range;
+    gsq_interval range;
     int32_t exponent, first; /* bin i starts at (first + i) * 2^exponent */
     uint64_t counts[GSQ_HISTOGRAM_BINS + GSQ_LANES];
 } gsq_histogram;
 
 /* `range` holds the n values, and becomes part of the histogram's. */
 void gsq_histogram_add(gsq_histogram *histogram, const gsq_quant_kernels *kernels, size_t n,
-                       const float *values, gsq_range range);
+                       const float *values, gsq_interval range);
 void gsq_histogram_merge(gsq_histogram *into, const gsq_histogram *from);
 
 uint64_t gsq_histogram_zeros(const gsq_histogram *histogram);
@@ -34,7 +34,7 @@ typedef struct {
 
 gsq_bin gsq_histogram_bin(const gsq_histogram *histogram, size_t index);
 
-double gsq_histogram_outside(const gsq_histogram *histogram, gsq_range range);
+double gsq_histogram_outside(const gsq_histogram *histogram, gsq_interval range);
 double gsq_histogram_percentile(const gsq_histogram *histogram, double percentile);
 double gsq_histogram_entropy(const gsq_histogram *histogram);
 

@@ -9,7 +9,7 @@
 /* Up to this many values under one parameter are searched themselves; more, as a histogram. */
 enum { MAX_GATHERED = 1 << 16 };
 
-gsq_status gsq_mapping_alloc(const gsq_scheme *scheme, const gsq_layout *layout,
+gsq_status gsq_mapping_alloc(const gsq_scheme *scheme, const gsq_param_layout *layout,
                              gsq_mapping *mapping)
 {
     float *both = gsq_calloc(layout->params, 2 * sizeof *both);
@@ -27,7 +27,7 @@ void gsq_mapping_free(gsq_mapping *mapping)
 
 gsq_quant_grid gsq_mapping_grid(const gsq_mapping *mapping, size_t at, size_t *length)
 {
-    gsq_stretch stretch = gsq_layout_stretch(&mapping->layout, at, *length);
+    gsq_stretch stretch = gsq_param_layout_stretch(&mapping->layout, at, *length);
     gsq_quant_grid grid = gsq_scheme_grid(&mapping->scheme, mapping->scale + stretch.param,
                                           mapping->zero + stretch.param);
     grid.each = stretch.each;
@@ -41,8 +41,8 @@ static void set_param(gsq_mapping *mapping, size_t index, gsq_qparam param)
     mapping->zero[index] = (float)param.zero_point;
 }
 
-gsq_status gsq_layout_bounds(const gsq_layout *layout, const gsq_source *source, float *low,
-                             float *high)
+gsq_status gsq_param_layout_bounds(const gsq_param_layout *layout, const gsq_source *source,
+                                   float *low, float *high)
 {
     for (size_t i = 0; i < layout->params; i++) {
         low[i] = source->count ? INFINITY : 0;
@@ -50,9 +50,9 @@ gsq_status gsq_layout_bounds(const gsq_layout *layout, const gsq_source *source,
     }
     float scratch[GSQ_TILE];
     for (size_t at = 0; at < source->count;) {
-        gsq_stretch part = gsq_layout_stretch(layout, at, GSQ_TILE);
+        gsq_stretch part = gsq_param_layout_stretch(layout, at, GSQ_TILE);
         const float *values = gsq_source_read(source, at, part.length, scratch);
-        gsq_range range;
+        gsq_interval range;
         if (!source->quant->bounds(part.length, values, &range))
             return gsq_source_not_finite(source);
         if (part.each) {
@@ -67,10 +67,10 @@ gsq_status gsq_layout_bounds(const gsq_layout *layout, const gsq_source *source,
 }
 
 /* Chooses by the scheme's method from the values under one parameter, which span `full`. */
-static gsq_range search_param(const gsq_mapping *mapping, const gsq_source *source, size_t param,
-                              gsq_range full, float *gathered, gsq_histogram *histogram)
+static gsq_interval search_param(const gsq_mapping *mapping, const gsq_source *source, size_t param,
+                                 gsq_interval full, float *gathered, gsq_histogram *histogram)
 {
-    const gsq_layout *layout = &mapping->layout;
+    const gsq_param_layout *layout = &mapping->layout;
     size_t column = param % layout->runs * layout->run, used = 0;
     size_t length = gsq_min(layout->run, layout->row - column);
     size_t first = param / layout->runs * layout->row + column;
@@ -102,7 +102,7 @@ static gsq_range search_param(const gsq_mapping *mapping, const gsq_source *sour
 static gsq_status choose_params(gsq_mapping *mapping, const gsq_source *source)
 {
     /* The two arrays hold the ranges until the parameters replace them. */
-    GSQ_TRY(gsq_layout_bounds(&mapping->layout, source, mapping->scale, mapping->zero));
+    GSQ_TRY(gsq_param_layout_bounds(&mapping->layout, source, mapping->scale, mapping->zero));
     struct {
         gsq_histogram histogram;
         float gathered[MAX_GATHERED];
@@ -111,7 +111,7 @@ static gsq_status choose_params(gsq_mapping *mapping, const gsq_source *source)
         !(scratch = gsq_calloc(1, sizeof *scratch)))
         return GSQ_ERR_MEMORY;
     for (size_t i = 0; i < mapping->layout.params; i++) {
-        gsq_range range = {mapping->scale[i], mapping->zero[i]};
+        gsq_interval range = {mapping->scale[i], mapping->zero[i]};
         if (scratch)
             range = search_param(mapping, source, i, range, scratch->gathered, &scratch->histogram);
         set_param(mapping, i, gsq_scheme_param(&mapping->scheme, range));
@@ -152,17 +152,17 @@ static gsq_status take_params(gsq_mapping *mapping, const gsq_source *source,
 }
 
 static gsq_status lay_out(const gsq_source *source, const gsq_scheme *given, gsq_scheme *scheme,
-                          gsq_layout *layout)
+                          gsq_param_layout *layout)
 {
     GSQ_TRY(gsq_scheme_read(given, scheme));
-    return gsq_layout_make(scheme, source->tensor, source->count, layout);
+    return gsq_param_layout_make(scheme, source->tensor, source->count, layout);
 }
 
 gsq_status gsq_mapping_make(const gsq_source *source, const gsq_scheme *scheme,
                             const gsq_qparam *params, size_t count, gsq_mapping *mapping)
 {
     gsq_scheme checked;
-    gsq_layout layout;
+    gsq_param_layout layout;
     GSQ_TRY(lay_out(source, scheme, &checked, &layout));
     GSQ_TRY(gsq_mapping_alloc(&checked, &layout, mapping));
     gsq_status status = params          ? take_params(mapping, source, params, count)
@@ -177,7 +177,7 @@ gsq_status gsq_mapping_check_values(const gsq_mapping *mapping, const gsq_source
 {
     if (mapping->scheme.type != GSQ_QUANT_FP16)
         return gsq_source_check_finite(source);
-    gsq_range range;
+    gsq_interval range;
     GSQ_TRY(gsq_source_bounds(source, &range));
     float largest = gsq_range_magnitude(range);
     GSQ_QUANT_NEED(isfinite(gsq_from_f16(gsq_to_f16(largest))),

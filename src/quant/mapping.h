@@ -7,7 +7,7 @@
 
 typedef struct {
     gsq_scheme scheme;
-    gsq_layout layout;
+    gsq_param_layout layout;
     float *scale, *zero; /* layout.params of each */
 } gsq_mapping;
 
@@ -16,7 +16,7 @@ gsq_status gsq_mapping_make(const gsq_source *source, const gsq_scheme *scheme,
                             const gsq_qparam *params, size_t count, gsq_mapping *mapping);
 
 /* With parameters still to be set. */
-gsq_status gsq_mapping_alloc(const gsq_scheme *scheme, const gsq_layout *layout,
+gsq_status gsq_mapping_alloc(const gsq_scheme *scheme, const gsq_param_layout *layout,
                              gsq_mapping *mapping);
 void gsq_mapping_free(gsq_mapping *mapping);
 
@@ -30,8 +30,8 @@ gsq_status gsq_mapping_export(const gsq_mapping *mapping, gsq_qparam *params, si
 gsq_quant_grid gsq_mapping_grid(const gsq_mapping *mapping, size_t at, size_t *length);
 
 /* The smallest and largest value under each of a layout's parameters. */
-gsq_status gsq_layout_bounds(const gsq_layout *layout, const gsq_source *source, float *low,
-                             float *high);
+gsq_status gsq_param_layout_bounds(const gsq_param_layout *layout, const gsq_source *source,
+                                   float *low, float *high);
 
 /* An error unless the values are finite and, for fp16, stay so. */
 gsq_status gsq_mapping_check_values(const gsq_mapping *mapping, const gsq_source *source);

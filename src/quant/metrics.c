@@ -12,7 +12,7 @@ typedef struct {
     double original[KL_BINS], approximate[KL_BINS];
 } tally;
 
-static tally start_tally(gsq_range range)
+static tally start_tally(gsq_interval range)
 {
     double width = (double)range.high - range.low;
     return (tally){.low = range.low, .bins_per_unit = width > 0 ? KL_BINS / width : 0};
@@ -97,7 +97,7 @@ static gsq_status compare(const gsq_tensor *original, const gsq_source *other,
                           const gsq_qtensor *quantized, gsq_metrics *metrics)
 {
     gsq_source source;
-    gsq_range range;
+    gsq_interval range;
     GSQ_QUANT_NEED_SIZED(metrics);
     GSQ_TRY(gsq_source_open(original, &source));
     GSQ_TRY(gsq_source_match(&source, other ? other->tensor : &quantized->original));

@@ -8,7 +8,7 @@
 
 static const float unit_scale = 1, no_offset = 0;
 
-static size_t zero_point_bytes(const gsq_scheme *scheme, const gsq_layout *layout)
+static size_t zero_point_bytes(const gsq_scheme *scheme, const gsq_param_layout *layout)
 {
     return scheme->symmetric ? 0 : gsq_packed_bytes(layout->params, scheme->bits);
 }
@@ -220,10 +220,10 @@ static gsq_status check_part(const gsq_source *source, const char *what, const v
 
 /* Everything that can be checked before allocating. `source` only describes the tensor. */
 static gsq_status check_parts(const gsq_qtensor_parts *parts, const gsq_source *source,
-                              gsq_scheme *scheme, gsq_layout *layout)
+                              gsq_scheme *scheme, gsq_param_layout *layout)
 {
     GSQ_TRY(gsq_scheme_read(parts->scheme, scheme));
-    GSQ_TRY(gsq_layout_make(scheme, source->tensor, source->count, layout));
+    GSQ_TRY(gsq_param_layout_make(scheme, source->tensor, source->count, layout));
     GSQ_TRY(check_part(source, "bytes of codes", parts->codes, parts->code_bytes,
                        gsq_packed_bytes(source->count, scheme->bits)));
     GSQ_TRY(check_part(source, "scales", parts->scales, parts->scale_count, layout->params));
@@ -245,7 +245,7 @@ static gsq_status from_parts(const gsq_qtensor_parts *parts, gsq_qtensor **quant
     original.data = &no_data;
     gsq_source source;
     gsq_scheme scheme;
-    gsq_layout layout;
+    gsq_param_layout layout;
     if (gsq_source_open(&original, &source) != GSQ_OK ||
         check_parts(parts, &source, &scheme, &layout) != GSQ_OK)
         return GSQ_ERR_FORMAT;

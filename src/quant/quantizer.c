@@ -60,7 +60,7 @@ void gsq_quantizer_freeze(gsq_quantizer *quantizer, int on)
 typedef struct {
     gsq_source source;
     gsq_role role;
-    gsq_layer *layer;
+    gsq_quant_layer *layer;
     bool active;
     gsq_mapping mapping;
     gsq_qparam *params; /* to be cached */
@@ -89,7 +89,7 @@ static gsq_status begin(gsq_quantizer *quantizer, gsq_role role, const gsq_tenso
     return GSQ_OK;
 }
 
-static bool is_held(const gsq_quantizer *quantizer, const gsq_layer *layer)
+static bool is_held(const gsq_quantizer *quantizer, const gsq_quant_layer *layer)
 {
     return quantizer->frozen && layer->named.owned[GSQ_OWNED_PARAMS];
 }
@@ -97,7 +97,7 @@ static bool is_held(const gsq_quantizer *quantizer, const gsq_layer *layer)
 /* Takes the cached parameters, the calibrator's or the tensor's own. */
 static gsq_status map(const gsq_quantizer *quantizer, bool calibrated, visit *at)
 {
-    const gsq_layer *layer = at->layer;
+    const gsq_quant_layer *layer = at->layer;
     const gsq_scheme *scheme = &layer->recipe.scheme;
     const gsq_qparam *params = layer->named.owned[GSQ_OWNED_PARAMS];
     size_t count = layer->param_count;
@@ -123,7 +123,7 @@ static gsq_status map(const gsq_quantizer *quantizer, bool calibrated, visit *at
 static void finish(const gsq_quantizer *quantizer, visit *at, gsq_status status)
 {
     if (status == GSQ_OK && at->params) {
-        gsq_layer *layer = at->layer;
+        gsq_quant_layer *layer = at->layer;
         if (!is_held(quantizer, layer))
             layer->calibrator_version = quantizer->calibrator.version;
         free(layer->named.owned[GSQ_OWNED_PARAMS]);
@@ -204,7 +204,7 @@ static void pass_through(const gsq_source *source, void *out, uint8_t *mask)
 }
 
 /* Frozen, a name is observed only until it has a range to hold. */
-static bool keeps_observing(const gsq_quantizer *quantizer, const gsq_layer *layer)
+static bool keeps_observing(const gsq_quantizer *quantizer, const gsq_quant_layer *layer)
 {
     return !quantizer->frozen ||
            !(is_held(quantizer, layer) ||
@@ -245,7 +245,7 @@ gsq_status gsq_quantizer_params(const gsq_quantizer *quantizer, gsq_role role, c
     GSQ_QUANT_NEED_POINTER(quantizer);
     GSQ_QUANT_NEED_POINTER(name);
     GSQ_QUANT_NEED((unsigned)role <= GSQ_ACTIVATION, "the role is unknown");
-    const gsq_layer *layer = gsq_name_table_find(&quantizer->layers[role], name);
+    const gsq_quant_layer *layer = gsq_name_table_find(&quantizer->layers[role], name);
     GSQ_QUANT_NEED(layer && layer->named.owned[GSQ_OWNED_PARAMS],
                    "no parameters are cached for tensor '%.200s'", name);
     GSQ_TRY(gsq_params_reserve(params, count, layer->param_count));

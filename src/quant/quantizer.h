@@ -14,7 +14,7 @@ typedef struct {
     uint64_t calibrator_version; /* from which the parameters came */
     gsq_sparsity pruning;
     gsq_size_report report; /* empty until the weights have been through the quantizer */
-} gsq_layer;
+} gsq_quant_layer;
 
 struct gsq_quantizer {
     gsq_rules rules;

@@ -11,17 +11,17 @@
 typedef struct {
     const gsq_scheme *scheme;
     gsq_range_method method;
-    gsq_range full;
+    gsq_interval full;
     uint64_t count;
     const gsq_histogram *histogram;
     const float *values;
     const gsq_quant_kernels *kernels;
-} sample;
+} population;
 
 typedef enum { LOW_END = 1, HIGH_END = 2, BOTH_ENDS = 3 } ends;
 
 /* Moves those ends of the range that lie beyond the magnitude in to it. */
-static gsq_range clip(gsq_range range, ends which, float magnitude)
+static gsq_interval clip(gsq_interval range, ends which, float magnitude)
 {
     if (which & LOW_END)
         range.low = gsq_lane_max(range.low, -magnitude);
@@ -30,7 +30,7 @@ static gsq_range clip(gsq_range range, ends which, float magnitude)
     return range;
 }
 
-static double count_outside(const sample *data, gsq_range range)
+static double count_outside(const population *data, gsq_interval range)
 {
     return data->histogram ? gsq_histogram_outside(data->histogram, range)
                            : (double)data->kernels->count_outside(data->count, data->values, range);
@@ -38,7 +38,7 @@ static double count_outside(const sample *data, gsq_range range)
 
 /* The tightest clip that leaves out no more than `allowed` values. Magnitudes are ordered like
  * their bits, so bisecting those ends exactly on a value. */
-static gsq_range clip_tail(const sample *data, ends which, double allowed)
+static gsq_interval clip_tail(const population *data, ends which, double allowed)
 {
     uint32_t low = 0, high = gsq_magnitude_bits(gsq_range_magnitude(data->full));
     while (allowed >= 1 && low < high) {
@@ -52,17 +52,17 @@ static gsq_range clip_tail(const sample *data, ends which, double allowed)
     return high ? clip(data->full, which, gsq_bits_float(high)) : data->full;
 }
 
-static gsq_range by_percentile(const sample *data)
+static gsq_interval by_percentile(const population *data)
 {
     /* The nudge keeps 0.1% of 1000 from falling short of 1. */
     double allowed = (double)data->count * (100 - data->scheme->percentile) / 100 * (1 + 1e-9);
     if (data->scheme->symmetric || data->full.low == 0 || data->full.high == 0)
         return clip_tail(data, BOTH_ENDS, allowed);
-    return (gsq_range){clip_tail(data, LOW_END, allowed / 2).low,
-                       clip_tail(data, HIGH_END, allowed / 2).high};
+    return (gsq_interval){clip_tail(data, LOW_END, allowed / 2).low,
+                          clip_tail(data, HIGH_END, allowed / 2).high};
 }
 
-static double cost(const sample *data, gsq_range range)
+static double cost(const population *data, gsq_interval range)
 {
     gsq_qparam param = gsq_scheme_param(data->scheme, range);
     float zero = (float)param.zero_point;
@@ -81,11 +81,11 @@ static double cost(const sample *data, gsq_range range)
 }
 
 typedef struct {
-    gsq_range range;
+    gsq_interval range;
     double cost;
 } candidate;
 
-static double try_clip(const sample *data, gsq_range from, ends which, float magnitude,
+static double try_clip(const population *data, gsq_interval from, ends which, float magnitude,
                        candidate *best)
 {
     candidate next = {clip(from, which, magnitude), 0};
@@ -95,15 +95,15 @@ static double try_clip(const sample *data, gsq_range from, ends which, float mag
     return next.cost;
 }
 
-static float reach(gsq_range range, ends which)
+static float reach(gsq_interval range, ends which)
 {
     return gsq_lane_max(which & LOW_END ? -range.low : 0, which & HIGH_END ? range.high : 0);
 }
 
-static void search(const sample *data, ends which, candidate *best)
+static void search(const population *data, ends which, candidate *best)
 {
     enum { COARSE_STEPS = 32, REFINEMENTS = 5 };
-    gsq_range from = best->range;
+    gsq_interval from = best->range;
     if (which & LOW_END)
         from.low = data->full.low;
     if (which & HIGH_END)
@@ -126,9 +126,9 @@ static void search(const sample *data, ends which, candidate *best)
     }
 }
 
-static gsq_range choose(sample *data)
+static gsq_interval choose(population *data)
 {
-    data->full = gsq_range_join(data->full, (gsq_range){0, 0});
+    data->full = gsq_range_join(data->full, (gsq_interval){0, 0});
     if (gsq_range_is_plain(data->method) || data->full.low == data->full.high)
         return data->full;
     if (data->method == GSQ_RANGE_PERCENTILE)
@@ -144,14 +144,14 @@ static gsq_range choose(sample *data)
     return best.range;
 }
 
-gsq_range gsq_range_of_histogram(const gsq_scheme *scheme, const gsq_histogram *histogram)
+gsq_interval gsq_range_of_histogram(const gsq_scheme *scheme, const gsq_histogram *histogram)
 {
-    return choose(&(sample){scheme, scheme->method, histogram->range, histogram->total,
-                            .histogram = histogram});
+    return choose(&(population){scheme, scheme->method, histogram->range, histogram->total,
+                                .histogram = histogram});
 }
 
 bool gsq_range_of_block(const gsq_quant_kernels *kernels, const gsq_scheme *scheme, size_t n,
-                        const float *values, gsq_range *range)
+                        const float *values, gsq_interval *range)
 {
     if (!kernels->bounds(n, values, range))
         return false;
@@ -161,7 +161,7 @@ bool gsq_range_of_block(const gsq_quant_kernels *kernels, const gsq_scheme *sche
         *range = gsq_range_of_histogram(scheme, &histogram);
     } else {
         *range = choose(
-            &(sample){scheme, scheme->method, *range, n, .values = values, .kernels = kernels});
+            &(population){scheme, scheme->method, *range, n, .values = values, .kernels = kernels});
     }
     return true;
 }

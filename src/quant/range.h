@@ -13,9 +13,9 @@
 /* For one block of values; false if one is not finite. The range lies within theirs, extended to
  * zero. Entropy needs a histogram, so below GSQ_HISTOGRAM_BINS values it gives way to MSE. */
 bool gsq_range_of_block(const gsq_quant_kernels *kernels, const gsq_scheme *scheme, size_t n,
-                        const float *values, gsq_range *range);
+                        const float *values, gsq_interval *range);
 
-gsq_range gsq_range_of_histogram(const gsq_scheme *scheme, const gsq_histogram *histogram);
+gsq_interval gsq_range_of_histogram(const gsq_scheme *scheme, const gsq_histogram *histogram);
 
 static inline bool gsq_range_is_plain(gsq_range_method method)
 {

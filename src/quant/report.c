@@ -5,16 +5,16 @@
 
 #include <inttypes.h>
 
-static const gsq_layer *layer_at(const gsq_quantizer *quantizer, size_t index)
+static const gsq_quant_layer *layer_at(const gsq_quantizer *quantizer, size_t index)
 {
     const gsq_name_table *layers = &quantizer->layers[GSQ_WEIGHT];
-    return index < layers->count ? (const gsq_layer *)layers->entries[index] : NULL;
+    return index < layers->count ? (const gsq_quant_layer *)layers->entries[index] : NULL;
 }
 
 static gsq_size_report total(const gsq_quantizer *quantizer)
 {
     gsq_size_report sum = {0};
-    const gsq_layer *layer;
+    const gsq_quant_layer *layer;
     for (size_t i = 0; (layer = layer_at(quantizer, i)); i++) {
         sum.tensors += layer->report.tensors;
         sum.quantized += layer->report.quantized;
@@ -29,7 +29,7 @@ gsq_status gsq_quantizer_size(const gsq_quantizer *quantizer, const char *name,
 {
     GSQ_QUANT_NEED_POINTER(quantizer);
     GSQ_QUANT_NEED_SIZED(report);
-    const gsq_layer *layer =
+    const gsq_quant_layer *layer =
         name ? gsq_name_table_find(&quantizer->layers[GSQ_WEIGHT], name) : NULL;
     GSQ_QUANT_NEED(!name || (layer && layer->report.tensors),
                    "tensor '%.200s' has not been quantised", name);
@@ -59,7 +59,7 @@ gsq_status gsq_quantizer_print(const gsq_quantizer *quantizer, FILE *out)
     GSQ_QUANT_NEED_POINTER(out);
     fprintf(out, "%-6s %14s %14s %7s  %s\n", "format", "bytes before", "bytes after", "ratio",
             "tensor");
-    const gsq_layer *layer;
+    const gsq_quant_layer *layer;
     for (size_t i = 0; (layer = layer_at(quantizer, i)); i++) {
         char format[GSQ_VALUE_TEXT_SIZE] = "none";
         if (layer->report.quantized)

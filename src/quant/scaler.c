@@ -77,14 +77,14 @@ static void adjust(const gsq_scaler *scaler, gsq_qparam *param, gsq_qparam targe
                                               fmax(floor(settings->max_step * codes), 1));
 }
 
-static void follow(const gsq_scaler *scaler, layer *found, gsq_range range)
+static void follow(const gsq_scaler *scaler, layer *found, gsq_interval range)
 {
     gsq_scaler_state *state = &found->state;
     double weight = found->started ? scaler->settings.rate : 1;
     state->average_min += weight * (range.low - state->average_min);
     state->average_max += weight * (range.high - state->average_max);
     gsq_qparam target = gsq_scheme_param(
-        &scaler->scheme, (gsq_range){(float)state->average_min, (float)state->average_max});
+        &scaler->scheme, (gsq_interval){(float)state->average_min, (float)state->average_max});
     if (!found->started)
         state->param = target;
     else if (state->steps > scaler->settings.warmup)
@@ -95,8 +95,8 @@ static void follow(const gsq_scaler *scaler, layer *found, gsq_range range)
 static double outlier_share(const gsq_source *source, const gsq_scaler_state *state, double margin)
 {
     margin *= state->average_max - state->average_min;
-    gsq_range allowed = {(float)(state->average_min - margin),
-                         (float)(state->average_max + margin)};
+    gsq_interval allowed = {(float)(state->average_min - margin),
+                            (float)(state->average_max + margin)};
     float scratch[GSQ_TILE];
     size_t outside = 0;
     GSQ_EACH_TILE(at, n, source->count)
@@ -109,7 +109,7 @@ static double outlier_share(const gsq_source *source, const gsq_scaler_state *st
 
 static gsq_status update(gsq_scaler *scaler, const gsq_source *source)
 {
-    gsq_range range;
+    gsq_interval range;
     GSQ_TRY(gsq_source_bounds(source, &range));
     layer *found = gsq_name_table_get(&scaler->layers, source->name, sizeof *found);
     if (!found)

@@ -30,7 +30,7 @@ gsq_status gsq_scheme_read(const gsq_scheme *given, gsq_scheme *scheme)
     return GSQ_OK;
 }
 
-gsq_qparam gsq_scheme_param(const gsq_scheme *scheme, gsq_range range)
+gsq_qparam gsq_scheme_param(const gsq_scheme *scheme, gsq_interval range)
 {
     double below = gsq_lane_max(-range.low, 0), above = gsq_lane_max(range.high, 0);
     int32_t lowest = gsq_scheme_lowest(scheme), highest = gsq_scheme_highest(scheme);
@@ -54,8 +54,8 @@ gsq_quant_grid gsq_scheme_grid(const gsq_scheme *scheme, const float *scale, con
                             .limit = FLT_MAX};
 }
 
-gsq_status gsq_layout_make(const gsq_scheme *scheme, const gsq_tensor *tensor, size_t count,
-                           gsq_layout *layout)
+gsq_status gsq_param_layout_make(const gsq_scheme *scheme, const gsq_tensor *tensor, size_t count,
+                                 gsq_param_layout *layout)
 {
     size_t row = gsq_max(count, 1), run = row;
     if (scheme->per == GSQ_PER_CHANNEL && tensor->ndim) {
@@ -73,13 +73,13 @@ gsq_status gsq_layout_make(const gsq_scheme *scheme, const gsq_tensor *tensor, s
     }
     size_t runs = gsq_div_up(row, gsq_max(run, 1));
     bool repeats = scheme->per != GSQ_PER_GROUP || !count;
-    *layout = (gsq_layout){row, run, runs, repeats, repeats ? runs : count / row * runs};
+    *layout = (gsq_param_layout){row, run, runs, repeats, repeats ? runs : count / row * runs};
     if (scheme->type == GSQ_QUANT_FP16)
         layout->params = 0;
     return GSQ_OK;
 }
 
-gsq_stretch gsq_layout_stretch(const gsq_layout *layout, size_t at, size_t limit)
+gsq_stretch gsq_param_layout_stretch(const gsq_param_layout *layout, size_t at, size_t limit)
 {
     size_t column = at % layout->row;
     size_t first = layout->repeats ? 0 : at / layout->row * layout->runs;

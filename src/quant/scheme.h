@@ -25,7 +25,7 @@ static inline int32_t gsq_scheme_middle(const gsq_scheme *scheme)
 }
 
 /* Valid parameters for any finite range, which is first extended to zero. */
-gsq_qparam gsq_scheme_param(const gsq_scheme *scheme, gsq_range range);
+gsq_qparam gsq_scheme_param(const gsq_scheme *scheme, gsq_interval range);
 
 gsq_quant_grid gsq_scheme_grid(const gsq_scheme *scheme, const float *scale, const float *zero);
 
@@ -35,11 +35,11 @@ typedef struct {
     size_t runs;     /* in a row */
     bool repeats;    /* all rows use the same parameters */
     size_t params;
-} gsq_layout;
+} gsq_param_layout;
 
 /* For a tensor of `count` elements that has passed its check. An empty one is per tensor. */
-gsq_status gsq_layout_make(const gsq_scheme *scheme, const gsq_tensor *tensor, size_t count,
-                           gsq_layout *layout);
+gsq_status gsq_param_layout_make(const gsq_scheme *scheme, const gsq_tensor *tensor, size_t count,
+                                 gsq_param_layout *layout);
 
 /* What one call of a kernel can take. */
 typedef struct {
@@ -48,6 +48,6 @@ typedef struct {
 } gsq_stretch;
 
 /* The longest stretch from element `at` on, up to `limit` elements. */
-gsq_stretch gsq_layout_stretch(const gsq_layout *layout, size_t at, size_t limit);
+gsq_stretch gsq_param_layout_stretch(const gsq_param_layout *layout, size_t at, size_t limit);
 
 #endif

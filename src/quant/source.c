@@ -82,13 +82,13 @@ gsq_status gsq_source_not_finite(const gsq_source *source)
                     source->tensor->dtype == GSQ_F64 ? ", or a value too large for f32" : "");
 }
 
-gsq_status gsq_source_bounds(const gsq_source *source, gsq_range *range)
+gsq_status gsq_source_bounds(const gsq_source *source, gsq_interval *range)
 {
     float scratch[GSQ_TILE];
-    *range = (gsq_range){0, 0};
+    *range = (gsq_interval){0, 0};
     GSQ_EACH_TILE(at, n, source->count)
     {
-        gsq_range tile;
+        gsq_interval tile;
         if (!source->quant->bounds(n, gsq_source_read(source, at, n, scratch), &tile))
             return gsq_source_not_finite(source);
         *range = at ? gsq_range_join(*range, tile) : tile;

@@ -44,18 +44,18 @@ void gsq_source_zero(const gsq_source *source, size_t at);
 float gsq_source_limit(const gsq_source *source);
 
 /* The smallest and largest value; an error if any is not finite. */
-gsq_status gsq_source_bounds(const gsq_source *source, gsq_range *range);
+gsq_status gsq_source_bounds(const gsq_source *source, gsq_interval *range);
 gsq_status gsq_source_check_finite(const gsq_source *source);
 gsq_status gsq_source_not_finite(const gsq_source *source);
 
 gsq_status gsq_source_match(const gsq_source *source, const gsq_tensor *other);
 
-static inline gsq_range gsq_range_join(gsq_range a, gsq_range b)
+static inline gsq_interval gsq_range_join(gsq_interval a, gsq_interval b)
 {
-    return (gsq_range){gsq_lane_min(a.low, b.low), gsq_lane_max(a.high, b.high)};
+    return (gsq_interval){gsq_lane_min(a.low, b.low), gsq_lane_max(a.high, b.high)};
 }
 
-static inline float gsq_range_magnitude(gsq_range range)
+static inline float gsq_range_magnitude(gsq_interval range)
 {
     return gsq_lane_max(-range.low, range.high);
 }

@@ -39,7 +39,7 @@ KERNEL_CASE(quant_statistics)
     const float *in = kernel_floats(run, n);
     bool finite = kernels->bounds(n, in, kernel_noise(run, 2, sizeof(float)));
     KERNEL_RECORD(run, bool, finite);
-    KERNEL_RECORD(run, size_t, kernels->count_outside(n, in, (gsq_range){0.25F, 1}));
+    KERNEL_RECORD(run, size_t, kernels->count_outside(n, in, (gsq_interval){0.25F, 1}));
     float *low = kernel_floats(run, n), *high = kernel_floats(run, n);
     kernels->extend(n, in, low, high);
     gsq_quant_grid grid = any_grid(run);

@@ -53,7 +53,7 @@ START_TEST(percentile_of_a_block_is_exact)
 {
     const gsq_quant_kernels *kernels = gsq_quant_kernels_for(gsq_simd_best());
     gsq_scheme scheme = GSQ_SCHEME_INIT;
-    gsq_range range;
+    gsq_interval range;
     for (int i = 0; i < 1000; i++)
         x[i] = (float)(i * 7 % 1000 - 300);
     scheme.method = GSQ_RANGE_PERCENTILE;

@@ -17,7 +17,7 @@ static void choose_range(const gsq_block_format *format, size_t n, const float *
     scheme.method = (gsq_range_method)view->options[GSQ_BLOCK_OPTION_SCALE];
     scheme.percentile = view->options[GSQ_BLOCK_OPTION_PERCENTILE];
     const gsq_quant_kernels *kernels = gsq_quant_kernels_for(view->simd);
-    gsq_range full, chosen;
+    gsq_interval full, chosen;
     kernels->bounds(n, values, &full);
     gsq_range_of_block(kernels, &scheme, n, values, &chosen);
     *low = gsq_lane_min(chosen.low, full.low / MOST_SHRINKING);

@@ -2,7 +2,7 @@
 
 #include "kernels/dispatch.h"
 
-static bool bounds(size_t n, const float *in, gsq_range *range)
+static bool bounds(size_t n, const float *in, gsq_interval *range)
 {
     float low = INFINITY, high = -INFINITY;
     bool finite = true;
@@ -12,7 +12,7 @@ static bool bounds(size_t n, const float *in, gsq_range *range)
         finite = finite && isfinite(in[i]);
     }
     /* Adding zero turns -0 into 0, so that the order of the values does not matter. */
-    *range = n && finite ? (gsq_range){low + 0.0F, high + 0.0F} : (gsq_range){0, 0};
+    *range = n && finite ? (gsq_interval){low + 0.0F, high + 0.0F} : (gsq_interval){0, 0};
     return finite;
 }
 
@@ -81,7 +81,7 @@ static void extend(size_t n, const float *in, float *low, float *high)
     }
 }
 
-static size_t count_outside(size_t n, const float *in, gsq_range range)
+static size_t count_outside(size_t n, const float *in, gsq_interval range)
 {
     size_t count = 0;
     for (size_t i = 0; i < n; i++)

@@ -47,7 +47,7 @@ VEC_INLINE vf32 value_of(steps at, vf32 x, float limit)
     return vf32_clamp(vf32_mul(x, at.scale), vf32_splat(-limit), vf32_splat(limit));
 }
 
-static bool bounds(size_t n, const float *in, gsq_range *range)
+static bool bounds(size_t n, const float *in, gsq_interval *range)
 {
     vf32 low = vf32_splat(INFINITY), high = vf32_splat(-INFINITY);
     vi32 largest = vi32_splat(0);
@@ -60,8 +60,8 @@ static bool bounds(size_t n, const float *in, gsq_range *range)
         largest = vi32_max(largest, vf32_magnitude_bits(x));
     });
     bool finite = vi32_largest(largest) < GSQ_INF_BITS;
-    *range = n && finite ? (gsq_range){vf32_smallest(low) + 0.0F, vf32_largest(high) + 0.0F}
-                         : (gsq_range){0, 0};
+    *range = n && finite ? (gsq_interval){vf32_smallest(low) + 0.0F, vf32_largest(high) + 0.0F}
+                         : (gsq_interval){0, 0};
     return finite;
 }
 
@@ -134,7 +134,7 @@ static void extend(size_t n, const float *in, float *low, float *high)
     });
 }
 
-static size_t count_outside(size_t n, const float *in, gsq_range range)
+static size_t count_outside(size_t n, const float *in, gsq_interval range)
 {
     size_t count = 0;
     VEC_LOOP(i, lanes, n, {

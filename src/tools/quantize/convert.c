@@ -25,7 +25,7 @@ static void release_data(conversion *job)
     }
 }
 
-static gsq_status load(const conversion *job, extent from, void **data)
+static gsq_status load(const conversion *job, file_span from, void **data)
 {
     if (!(*data = gsq_array_alloc_unset(from.bytes, 1)))
         return GSQ_ERR_MEMORY;

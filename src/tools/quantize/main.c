@@ -41,7 +41,7 @@ enum { CARRY_ON = -1, EXIT_USAGE = 2 };
 typedef struct {
     const char *rules, *rules_file, *input, *output;
     bool restore, quiet;
-} request;
+} command_line;
 
 static int misuse(const char *problem)
 {
@@ -51,7 +51,7 @@ static int misuse(const char *problem)
     return EXIT_USAGE;
 }
 
-static int read_arguments(int argc, char **argv, request *wanted)
+static int read_arguments(int argc, char **argv, command_line *wanted)
 {
     static const struct option flags[] = {{"options", required_argument, NULL, 'o'},
                                           {"file", required_argument, NULL, 'f'},
@@ -84,7 +84,7 @@ static int read_arguments(int argc, char **argv, request *wanted)
     return CARRY_ON;
 }
 
-static gsq_status read_rules(const request *wanted, gsq_rules *rules)
+static gsq_status read_rules(const command_line *wanted, gsq_rules *rules)
 {
     if (!wanted->rules_file)
         return gsq_rules_parse(wanted->rules, "--options", rules);
@@ -131,7 +131,7 @@ static gsq_status write_model(model *all, const input_file *input, output_file *
     return output_commit(output);
 }
 
-static gsq_status convert_file(const request *wanted, const gsq_rules *rules)
+static gsq_status convert_file(const command_line *wanted, const gsq_rules *rules)
 {
     input_file input;
     output_file output = {0};
@@ -162,7 +162,7 @@ static gsq_status fill_closed_streams(void)
     return GSQ_OK;
 }
 
-static gsq_status run(const request *wanted)
+static gsq_status run(const command_line *wanted)
 {
     gsq_rules rules;
     GSQ_TRY(fill_closed_streams());
@@ -181,7 +181,7 @@ int main(int argc, char **argv)
     mallopt(M_MMAP_THRESHOLD, 2 << 20);
     mallopt(M_TRIM_THRESHOLD, 4 << 20);
 #endif
-    request wanted = {0};
+    command_line wanted = {0};
     int result = read_arguments(argc, argv, &wanted);
     if (result != CARRY_ON)
         return fflush(stdout) == 0 ? result : EXIT_FAILURE;

@@ -34,10 +34,10 @@ gsq_tensor entry_as_tensor(const tensor_entry *entry)
 }
 
 gsq_status parts_measure(const gsq_tensor *tensor, size_t count, const gsq_scheme *scheme,
-                         extent parts[PARTS])
+                         file_span parts[PARTS])
 {
-    gsq_layout layout;
-    GSQ_TRY(gsq_layout_make(scheme, tensor, count, &layout));
+    gsq_param_layout layout;
+    GSQ_TRY(gsq_param_layout_make(scheme, tensor, count, &layout));
     parts[PART_CODES].bytes = gsq_packed_bytes(count, scheme->bits);
     parts[PART_SCALES].bytes = layout.params * sizeof(float);
     parts[PART_ZERO_POINTS].bytes =

@@ -21,13 +21,13 @@ extern const char *const granularity_names[GSQ_PER_GROUP + 1];
 
 typedef struct {
     uint64_t offset, bytes;
-} extent;
+} file_span;
 
 typedef struct {
     tensor_entry plain; /* owns its name if the model is being restored */
     bool quantised;
     gsq_scheme scheme;
-    extent parts[PARTS]; /* absent if of 0 bytes; a tensor that is kept is all in the first */
+    file_span parts[PARTS]; /* absent if of 0 bytes; a tensor that is kept is all in the first */
 } model_tensor;
 
 typedef struct {
@@ -55,7 +55,7 @@ gsq_tensor entry_as_tensor(const tensor_entry *entry);
 
 /* The sizes of the parts of `tensor`, which has `count` elements. Leaves their offsets alone. */
 gsq_status parts_measure(const gsq_tensor *tensor, size_t count, const gsq_scheme *scheme,
-                         extent parts[PARTS]);
+                         file_span parts[PARTS]);
 
 /* A part as an entry of the packed file, under the tensor's own name. */
 tensor_entry part_as_entry(const model_tensor *tensor, part_kind part);

@@ -30,7 +30,7 @@ gsq_status slab_next(const model_tensor *whole, slab *at)
         at->count = at->tensor.shape[0] * row;
     }
     size_t size = gsq_dtype_size(at->tensor.dtype);
-    at->plain = (extent){plain->offset + at->done * size, at->count * size};
+    at->plain = (file_span){plain->offset + at->done * size, at->count * size};
     for (int part = 0; part < PARTS; part++)
         at->parts[part].offset =
             at->done ? at->parts[part].offset + at->parts[part].bytes : whole->parts[part].offset;

@@ -8,7 +8,7 @@
 typedef struct {
     gsq_tensor tensor;  /* without data */
     size_t count, done; /* elements in it, and up to its end */
-    extent plain, parts[PARTS];
+    file_span plain, parts[PARTS];
 } slab;
 
 /* Moves on from `at`, which starts as {0}. The last slab has `done` equal to the tensor's count. */
