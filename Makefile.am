@@ -11,19 +11,17 @@ pkginclude_HEADERS = include/gradsqueeze/types.h include/gradsqueeze/codec.h \
 	include/gradsqueeze/codec_sparse.h include/gradsqueeze/codec_linear.h \
 	include/gradsqueeze/error.hpp include/gradsqueeze/owner.hpp include/gradsqueeze/tensors.hpp
 
-# All the library's code. Tools and tests that need hidden symbols link it directly.
-noinst_LTLIBRARIES = libgsq.la
-libgsq_la_SOURCES =
-libgsq_la_LIBADD = $(MPI_LIBS) $(HWLOC_LIBS) $(XXHASH_LIBS) $(ICONV_LIBS) -lm -ldl
+# The core, which needs no MPI. Tools and tests that need hidden symbols link the libgsq forms.
+noinst_LTLIBRARIES = libgsq-core.la
+libgsq_core_la_SOURCES =
+libgsq_core_la_LIBADD = $(HWLOC_LIBS) $(XXHASH_LIBS) $(ICONV_LIBS) -lm -ldl
 
-lib_LTLIBRARIES = libgradsqueeze.la
-libgradsqueeze_la_SOURCES =
-libgradsqueeze_la_LIBADD = libgsq.la
-libgradsqueeze_la_LDFLAGS = -version-info $(LIBRARY_VERSION) -no-undefined
+lib_LTLIBRARIES = libgradsqueeze-core.la
+libgradsqueeze_core_la_SOURCES =
+libgradsqueeze_core_la_LIBADD = libgsq-core.la
+libgradsqueeze_core_la_LDFLAGS = -version-info $(CORE_VERSION) -no-undefined
 
-pkgconfig_DATA = gradsqueeze.pc
-cmakedir = $(libdir)/cmake/gradsqueeze
-cmake_DATA = cmake/gradsqueeze-config.cmake cmake/gradsqueeze-config-version.cmake
+pkgconfig_DATA = gradsqueeze-core.pc
 
 # Kernel sources: the plain reference, and those compiled once for each instruction set.
 scalar_kernels =
@@ -37,26 +35,56 @@ check_PROGRAMS =
 check_LTLIBRARIES =
 test_programs =
 test_scripts =
+mpi_test_programs =
+mpi_test_scripts =
 EXTRA_DIST = LICENSE abi debian scripts
 CLEANFILES =
 
 include src/base/Makefile.inc
+include src/sys/Makefile.inc
 include src/kernels/Makefile.inc
 include src/gpu/Makefile.inc
-include src/quant/Makefile.inc
 include src/codecs/block/Makefile.inc
 include src/codecs/sparse/Makefile.inc
 include src/codecs/linear/Makefile.inc
+include src/quant/Makefile.inc
+include src/tensor/Makefile.inc
 include src/options/Makefile.inc
-include src/comm/Makefile.inc
+include src/state/Makefile.inc
+include src/policy/Makefile.inc
+include src/message/Makefile.inc
+include src/checkpoint/Makefile.inc
+include src/tools/quantize/Makefile.inc
+
+if HAVE_MPI
+# The whole library. It holds the core, so a program links only one of the two.
+noinst_LTLIBRARIES += libgsq.la
+libgsq_la_SOURCES =
+libgsq_la_LIBADD = libgsq-core.la $(MPI_LIBS)
+
+lib_LTLIBRARIES += libgradsqueeze.la
+libgradsqueeze_la_SOURCES =
+libgradsqueeze_la_LIBADD = libgsq.la
+libgradsqueeze_la_LDFLAGS = -version-info $(LIBRARY_VERSION) -no-undefined
+
+pkgconfig_DATA += gradsqueeze.pc
+cmakedir = $(libdir)/cmake/gradsqueeze
+cmake_DATA = cmake/gradsqueeze-config.cmake cmake/gradsqueeze-config-version.cmake
+
+include src/transport/Makefile.inc
+include src/shm/Makefile.inc
+include src/coll/Makefile.inc
+include src/observe/Makefile.inc
+include src/reduce/Makefile.inc
 include src/core/Makefile.inc
 include src/dropin/Makefile.inc
 include src/tools/Makefile.inc
-include src/tools/quantize/Makefile.inc
 include examples/Makefile.inc
 include simulation/Makefile.inc
-include man/Makefile.inc
 include tests/cxx/Makefile.inc
+endif
+
+include man/Makefile.inc
 include tests/Makefile.inc
 
 # Pages, and sources that make does not build, are distributed without being listed.

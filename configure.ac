@@ -7,8 +7,9 @@ AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall])
 AM_SILENT_RULES([yes])
 AM_MAINTAINER_MODE([enable])
 
-# libtool's CURRENT:REVISION:AGE, for the library and the drop-in. See docs/packaging.md.
+# libtool's CURRENT:REVISION:AGE, for the library, its core and the drop-in. See docs/packaging.md.
 AC_SUBST([LIBRARY_VERSION], [2:0:2])
+AC_SUBST([CORE_VERSION], [0:0:0])
 AC_SUBST([DROPIN_VERSION], [1:0:1])
 
 m4_ifndef([PKG_PROG_PKG_CONFIG],
@@ -54,7 +55,12 @@ GSQ_ISA([NEON], [], [arm_neon.h], [[
 GSQ_CUDA
 
 # What the library needs
-GSQ_MPI
+AC_ARG_WITH([mpi],
+    [AS_HELP_STRING([--without-mpi], [build only libgradsqueeze-core and gsq-quantize])],
+    [AS_CASE([$withval], [yes|no], [],
+        [AC_MSG_ERROR([--with-mpi takes no folder. Name that MPI's compiler: MPICC=$withval/bin/mpicc])])])
+AS_IF([test "$with_mpi" = no], [MPI_KIND=none MPIRUN=nothing], [GSQ_MPI])
+AM_CONDITIONAL([HAVE_MPI], [test "$MPI_KIND" != none])
 AM_CONDITIONAL([MPI_MAY_SPIN], [test "$MPI_KIND" = mpich || test "$MPI_KIND" = other])
 # gcc takes MPICH's MPI_STATUSES_IGNORE, the address 1, for an array that is too short.
 AS_IF([test "$MPI_KIND" = mpich],
@@ -76,7 +82,7 @@ GSQ_OPTIONAL([jansson], [the tools that read or write JSON], [libjansson-dev],
 GSQ_OPTIONAL([zlib], [the example trainer], [zlib1g-dev],
     [PKG_CHECK_MODULES([ZLIB], [zlib], [have_zlib=yes], [:])])
 GSQ_OPTIONAL([blas], [the example trainer], [libopenblas-dev], [GSQ_CBLAS])
-AS_IF([test $have_zlib$have_blas = yesyes], [have_trainer=yes], [have_trainer=no])
+AS_IF([test $have_zlib$have_blas = yesyes && test "$MPI_KIND" != none], [have_trainer=yes], [have_trainer=no])
 AC_ARG_ENABLE([libfuzzer],
     [AS_HELP_STRING([--enable-libfuzzer], [link tests/fuzz with libFuzzer, as scripts/fuzz does])])
 AM_CONDITIONAL([LIBFUZZER], [test "$enable_libfuzzer" = yes])
@@ -93,7 +99,7 @@ AM_CONDITIONAL([HAVE_TRAINER], [test $have_trainer = yes])
 
 # The drop-in is preloaded, which takes a shared library and the GNU loader's interface.
 have_dropin=no
-AS_CASE([$enable_shared:$MPI_KIND:$host_os], [*:simgrid:*], [], [yes:*:linux*], [have_dropin=yes])
+AS_CASE([$enable_shared:$MPI_KIND:$host_os], [*:simgrid:*|*:none:*], [], [yes:*:linux*], [have_dropin=yes])
 AM_CONDITIONAL([BUILD_DROPIN], [test $have_dropin = yes])
 
 AC_ARG_VAR([PYTHON], [Python 3.9 or later, which writes the manual pages in a git checkout])
@@ -104,7 +110,7 @@ AS_IF([test -f "$srcdir/man/gradsqueeze.3" ||
 AM_CONDITIONAL([INSTALL_MAN], [test $have_pages = yes])
 
 GSQ_RELOCATABLE
-AC_CONFIG_FILES([Makefile gradsqueeze.pc
+AC_CONFIG_FILES([Makefile gradsqueeze.pc gradsqueeze-core.pc
     cmake/gradsqueeze-config.cmake cmake/gradsqueeze-config-version.cmake])
 AC_OUTPUT
 

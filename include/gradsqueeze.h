@@ -129,8 +129,6 @@ GSQ_API gsq_status gsq_load(gsq_context *ctx, const char *path);
 
 /* Collective. The same bytes through a callback, called on rank 0 only, which moves exactly size
  * bytes and returns 0, or fails. A load reads no further than the checkpoint's end. */
-typedef int (*gsq_write_fn)(void *user, const void *data, size_t size);
-typedef int (*gsq_read_fn)(void *user, void *data, size_t size);
 GSQ_API gsq_status gsq_save_to(gsq_context *ctx, gsq_write_fn write, void *user);
 GSQ_API gsq_status gsq_load_from(gsq_context *ctx, gsq_read_fn read, void *user);
 

@@ -15,7 +15,10 @@ $(pages): man/generate.py configure.ac
 	$(AM_V_GEN)$(PYTHON) $(srcdir)/man/generate.py $(srcdir) $(VERSION) $@
 
 if INSTALL_MAN
-man_MANS = $(api_pages) man/gsq-bench.1 man/gsq-info.1
+man_MANS = $(api_pages)
+if HAVE_MPI
+man_MANS += man/gsq-bench.1 man/gsq-info.1
+endif
 if HAVE_JANSSON
 man_MANS += man/gsq-quantize.1
 endif

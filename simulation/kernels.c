@@ -3,7 +3,7 @@
  * places, because it decides the sizes of messages. */
 #include "sim.h"
 
-#include "comm/sparse/sparse.h"
+#include "coll/sparse/sparse.h"
 #include "kernels/array.h"
 #include "kernels/block.h"
 #include "kernels/linear.h"

@@ -1,10 +1,16 @@
-# A test program is one Check suite. One whose name ends in _mpi is launched with mpirun.
-check_LTLIBRARIES += tests/libunit.la tests/libparallel.la
+# A test program is one Check suite. One whose name ends in _mpi is launched with mpirun. The
+# others link only the core, and so show that it needs no MPI.
+check_LTLIBRARIES += tests/libunit.la
 tests_libunit_la_SOURCES = tests/support/suite.h tests/support/unit_main.c \
 	tests/support/random.h
-tests_libunit_la_LIBADD = libgsq.la $(CHECK_LIBS)
+tests_libunit_la_LIBADD = libgsq-core.la $(CHECK_LIBS)
+
+if HAVE_MPI
+check_LTLIBRARIES += tests/libparallel.la tests/libjob.la
 tests_libparallel_la_SOURCES = tests/support/parallel.h tests/support/parallel_main.c
 tests_libparallel_la_LIBADD = libgsq.la $(CHECK_LIBS)
+tests_libjob_la_SOURCES = tests/support/elements.h tests/support/job.c tests/support/job.h
+tests_libjob_la_LIBADD = tests/libparallel.la
 
 if MPI_MAY_SPIN
 check_LTLIBRARIES += tests/yield.la
@@ -14,7 +20,7 @@ tests_yield_la_LIBADD = -ldl
 endif
 
 test_scripts += tests/build/exports.sh tests/build/install.sh tests/build/configure.sh \
-	tests/build/abi.sh tests/build/shaped-run.sh tests/build/tally.sh
+	tests/build/abi.sh tests/build/shaped-run.sh tests/build/tally.sh tests/build/without-mpi.sh
 EXTRA_DIST += tests/build/consumer.c
 
 test_scripts += tests/support/deserter.sh
@@ -22,9 +28,14 @@ check_PROGRAMS += tests/support/deserter_mpi
 tests_support_deserter_mpi_SOURCES = tests/support/deserter_mpi.c
 tests_support_deserter_mpi_LDADD = tests/libparallel.la
 
-include tests/fuzz/Makefile.inc
-
 include tests/python/Makefile.inc
+
+# Tests of the core's folders that launch ranks or run the tools.
+test_programs += $(mpi_test_programs)
+test_scripts += $(mpi_test_scripts)
+endif
+
+include tests/fuzz/Makefile.inc
 
 check_PROGRAMS += $(test_programs)
 # The scripts include the longest tests, which would leave processors idle if they came last.

@@ -50,6 +50,10 @@ typedef struct {
     void *reserved[3]; /* zero */
 } gsq_tensor;
 
+/* Callbacks for a checkpoint's bytes. Each moves exactly size bytes and returns 0, or fails. */
+typedef int (*gsq_write_fn)(void *user, const void *data, size_t size);
+typedef int (*gsq_read_fn)(void *user, void *data, size_t size);
+
 /* The version of the library in use, such as "0.1.0". */
 GSQ_API const char *gsq_version(void);
 

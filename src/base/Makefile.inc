@@ -1,4 +1,4 @@
-libgsq_la_SOURCES += \
+libgsq_core_la_SOURCES += \
 	src/base/c_locale.h \
 	src/base/clock.h \
 	src/base/error.c src/base/error.h \

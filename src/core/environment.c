@@ -1,6 +1,11 @@
 #include "core/environment.h"
 
+#include "base/error.h"
 #include "base/numbers.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 static gsq_status copy_variable(const char *name, char **text)
 {

@@ -3,7 +3,13 @@
 #ifndef GSQ_CORE_ENVIRONMENT_H
 #define GSQ_CORE_ENVIRONMENT_H
 
-#include "core/context.h"
+#include "options/options.h"
+#include "transport/transport.h"
+
+/* What rank 0 found in its environment, or this rank in its own. Each may be NULL. */
+typedef struct {
+    char *file_path, *file_text, *variable;
+} gsq_environment;
 
 /* Collective; it takes part even when it fails on this rank. */
 gsq_status gsq_environment_share(gsq_environment *environment, const gsq_group *world,

@@ -2,6 +2,7 @@
  * memory for a few calibrators on each rank. All agree that a step can go ahead before any sends.
  */
 #include "base/memory.h"
+#include "coll/negotiation.h"
 #include "quant/calibrator.h"
 #include "quant/call.h"
 
@@ -10,38 +11,22 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#define TRY_MPI(call)                                                                              \
-    do {                                                                                           \
-        if ((call) != MPI_SUCCESS)                                                                 \
-            return GSQ_FAIL(GSQ_ERR_MPI, "MPI failed while merging calibrators");                  \
-    } while (0)
+#define TRY_MPI(call) GSQ_TRY(gsq_mpi_check(call, "merging calibrators"))
 
 /* Exports are whole 8-byte words, which lets an int count up to 16 GiB. */
 enum { WORD = sizeof(uint64_t) };
 
 typedef struct {
-    MPI_Comm comm;
-    int rank, ranks;
+    gsq_group group;
     gsq_calibrator merged;
     void *bytes;
     uint64_t size;
-    gsq_status status; /* this rank's own, until the next agreement */
+    gsq_status status; /* this rank's own, until the next negotiation */
 } merger;
 
-/* Gives all ranks the first failing rank's error. */
-static gsq_status agree(merger *m)
+static gsq_status negotiate(const merger *m)
 {
-    int failed = m->status == GSQ_OK ? m->ranks : m->rank;
-    TRY_MPI(MPI_Allreduce(MPI_IN_PLACE, &failed, 1, MPI_INT, MPI_MIN, m->comm));
-    if (failed == m->ranks)
-        return m->status;
-    struct {
-        gsq_status status;
-        char text[GSQ_ERROR_SIZE];
-    } error = {m->status, ""};
-    snprintf(error.text, sizeof error.text, "%s", gsq_last_error());
-    TRY_MPI(MPI_Bcast(&error, sizeof error, MPI_BYTE, failed, m->comm));
-    return GSQ_FAIL(error.status, "rank %d: %s", failed, error.text);
+    return gsq_negotiate(&m->group, m->status, "a call to gsq_calibrator_allmerge");
 }
 
 static gsq_status export_from(merger *m, const gsq_calibrator *calibrator)
@@ -66,23 +51,25 @@ static void make_room(merger *m)
 
 static gsq_status merge_round(merger *m, long distance)
 {
-    bool sends = m->rank % (2 * distance) == distance;
-    bool receives = m->rank % (2 * distance) == 0 && m->rank + distance < m->ranks;
-    int peer = (int)(sends ? m->rank - distance : m->rank + distance);
+    bool sends = m->group.rank % (2 * distance) == distance;
+    bool receives = m->group.rank % (2 * distance) == 0 && m->group.rank + distance < m->group.size;
+    int peer = (int)(sends ? m->group.rank - distance : m->group.rank + distance);
     if (sends) {
         if (m->status == GSQ_OK)
             m->status = export_from(m, &m->merged);
-        TRY_MPI(MPI_Send(&m->size, 1, MPI_UINT64_T, peer, 0, m->comm));
+        TRY_MPI(MPI_Send(&m->size, 1, MPI_UINT64_T, peer, GSQ_TAG_TASKS, m->group.comm));
     } else if (receives) {
-        TRY_MPI(MPI_Recv(&m->size, 1, MPI_UINT64_T, peer, 0, m->comm, MPI_STATUS_IGNORE));
+        TRY_MPI(MPI_Recv(&m->size, 1, MPI_UINT64_T, peer, GSQ_TAG_TASKS, m->group.comm,
+                         MPI_STATUS_IGNORE));
         make_room(m);
     }
-    GSQ_TRY(agree(m));
+    GSQ_TRY(negotiate(m));
     int words = (int)(m->size / WORD);
     if (sends) {
-        TRY_MPI(MPI_Send(m->bytes, words, MPI_UINT64_T, peer, 0, m->comm));
+        TRY_MPI(MPI_Send(m->bytes, words, MPI_UINT64_T, peer, GSQ_TAG_TASKS, m->group.comm));
     } else if (receives) {
-        TRY_MPI(MPI_Recv(m->bytes, words, MPI_UINT64_T, peer, 0, m->comm, MPI_STATUS_IGNORE));
+        TRY_MPI(MPI_Recv(m->bytes, words, MPI_UINT64_T, peer, GSQ_TAG_TASKS, m->group.comm,
+                         MPI_STATUS_IGNORE));
         m->status = gsq_calibrator_import(&m->merged, m->bytes, m->size);
     }
     return GSQ_OK;
@@ -90,27 +77,24 @@ static gsq_status merge_round(merger *m, long distance)
 
 static gsq_status share_result(merger *m)
 {
-    if (m->rank == 0 && m->status == GSQ_OK)
+    if (m->group.rank == 0 && m->status == GSQ_OK)
         m->status = export_from(m, &m->merged);
-    TRY_MPI(MPI_Bcast(&m->size, 1, MPI_UINT64_T, 0, m->comm));
-    if (m->rank != 0)
+    TRY_MPI(MPI_Bcast(&m->size, 1, MPI_UINT64_T, 0, m->group.comm));
+    if (m->group.rank != 0)
         make_room(m);
-    GSQ_TRY(agree(m));
-    TRY_MPI(MPI_Bcast(m->bytes, (int)(m->size / WORD), MPI_UINT64_T, 0, m->comm));
+    GSQ_TRY(negotiate(m));
+    TRY_MPI(MPI_Bcast(m->bytes, (int)(m->size / WORD), MPI_UINT64_T, 0, m->group.comm));
     gsq_calibrator_clear(&m->merged, NULL);
     m->status = gsq_calibrator_import(&m->merged, m->bytes, m->size);
-    return agree(m);
+    return negotiate(m);
 }
 
 static gsq_status merge_all(merger *m, gsq_calibrator *calibrator)
 {
-    TRY_MPI(MPI_Comm_set_errhandler(m->comm, MPI_ERRORS_RETURN));
-    TRY_MPI(MPI_Comm_rank(m->comm, &m->rank));
-    TRY_MPI(MPI_Comm_size(m->comm, &m->ranks));
     m->status = export_from(m, calibrator);
     if (m->status == GSQ_OK)
         m->status = gsq_calibrator_import(&m->merged, m->bytes, m->size);
-    for (long distance = 1; distance < m->ranks; distance *= 2)
+    for (long distance = 1; distance < m->group.size; distance *= 2)
         GSQ_TRY(merge_round(m, distance));
     GSQ_TRY(share_result(m));
     if (calibrator)
@@ -128,10 +112,10 @@ gsq_status gsq_calibrator_allmerge(gsq_calibrator *calibrator, MPI_Comm comm)
     TRY_MPI(MPI_Comm_test_inter(comm, &inter));
     GSQ_QUANT_NEED(!inter, "merging needs an intracommunicator");
     merger m = {0};
-    TRY_MPI(MPI_Comm_dup(comm, &m.comm));
+    GSQ_TRY(gsq_group_duplicate(comm, &m.group));
     gsq_status status = merge_all(&m, calibrator);
     gsq_calibrator_clear(&m.merged, NULL);
     free(m.bytes);
-    MPI_Comm_free(&m.comm);
+    MPI_Comm_free(&m.group.comm);
     return status;
 }

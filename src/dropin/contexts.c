@@ -92,7 +92,7 @@ gsq_status gsq_contexts_open(MPI_Comm comm, int64_t id, gsq_context **ctx)
 /* The state is kept only where the summary has yet to describe it. */
 static void shed_memory(gsq_context *ctx)
 {
-    if (ctx->queue.buffers_in_use)
+    if (ctx->progress.buffers_in_use)
         return;
     gsq_routes_free(&ctx->routes);
     if (ctx->world.rank != 0 || !gsq_job.settings->summary)

@@ -2,10 +2,10 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "comm/workers.h"
 #include "dropin/job.h"
 #include "dropin/reduce.h"
 #include "dropin/reserve.h"
+#include "sys/workers.h"
 
 #include <utlist.h>
 

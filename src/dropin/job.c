@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/numbers.h"
+#include "coll/negotiation.h"
 #include "core/environment.h"
 #include "dropin/company.h"
 #include "dropin/contexts.h"
@@ -107,7 +108,7 @@ static gsq_status agree_on_options(void)
     for (unsigned attempt = 0;; attempt++) {
         char *statement = NULL;
         gsq_status status = read_options(&world, &statement, &warned);
-        status = gsq_agree_now(&world, status, statement ? statement : "");
+        status = gsq_negotiate(&world, status, statement ? statement : "");
         free(statement);
         if (status != GSQ_ERR_MEMORY || attempt + 1 == ATTEMPTS)
             return status;

@@ -3,8 +3,8 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "core/context.h"
-#include "core/rollback.h"
 #include "dropin/job.h"
+#include "state/rollback.h"
 
 #include <stdio.h>
 #include <stdlib.h>

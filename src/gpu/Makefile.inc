@@ -1,4 +1,4 @@
-libgsq_la_SOURCES += \
+libgsq_core_la_SOURCES += \
 	src/gpu/block.c src/gpu/block.h \
 	src/gpu/cuda.h \
 	src/gpu/device.c src/gpu/device.h \
@@ -17,7 +17,7 @@ gpu_kernels = src/gpu/kernels.cu src/gpu/task.h \
 EXTRA_DIST += $(gpu_kernels) src/gpu/nvcc-flags src/gpu/nvcc-targets
 
 noinst_LTLIBRARIES += libimage.la
-libgsq_la_LIBADD += libimage.la
+libgsq_core_la_LIBADD += libimage.la
 libimage_la_SOURCES = src/gpu/image.c
 libimage_la_CPPFLAGS = $(AM_CPPFLAGS)
 

@@ -1,9 +1,9 @@
-scalar_kernels += src/kernels/cpu.c src/kernels/scalar/array.c src/kernels/scalar/block.c \
+scalar_kernels += src/sys/cpu.c src/kernels/scalar/array.c src/kernels/scalar/block.c \
 	src/kernels/scalar/linear.c src/kernels/scalar/rotation.c src/kernels/scalar/sparse.c
 vector_kernels += src/kernels/vector/array.c src/kernels/vector/block.c \
 	src/kernels/vector/block_decode.c src/kernels/vector/linear.c src/kernels/vector/rotation.c \
 	src/kernels/vector/rotation_decode.c src/kernels/vector/rows.c src/kernels/vector/sparse.c
-kernel_headers += src/kernels/array.h src/kernels/cpu.h src/kernels/dispatch.h \
+kernel_headers += src/kernels/array.h src/sys/cpu.h src/kernels/dispatch.h \
 	src/kernels/block.h src/kernels/block_header.h src/kernels/vector/block_common.h \
 	src/kernels/linear.h src/kernels/rotation.h src/kernels/rows.h src/kernels/sparse.h \
 	src/kernels/vector/rotation_common.h src/kernels/neon/rotation_vec.h \
@@ -13,24 +13,24 @@ kernel_headers += src/kernels/array.h src/kernels/cpu.h src/kernels/dispatch.h \
 kernel_tests += tests/kernels/array_cases.c tests/kernels/block_cases.c \
 	tests/kernels/linear_cases.c tests/kernels/sparse_cases.c
 
-libgsq_la_SOURCES += $(scalar_kernels) $(kernel_headers)
+libgsq_core_la_SOURCES += $(scalar_kernels) $(kernel_headers)
 
 # An instruction set's flags reach only its own library, so the rest runs on any CPU.
 if HAVE_AVX2
 noinst_LTLIBRARIES += libavx2.la
-libgsq_la_LIBADD += libavx2.la
+libgsq_core_la_LIBADD += libavx2.la
 libavx2_la_SOURCES = $(vector_kernels)
 libavx2_la_CFLAGS = $(AM_CFLAGS) $(AVX2_CFLAGS)
 endif
 if HAVE_AVX512
 noinst_LTLIBRARIES += libavx512.la
-libgsq_la_LIBADD += libavx512.la
+libgsq_core_la_LIBADD += libavx512.la
 libavx512_la_SOURCES = $(vector_kernels)
 libavx512_la_CFLAGS = $(AM_CFLAGS) $(AVX512_CFLAGS) -DGSQ_VEC_AVX512
 endif
 if HAVE_NEON
 noinst_LTLIBRARIES += libneon.la
-libgsq_la_LIBADD += libneon.la
+libgsq_core_la_LIBADD += libneon.la
 libneon_la_SOURCES = $(vector_kernels)
 endif
 

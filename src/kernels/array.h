@@ -3,7 +3,7 @@
 #ifndef GSQ_KERNELS_ARRAY_H
 #define GSQ_KERNELS_ARRAY_H
 
-#include "kernels/cpu.h"
+#include "sys/cpu.h"
 
 typedef struct {
     double sum, sum_squares; /* Inf or NaN if an element is */

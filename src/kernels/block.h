@@ -2,7 +2,7 @@
 #ifndef GSQ_KERNELS_BLOCK_H
 #define GSQ_KERNELS_BLOCK_H
 
-#include "kernels/cpu.h"
+#include "sys/cpu.h"
 
 typedef enum {
     GSQ_BLOCK_F32,

@@ -7,7 +7,7 @@
 #ifndef GSQ_KERNELS_DISPATCH_H
 #define GSQ_KERNELS_DISPATCH_H
 
-#include "kernels/cpu.h"
+#include "sys/cpu.h"
 
 #ifdef GSQ_HAVE_AVX2
 #define GSQ_IF_AVX2(code) code

@@ -3,7 +3,7 @@
 #ifndef GSQ_KERNELS_LINEAR_H
 #define GSQ_KERNELS_LINEAR_H
 
-#include "kernels/cpu.h"
+#include "sys/cpu.h"
 
 /* The operands are M (rows x columns), L (rows x rank) and R (columns x rank). M is stored by rows,
  * the factors by columns; a stride is the distance from one to the next. */

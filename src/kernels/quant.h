@@ -2,8 +2,8 @@
 #ifndef GSQ_KERNELS_QUANT_H
 #define GSQ_KERNELS_QUANT_H
 
-#include "kernels/cpu.h"
 #include "kernels/lane.h"
+#include "sys/cpu.h"
 
 /* The values (q - zero) * scale for codes q from `low` to `high`. */
 typedef struct {

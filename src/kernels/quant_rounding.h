@@ -3,8 +3,8 @@
 #ifndef GSQ_KERNELS_QUANT_ROUNDING_H
 #define GSQ_KERNELS_QUANT_ROUNDING_H
 
-#include "kernels/cpu.h"
 #include "kernels/lane.h"
+#include "sys/cpu.h"
 
 typedef struct {
     float lane[GSQ_LANES];

@@ -2,7 +2,7 @@
 #ifndef GSQ_KERNELS_SPARSE_H
 #define GSQ_KERNELS_SPARSE_H
 
-#include "kernels/cpu.h"
+#include "sys/cpu.h"
 
 /* Entries past its result that a kernel may write over. */
 enum { GSQ_OFFSETS_SLACK = 4 };

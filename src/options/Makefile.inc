@@ -1,4 +1,4 @@
-libgsq_la_SOURCES += \
+libgsq_core_la_SOURCES += \
 	src/codecs/descriptor.c src/codecs/descriptor.h \
 	src/codecs/registry.c src/codecs/registry.h \
 	src/options/aliases.c src/options/aliases.h \
@@ -14,7 +14,7 @@ libgsq_la_SOURCES += \
 
 test_programs += tests/options/rules tests/options/values tests/options/options \
 	tests/codecs/registry
-test_scripts += tests/options/info.sh tests/options/locale.sh
+mpi_test_scripts += tests/options/info.sh tests/options/locale.sh
 tests_options_rules_SOURCES = tests/options/rules.c
 tests_options_rules_LDADD = tests/libunit.la
 tests_options_values_SOURCES = tests/options/values.c

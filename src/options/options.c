@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "codecs/registry.h"
-#include "kernels/cpu.h"
+#include "sys/cpu.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 pkginclude_HEADERS += include/gradsqueeze/quant.h include/gradsqueeze/quant_mpi.h
 
-libgsq_la_SOURCES += \
+libgsq_core_la_SOURCES += \
 	src/quant/calibrator.c src/quant/calibrator.h \
 	src/quant/calibrator_merge.c \
 	src/quant/call.h \
@@ -28,8 +28,8 @@ vector_kernels += src/kernels/vector/quant.c src/kernels/vector/quant_rounding.c
 kernel_headers += src/kernels/quant.h src/kernels/quant_rounding.h src/kernels/avx2/quant_vec.h
 kernel_tests += tests/kernels/quant_cases.c
 
-test_programs += tests/quant/calibration tests/quant/merge_mpi tests/quant/models \
-	tests/quant/tensors tests/quant/training
+test_programs += tests/quant/calibration tests/quant/models tests/quant/tensors tests/quant/training
+mpi_test_programs += tests/quant/merge_mpi
 tests_quant_calibration_SOURCES = tests/quant/calibration.c tests/quant/support.h
 tests_quant_calibration_LDADD = tests/libunit.la
 tests_quant_merge_mpi_SOURCES = tests/quant/merge_mpi.c tests/quant/support.h

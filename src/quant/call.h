@@ -3,7 +3,7 @@
 #define GSQ_QUANT_CALL_H
 
 #include "base/error.h"
-#include "kernels/cpu.h"
+#include "sys/cpu.h"
 
 #include <gradsqueeze/quant.h>
 

@@ -1,10 +1,10 @@
 /* gsq-info: describes the library and the machine, and checks options. */
 #include "codecs/descriptor.h"
 #include "codecs/registry.h"
-#include "comm/machine.h"
 #include "gpu/kernel_list.h"
-#include "kernels/cpu.h"
 #include "options/keys.h"
+#include "sys/cpu.h"
+#include "sys/machine.h"
 #include "tools/info_gpu.h"
 #include "tools/launcher.h"
 #include "tools/terminal.h"

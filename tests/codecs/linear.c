@@ -3,9 +3,9 @@
 #include "codecs/linear/orthonormal.h"
 #include "codecs/linear/powersgd.h"
 #include "codecs/linear/step.h"
-#include "kernels/cpu.h"
 #include "support/random.h"
 #include "support/suite.h"
+#include "sys/cpu.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* The rotated codecs through allreduce: bias, bits, rows, and the bits on the way back. */
-#include "core/elements.h"
-#include "core/job.h"
+#include "support/elements.h"
+#include "support/job.h"
 
 const char test_rank_counts[] = "1 2 4 5";
 

@@ -1,5 +1,5 @@
 /* `scale=` of the integer codecs, through allreduce, on heavy-tailed data. */
-#include "core/job.h"
+#include "support/job.h"
 
 const char test_rank_counts[] = "2 3";
 

@@ -2,8 +2,8 @@
 #include "codecs/registry.h"
 #include "codecs/sparse/selection.h"
 #include "codecs/sparse_reference.h"
-#include "kernels/cpu.h"
 #include "support/suite.h"
+#include "sys/cpu.h"
 
 #include <float.h>
 

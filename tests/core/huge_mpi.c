@@ -1,7 +1,7 @@
 /* More than 2^31 elements, 100,000 names, and names of any length and script. */
 #include "base/clock.h"
-#include "core/job.h"
 #include "kernels/lane.h"
+#include "support/job.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

@@ -5,8 +5,8 @@
  * threads, and must give the same bytes. All ranks draw the same numbers, from the seed that a
  * failure names; GSQ_TEST_SEED repeats that scenario alone. */
 #include "base/tensor.h"
-#include "core/elements.h"
-#include "core/job.h"
+#include "support/elements.h"
+#include "support/job.h"
 
 const char test_rank_counts[] = "1 2 3 6";
 

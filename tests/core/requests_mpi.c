@@ -1,5 +1,5 @@
 /* Non-blocking calls, with and without the progress thread. */
-#include "core/job.h"
+#include "support/job.h"
 
 #include <pthread.h>
 

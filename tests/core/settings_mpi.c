@@ -1,6 +1,6 @@
 /* A setting takes effect or brings a warning, and users' text stays text. */
 #include "codecs/registry_sample.h"
-#include "core/job.h"
+#include "support/job.h"
 
 #include <fenv.h>
 

@@ -1,7 +1,7 @@
 if HAVE_CXX
 test_programs += tests/cxx/wrapper_mpi
 tests_cxx_wrapper_mpi_SOURCES = tests/cxx/wrapper_mpi.cpp $(gpu_program)
-tests_cxx_wrapper_mpi_LDADD = tests/core/libjob.la
+tests_cxx_wrapper_mpi_LDADD = tests/libjob.la
 
 test_scripts += tests/cxx/unwind.sh
 check_PROGRAMS += tests/cxx/unwind

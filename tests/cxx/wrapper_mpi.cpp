@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 extern "C" {
-#include "core/job.h"
 #include "gpu/program.h"
+#include "support/job.h"
 const char test_rank_counts[] = "1 3";
 }
 

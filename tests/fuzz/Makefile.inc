@@ -4,7 +4,7 @@ tests_fuzz_libdriver_la_SOURCES = tests/fuzz/target.h tests/fuzz/support.c
 fuzz_ldflags = -Wl,--wrap=gsq_warn
 if LIBFUZZER
 tests_fuzz_libdriver_la_SOURCES += tests/fuzz/with_libfuzzer.c
-tests_fuzz_libdriver_la_LIBADD = libgsq.la
+tests_fuzz_libdriver_la_LIBADD = libgsq-core.la
 fuzz_ldflags += -fsanitize=fuzzer
 else
 tests_fuzz_libdriver_la_SOURCES += tests/fuzz/with_check.c

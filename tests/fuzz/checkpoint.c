@@ -1,19 +1,19 @@
 /* A checkpoint is refused, or it gives a state that can be saved again and can take a step. */
+#include "checkpoint/records.h"
 #include "codecs/registry.h"
-#include "core/checkpoint/records.h"
-#include "core/claim.h"
-#include "core/message/fields.h"
-#include "core/message/payload.h"
 #include "fuzz/target.h"
+#include "message/fields.h"
+#include "message/payload.h"
+#include "state/transaction.h"
 #include "support/random.h"
 
 enum { READER = 7, AS_IT_IS = 0x80 }; /* the mode */
 enum { PREAMBLE = 16, SIZE_AT = 8, LABEL = 12, HEADER = 16, CHECKSUM = 8 };
 enum { MAX_STATE = 1 << 18, MAX_COUNT = 1 << 14 };
 
-static const gsq_place apart[] = {{0, 0}, {1, 0}, {2, 0}};
-static const gsq_place in_pairs[] = {{0, 0}, {0, 1}, {2, 0}, {2, 1}};
-static const gsq_layout layouts[] = {
+static const gsq_rank_position apart[] = {{0, 0}, {1, 0}, {2, 0}};
+static const gsq_rank_position in_pairs[] = {{0, 0}, {0, 1}, {2, 0}, {2, 1}};
+static const gsq_job_layout layouts[] = {
     {2, 2, 1, apart}, {1, 1, 1, apart}, {3, 3, 1, apart}, {4, 2, 2, in_pairs}};
 static gsq_frame frame;
 
@@ -50,7 +50,8 @@ static int read_fields(void *reader, void *data, size_t size)
     return !bytes;
 }
 
-static gsq_status load(gsq_store *store, const gsq_layout *layout, const void *bytes, size_t size)
+static gsq_status load(gsq_store *store, const gsq_job_layout *layout, const void *bytes,
+                       size_t size)
 {
     gsq_reader in = {.data = bytes, .left = size};
     gsq_chain chain = {.read = read_fields, .user = &in};
@@ -79,7 +80,7 @@ static gsq_status emit(void *chain, const gsq_frame *full)
 }
 
 /* Valid until the next call. */
-static gsq_writer save(const gsq_store *store, const gsq_layout *layout)
+static gsq_writer save(const gsq_store *store, const gsq_job_layout *layout)
 {
     static unsigned char bytes[4 * MAX_STATE];
     gsq_writer out = {bytes, 0};
@@ -98,25 +99,25 @@ static void step(gsq_store *store, const char *name, const gsq_shape *shape, con
     random_fill(values, shape->count, 1);
     gsq_tensor tensor = {name, values, GSQ_F32, .ndim = shape->ndim};
     memcpy(tensor.shape, shape->dims, sizeof tensor.shape);
-    gsq_claim claim;
+    gsq_transaction txn;
     size_t growth = 0;
     store->call++;
-    SUCCEEDS(gsq_claim_open(&claim, store, &tensor, shape->flat));
-    gsq_claim_use(&claim, store, codec);
-    size_t bound = gsq_payload_bound(&claim.item);
-    if (bound == SIZE_MAX || gsq_claim_allocate(&claim, store, 1, &growth) != GSQ_OK) {
-        gsq_claim_cancel(&claim, store);
+    SUCCEEDS(gsq_transaction_open(&txn, store, &tensor, shape->flat));
+    gsq_transaction_use(&txn, store, codec);
+    size_t bound = gsq_payload_bound(&txn.item);
+    if (bound == SIZE_MAX || gsq_transaction_allocate(&txn, store, 1, &growth) != GSQ_OK) {
+        gsq_transaction_cancel(&txn, store);
         return;
     }
-    SUCCEEDS(gsq_payload_reserve(&claim.item, &memory));
-    gsq_claim_commit(&claim, store);
+    SUCCEEDS(gsq_payload_reserve(&txn.item, &memory));
+    gsq_transaction_begin(&txn, store);
     void *payload = fuzz_alloc(bound);
-    gsq_payload_encode(&claim.item, &memory, payload);
+    gsq_payload_encode(&txn.item, &memory, payload);
     free(payload);
-    gsq_claim_settle(&claim, store);
+    gsq_transaction_commit(&txn, store);
 }
 
-static void use(gsq_store *store, const gsq_layout *layout)
+static void use(gsq_store *store, const gsq_job_layout *layout)
 {
     gsq_writer saved = save(store, layout);
     uint64_t digest = gsq_hash(saved.data, saved.size, 0);
@@ -138,7 +139,7 @@ bool fuzz_run(unsigned mode, unsigned char *bytes, size_t size)
 {
     if (!(mode & AS_IT_IS))
         reseal(bytes, size);
-    const gsq_layout *layout = &layouts[(mode & READER) / 2];
+    const gsq_job_layout *layout = &layouts[(mode & READER) / 2];
     gsq_store store;
     open_store(&store, (int)(mode % 2 * (layout->ranks - 1)));
     gsq_status status = load(&store, layout, bytes, size);

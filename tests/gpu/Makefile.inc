@@ -25,21 +25,22 @@ tests_gpu_kernels_LDADD = tests/libunit.la
 
 gpu_twins = tests/gpu/twins.c tests/gpu/twins.h $(gpu_program)
 
-test_programs += tests/gpu/sums_mpi
+mpi_test_programs += tests/gpu/sums_mpi
 tests_gpu_sums_mpi_SOURCES = tests/gpu/sums_mpi.c $(gpu_twins)
-tests_gpu_sums_mpi_LDADD = tests/core/libjob.la
+tests_gpu_sums_mpi_LDADD = tests/libjob.la
 
-test_programs += tests/gpu/state_mpi
+mpi_test_programs += tests/gpu/state_mpi
 tests_gpu_state_mpi_SOURCES = tests/gpu/state_mpi.c $(gpu_twins)
-tests_gpu_state_mpi_LDADD = tests/core/libjob.la
+tests_gpu_state_mpi_LDADD = tests/libjob.la
 
-test_programs += tests/gpu/streams_mpi
+mpi_test_programs += tests/gpu/streams_mpi
 tests_gpu_streams_mpi_SOURCES = tests/gpu/streams_mpi.c $(gpu_twins)
-tests_gpu_streams_mpi_LDADD = tests/core/libjob.la
+tests_gpu_streams_mpi_LDADD = tests/libjob.la
 
-test_programs += tests/gpu/memory_mpi
+mpi_test_programs += tests/gpu/memory_mpi
 tests_gpu_memory_mpi_SOURCES = tests/gpu/memory_mpi.c $(gpu_twins)
-tests_gpu_memory_mpi_LDADD = tests/core/libjob.la
+tests_gpu_memory_mpi_LDADD = tests/libjob.la
 
-test_scripts += tests/gpu/declarations.sh tests/gpu/waits.sh
+test_scripts += tests/gpu/declarations.sh
+mpi_test_scripts += tests/gpu/waits.sh
 endif

@@ -3,8 +3,8 @@
 #ifndef GSQ_TESTS_GPU_TWINS_H
 #define GSQ_TESTS_GPU_TWINS_H
 
-#include "core/job.h"
 #include "gpu/program.h"
+#include "support/job.h"
 
 enum { MOST_TWINS = 8 };
 

@@ -13,7 +13,7 @@
 #ifndef GSQ_TESTS_KERNELS_HARNESS_H
 #define GSQ_TESTS_KERNELS_HARNESS_H
 
-#include "kernels/cpu.h"
+#include "sys/cpu.h"
 
 typedef struct {
     gsq_simd simd;

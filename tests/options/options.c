@@ -1,10 +1,10 @@
 /* What rules mean: precedence, ranges, the canonical text and the environment. */
 #include "codecs/registry.h"
 #include "codecs/registry_sample.h"
-#include "kernels/cpu.h"
 #include "options/keys.h"
 #include "support/random.h"
 #include "support/suite.h"
+#include "sys/cpu.h"
 
 #include <stdio.h>
 #include <stdlib.h>

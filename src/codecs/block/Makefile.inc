@@ -1,4 +1,4 @@
-libgsq_la_SOURCES += \
+libgsq_core_la_SOURCES += \
 	src/codecs/block/common.c src/codecs/block/common.h \
 	src/codecs/block/list.c \
 	src/codecs/block/none.c \
@@ -13,14 +13,14 @@ test_programs += tests/codecs/block
 tests_codecs_block_SOURCES = tests/codecs/block.c
 tests_codecs_block_LDADD = tests/libunit.la
 
-test_programs += tests/codecs/scale_mpi
+mpi_test_programs += tests/codecs/scale_mpi
 tests_codecs_scale_mpi_SOURCES = tests/codecs/scale_mpi.c
-tests_codecs_scale_mpi_LDADD = tests/core/libjob.la
+tests_codecs_scale_mpi_LDADD = tests/libjob.la
 
 test_programs += tests/codecs/rotated
 tests_codecs_rotated_SOURCES = tests/codecs/rotated.c
 tests_codecs_rotated_LDADD = tests/libunit.la
 
-test_programs += tests/codecs/rotated_mpi
+mpi_test_programs += tests/codecs/rotated_mpi
 tests_codecs_rotated_mpi_SOURCES = tests/codecs/rotated_mpi.c
-tests_codecs_rotated_mpi_LDADD = tests/core/libjob.la
+tests_codecs_rotated_mpi_LDADD = tests/libjob.la

@@ -1,4 +1,4 @@
-libgsq_la_SOURCES += \
+libgsq_core_la_SOURCES += \
 	src/codecs/sparse/cutoff.c src/codecs/sparse/cutoff.h \
 	src/codecs/sparse/entries.c src/codecs/sparse/entries.h \
 	src/codecs/sparse/largest.c src/codecs/sparse/largest.h \

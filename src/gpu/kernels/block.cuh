@@ -176,7 +176,7 @@ template <typename Codec> GSQ_DEVICE void add_terms(const Tile<Codec> &tile, flo
     }
 }
 
-/* As store_saturating in comm/values.c. Returns whether any sum was cut off. */
+/* As store_saturating in tensor/values.c. Returns whether any sum was cut off. */
 template <typename Codec> GSQ_DEVICE bool saturate(const Tile<Codec> &tile, float (&sum)[Codec::V])
 {
     const gsq_gpu_task &task = tile.task;

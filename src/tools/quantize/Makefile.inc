@@ -18,7 +18,7 @@ gsq_quantize_SOURCES = src/tools/quantize/main.c \
 	src/tools/quantize/model_write.c src/tools/quantize/model_write.h \
 	src/tools/quantize/report.c src/tools/quantize/report.h
 gsq_quantize_CFLAGS = $(AM_CFLAGS) $(JANSSON_CFLAGS)
-gsq_quantize_LDADD = src/tools/quantize/libmodel.la libgsq.la
+gsq_quantize_LDADD = src/tools/quantize/libmodel.la libgsq-core.la
 
 test_scripts += tests/tools/quantize.py
 test_programs += tests/tools/quantize_header

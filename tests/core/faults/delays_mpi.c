@@ -1,7 +1,7 @@
 /* An MPI that takes every liberty the standard allows: transfers start late, and finish late in any
  * order, sends may wait for their receive, and ranks doze. Only transfers with the same peer and
  * tag start in order. The library holds generalised requests, which stand for the real ones. */
-#include "comm/stream.h"
+#include "coll/task.h"
 #include "core/faults/life.h"
 
 #include <sched.h>

@@ -3,8 +3,8 @@
 #ifndef GSQ_TESTS_CORE_FAULTS_LIFE_H
 #define GSQ_TESTS_CORE_FAULTS_LIFE_H
 
-#include "core/checkpoint_support.h"
-#include "core/job.h"
+#include "checkpoint/support.h"
+#include "support/job.h"
 
 typedef enum {
     LIFE_CREATE,

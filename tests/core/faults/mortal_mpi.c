@@ -43,7 +43,7 @@ INTERPOSED int MPI_Iprobe(int source, int tag, MPI_Comm comm, int *flag, MPI_Sta
 {
     PMPI_Iprobe(MPI_ANY_SOURCE, NEWS_TAG, MPI_COMM_WORLD, flag, MPI_STATUS_IGNORE);
     if (*flag)
-        watched->watch.timeout = 0.1;
+        watched->progress.watchdog.timeout = 0.1;
     return PMPI_Iprobe(source, tag, comm, flag, status);
 }
 

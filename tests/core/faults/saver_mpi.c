@@ -1,8 +1,8 @@
 /* Saves two states in turn, for killed-saves.sh and full-disk.sh. A ledger beside the checkpoint
  * holds the last step whose save returned. */
 #include "base/clock.h"
-#include "core/checkpoint_support.h"
-#include "core/job.h"
+#include "checkpoint/support.h"
+#include "support/job.h"
 
 #include <errno.h>
 #include <fcntl.h>

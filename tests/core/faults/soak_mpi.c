@@ -113,7 +113,7 @@ static void assert_flat(usage early, usage late)
     ck_assert_int_le(late.allocations, early.allocations + 16);
     ck_assert_int_eq(late.descriptors, early.descriptors);
     ck_assert_int_eq(late.mpi_objects, early.mpi_objects);
-    ck_assert_int_le(late.highest_tag, GSQ_TAG_STREAMS + (GSQ_KINDS + 1) * GSQ_STREAM_TAGS);
+    ck_assert_int_le(late.highest_tag, GSQ_TAG_TASKS + (GSQ_KINDS + 1) * GSQ_TASK_TAGS);
     ck_assert_int_le(late.highest_tag, LOWEST_TAG_BOUND);
     /* The kernel may list a thread for a moment after it was joined. */
     ck_assert_int_le(late.threads, early.threads + 2);
@@ -139,10 +139,10 @@ START_TEST(nothing_grows)
 END_TEST
 
 /* As if so many rounds had been pinned. Only a single host has a board. */
-static void age_board(gsq_hosts *hosts, uint64_t rounds)
+static void age_slots(gsq_hosts *hosts, uint64_t rounds)
 {
     for (int milestone = 0; hosts->count == 1 && milestone < GSQ_MILESTONES; milestone++)
-        gsq_counter_set(&hosts->board.pages[hosts->board.rank]->reached[milestone], rounds);
+        gsq_counter_set(&hosts->slots.pages[hosts->slots.rank]->reached[milestone], rounds);
 }
 
 /* As if so many bytes had passed through each ring. */
@@ -151,7 +151,7 @@ static void age_rings(gsq_hosts *hosts, uint64_t bytes)
     for (gsq_channel *channel = hosts->channels; channel < hosts->channels + GSQ_CHANNELS;
          channel++) {
         gsq_rings *mine = channel->rings[channel->rank];
-        for (int lane = 0; lane < channel->lanes; lane++) {
+        for (int lane = 0; lane < channel->local_owners; lane++) {
             channel->push[lane].position = channel->pull[lane].position = bytes;
             gsq_counter_set(&mine->pushed[lane], bytes);
             gsq_counter_set(&mine->pulled[lane], bytes);
@@ -169,9 +169,9 @@ START_TEST(counts_of_bytes_and_calls_pass_their_limits)
     life self = {.where = where};
     life_run(&self, LIFE_CREATE, LIFE_MODEL);
     age_rings(&self.ctx->hosts, limits[_i] - 4096);
-    age_board(&self.ctx->hosts, limits[_i] - 2);
+    age_slots(&self.ctx->hosts, limits[_i] - 2);
     MPI_Barrier(MPI_COMM_WORLD);
-    self.ctx->engine.wire.sent_bytes = self.ctx->totals.sent_bytes = limits[_i] - 1;
+    self.ctx->transport.sent_bytes = self.ctx->totals.sent_bytes = limits[_i] - 1;
     self.ctx->store.call = self.ctx->totals.calls = limits[_i] - 2;
     life_run(&self, LIFE_MODEL, LIFE_DESTROY);
     gsq_stats stats = job_stats(self.ctx);

@@ -23,7 +23,7 @@ int __lsan_is_turned_off(void)
 static void start_timeout(void)
 {
     has_stalled = true;
-    watched->watch.timeout = 0.02;
+    watched->progress.watchdog.timeout = 0.02;
 }
 
 static void stall(void)

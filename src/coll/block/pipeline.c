@@ -1,0 +1,199 @@
+#include "coll/block/pipeline.h"
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    /* A slice stops at whichever comes first. Up to 64 KiB, Open MPI sends over TCP without a
+     * handshake and in one system call. */
+    MESSAGE_BYTES = 62 << 10,
+    MESSAGE_ELEMENTS = 128 << 10,
+    /* Among very many ranks, a round stops first. Each costs a message to every peer. */
+    ROUND_BYTES = 4 << 20,
+    ROUND_ELEMENTS = 8 << 20,
+    WINDOW_BYTES = 4 << 20,
+    SMALLEST_WINDOW = 6,
+    MOST_SCRATCH = 60 << 20, /* wins over that window */
+    /* A level costs an exact sum no rounding, so it takes more of them and sends fewer messages. */
+    EXACT_FANOUT = 8,
+};
+
+/* The largest of each of a round's arrays. */
+typedef struct {
+    size_t pieces, encoded, result, kept, incoming[GSQ_MAX_LEVELS];
+} round_sizes;
+
+/* Returns the bytes in a round. */
+static size_t plan_rounds(gsq_pipeline *p, const gsq_task *task)
+{
+    bool swap = p->mode == GSQ_BLOCK_SWAP;
+    size_t segment = task->segment;
+    size_t message_bytes = segment ? segment * sizeof(float) : MESSAGE_BYTES;
+    size_t message_elements = segment ? segment : MESSAGE_ELEMENTS;
+    p->cutter = (gsq_cutter){
+        .items = task->items,
+        .units = p->units.data,
+        .item_count = task->item_count,
+        .shards = task->shards,
+        .slices = swap ? 1 : (size_t)task->group.size,
+        .returns = p->mode == GSQ_BLOCK_OWNERS,
+    };
+    size_t bytes = gsq_min(p->cutter.slices * message_bytes, gsq_max(ROUND_BYTES, message_bytes));
+    size_t elements =
+        gsq_min(p->cutter.slices * message_elements, gsq_max(ROUND_ELEMENTS, message_elements));
+    gsq_cutter_plan(&p->cutter, bytes, elements);
+    return bytes;
+}
+
+/* Cuts the whole call once without keeping it: storing all pieces would grow with the model. */
+static round_sizes measure_rounds(const gsq_pipeline *p, gsq_slice *slices)
+{
+    round_sizes most = {0};
+    for (gsq_cutter cutter = p->cutter; cutter.round < cutter.rounds;) {
+        gsq_cutter_next(&cutter, slices, NULL);
+        most.pieces = gsq_max(most.pieces, slices[cutter.slices].piece);
+        most.encoded = gsq_max(most.encoded, slices[cutter.slices].at);
+        most.result = gsq_max(most.result, slices[cutter.slices].sum_at);
+        for (int l = 0; p->mode != GSQ_BLOCK_SWAP && l < p->grid.levels; l++) {
+            gsq_slice_range own = gsq_grid_range(&p->grid, l, 0);
+            size_t peers = (size_t)p->grid.level[l].fanout - 1;
+            size_t bytes = slices[own.end].at - slices[own.first].at;
+            most.incoming[l] = gsq_max(most.incoming[l], peers * bytes);
+            most.kept = gsq_max(most.kept, slices[own.end].raw_at - slices[own.first].raw_at);
+        }
+    }
+    return most;
+}
+
+/* In one layout, a rank's sums fill the gap that its own range leaves among its copies. */
+static size_t pinned_sums_at(const gsq_pipeline *p, const round_sizes *sizes)
+{
+    return p->cutter.recodes ? sizes->encoded : 0;
+}
+
+static void *carve(char *memory, size_t *used, size_t bytes)
+{
+    void *start = memory ? memory + *used : NULL;
+    *used += gsq_round_up(bytes, GSQ_CACHE_LINE);
+    return start;
+}
+
+/* Returns the bytes needed. With NULL memory it only counts. */
+static size_t lay_out_window(gsq_pipeline *p, const round_sizes *sizes, char *memory)
+{
+    size_t used = 0;
+    for (size_t i = 0; i < p->window; i++) {
+        gsq_round *round = &p->rounds[i];
+        *round = (gsq_round){0};
+        round->pinned_sums_at = pinned_sums_at(p, sizes);
+        round->slices = carve(memory, &used, (p->cutter.slices + 1) * sizeof(gsq_slice));
+        round->pieces = carve(memory, &used, sizes->pieces * sizeof(gsq_piece));
+        round->encoded = carve(memory, &used, sizes->encoded);
+        round->kept = carve(memory, &used, sizes->kept);
+        bool reuse = gsq_pipeline_reuses_incoming(p);
+        round->result =
+            carve(memory, &used, gsq_max(sizes->result, reuse ? sizes->incoming[0] : 0));
+        for (int l = 0; l < p->grid.levels; l++)
+            round->incoming[l] =
+                reuse && l == 0 ? round->result : carve(memory, &used, sizes->incoming[l]);
+    }
+    return used;
+}
+
+/* Reducing takes whole ranges, so a turn may end a round past its limit. */
+static size_t lay_out_tasks(gsq_pipeline *p, const round_sizes *sizes, char *memory)
+{
+    size_t used = 0, bytes = (GSQ_PIECES_A_TURN + sizes->pieces) * sizeof(gsq_gpu_task);
+    for (int i = -2; i < p->grid.levels; i++) {
+        gsq_turn *turn = i == -2 ? &p->encoding : i == -1 ? &p->decoding : &p->reducing[i];
+        turn->tasks.sums = carve(memory, &used, bytes);
+        turn->tasks.encodings = carve(memory, &used, bytes);
+    }
+    return used;
+}
+
+static gsq_status allocate_window(gsq_pipeline *p, const round_sizes *sizes)
+{
+    size_t bytes = lay_out_window(p, sizes, NULL);
+    if (!p->gpu) {
+        GSQ_TRY(gsq_buffer_reserve(&p->memory, bytes, 1));
+        lay_out_window(p, sizes, p->memory.data);
+        return GSQ_OK;
+    }
+    GSQ_TRY(gsq_gpu_reserve(p->gpu, GSQ_PINNED, &p->pinned, bytes + lay_out_tasks(p, sizes, NULL)));
+    GSQ_TRY(gsq_gpu_reserve(p->gpu, GSQ_ON_GPU, &p->kept_on_gpu, p->window * sizes->kept));
+    lay_out_window(p, sizes, p->pinned.data);
+    lay_out_tasks(p, sizes, (char *)p->pinned.data + bytes);
+    for (size_t i = 0; sizes->kept && i < p->window; i++)
+        p->rounds[i].kept_on_gpu = (char *)p->kept_on_gpu.data + i * sizes->kept;
+    return GSQ_OK;
+}
+
+static size_t count_transfers(const gsq_pipeline *p)
+{
+    size_t peers = 0;
+    for (int l = 0; l < p->grid.levels; l++)
+        peers += (size_t)p->grid.level[l].fanout - 1;
+    /* A send and a receive to scatter, and the same to gather; enough for any list of items. */
+    return GSQ_MAX_WINDOW * peers * 4 + GSQ_BUTTERFLY_TRANSFERS;
+}
+
+/* The board takes calls of one level, if a round can be pinned while another is read. */
+static void choose_slots(gsq_pipeline *p, const gsq_task *task, size_t round_bytes)
+{
+    p->slots = NULL;
+    if (!task->slots || p->grid.levels > 1)
+        return;
+    size_t elements = 0;
+    for (size_t i = 0; i < task->item_count; i++)
+        elements += task->items[i]->view.count;
+    size_t slots = gsq_slots_open(task->slots, round_bytes, GSQ_MAX_WINDOW, elements);
+    if (slots < gsq_min(2, p->cutter.rounds))
+        return;
+    p->slots = task->slots;
+    p->window = gsq_min(p->window, slots);
+}
+
+gsq_status gsq_pipeline_prepare(gsq_task *task)
+{
+    if (!task->self && !(task->self = gsq_calloc(1, sizeof(gsq_pipeline))))
+        return GSQ_ERR_MEMORY;
+    gsq_pipeline *p = task->self;
+    const gsq_group *group = &task->group;
+    p->mode = group->size <= 2 ? GSQ_BLOCK_SWAP : GSQ_BLOCK_OWNERS;
+    if (task->shards)
+        p->mode = GSQ_BLOCK_SHARDS;
+    size_t fanout = task->fanout;
+    if (gsq_item_is_exact(task->items[0]))
+        fanout = gsq_min(fanout, EXACT_FANOUT);
+    p->grid = gsq_grid_make(group->rank, group->size, fanout);
+    p->flags = (gsq_butterfly){0};
+    memset(&p->done, 0, sizeof p->done);
+
+    GSQ_TRY(gsq_buffer_reserve(&p->units, task->item_count, sizeof(gsq_unit)));
+    size_t round_bytes = plan_rounds(p, task);
+    p->window = gsq_max(SMALLEST_WINDOW, gsq_min(GSQ_MAX_WINDOW, WINDOW_BYTES / round_bytes));
+    p->window = gsq_min(p->window, p->cutter.rounds);
+    task->transfers = count_transfers(p);
+
+    GSQ_TRY(gsq_buffer_reserve(&p->memory, p->cutter.slices + 1, sizeof(gsq_slice)));
+    round_sizes sizes = measure_rounds(p, p->memory.data);
+    choose_slots(p, task, pinned_sums_at(p, &sizes) + sizes.result);
+    while (p->window > 1 && lay_out_window(p, &sizes, NULL) > MOST_SCRATCH)
+        p->window--;
+    p->gpu = gsq_task_gpu(task);
+    return allocate_window(p, &sizes);
+}
+
+void gsq_pipeline_destroy(void *self)
+{
+    gsq_pipeline *p = self;
+    gsq_buffer_free(&p->units);
+    gsq_buffer_free(&p->memory);
+    gsq_gpu_buffer_free(&p->pinned);
+    gsq_gpu_buffer_free(&p->kept_on_gpu);
+    free(p);
+}

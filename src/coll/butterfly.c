@@ -1,0 +1,77 @@
+#include "coll/butterfly.h"
+
+enum { NOBODY = -1 };
+
+void gsq_combine_or(const gsq_butterfly *butterfly)
+{
+    unsigned char *mine = butterfly->record;
+    const unsigned char *theirs = butterfly->incoming;
+    for (size_t i = 0; i < butterfly->size; i++)
+        mine[i] |= theirs[i];
+}
+
+gsq_butterfly gsq_butterfly_any(gsq_transport *transport, const gsq_group *group, int tag,
+                                bool flags[2])
+{
+    return (gsq_butterfly){.transport = transport,
+                           .group = group,
+                           .tag = tag,
+                           .record = &flags[0],
+                           .incoming = &flags[1],
+                           .size = sizeof(bool),
+                           .capacity = sizeof(bool),
+                           .combine = gsq_combine_or};
+}
+
+static void send_to(gsq_butterfly *b, int peer)
+{
+    gsq_transport_send(b->transport, b->group, peer, b->tag, b->record, b->size, &b->pending);
+}
+
+static void receive_from(gsq_butterfly *b, int peer, void *into)
+{
+    gsq_transport_receive(b->transport, b->group, peer, b->tag, into, b->capacity, &b->pending);
+    b->received = into == b->incoming;
+}
+
+/* Ranks past the largest power of two hand their record to a twin below it in the first round, and
+ * get the result from it in the last. Returns false after the last round. */
+static bool post_round(gsq_butterfly *b, int round)
+{
+    int rank = b->group->rank, doublings = 0;
+    while (b->group->size >> (doublings + 1))
+        doublings++;
+    bool spare = rank >> doublings;
+    int twin = rank ^ (1 << doublings);
+    if (twin >= b->group->size)
+        twin = NOBODY;
+
+    if (round > doublings + 1)
+        return false;
+    if (round == 0 || round == doublings + 1) {
+        if (twin != NOBODY && spare == (round == 0))
+            send_to(b, twin);
+        else if (twin != NOBODY)
+            receive_from(b, twin, spare ? b->record : b->incoming);
+    } else if (!spare) {
+        int peer = rank ^ (1 << (round - 1));
+        receive_from(b, peer, b->incoming);
+        send_to(b, peer);
+    }
+    return true;
+}
+
+gsq_step gsq_butterfly_advance(gsq_butterfly *butterfly)
+{
+    if (butterfly->pending)
+        return GSQ_WAITING;
+    if (butterfly->received)
+        butterfly->combine(butterfly);
+    butterfly->received = false;
+    while (!butterfly->pending) {
+        if (!post_round(butterfly, butterfly->round))
+            return GSQ_FINISHED;
+        butterfly->round++;
+    }
+    return GSQ_WORKED;
+}

@@ -1,0 +1,28 @@
+/* A sweep takes some tensors through one pass of their linear codecs, a bounded wave of work at a
+ * time, which the workers share. The results do not depend on their number. */
+#ifndef GSQ_COLL_LINEAR_SWEEP_H
+#define GSQ_COLL_LINEAR_SWEEP_H
+
+#include "codecs/linear/step.h"
+#include "coll/task.h"
+
+typedef struct {
+    gsq_item *item;
+    const gsq_access *access;
+    gsq_linear_step step;
+} gsq_linear_tensor;
+
+typedef struct {
+    gsq_linear_pass pass;
+    gsq_linear_tensor *next, *end;
+    size_t slab; /* the first of `next` that is still to do */
+} gsq_linear_sweep;
+
+/* Makes room for the tasks of any wave. */
+gsq_status gsq_linear_sweep_reserve(const gsq_compute *compute, gsq_buffer *tasks);
+
+/* Runs one wave. The sums that the pass needs must have arrived for all the sweep's tensors. */
+void gsq_linear_sweep_advance(gsq_linear_sweep *sweep, const gsq_compute *compute,
+                              gsq_buffer *tasks);
+
+#endif

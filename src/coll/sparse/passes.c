@@ -1,0 +1,184 @@
+/* The two passes over a tensor: one adds the input to the residual and selects, and one writes the
+ * result, zeroing each chunk and adding its entries while it is in the cache.
+ *
+ * An fp32 tensor reduced in place needs no second pass over memory: the first zeroes each chunk
+ * that it has just read, and only the result's entries are touched afterwards. */
+#include "coll/sparse/sparse.h"
+
+#include "base/clock.h"
+
+/* For each thread, between two looks at the transport. */
+enum { CHUNKS_A_TURN = 8 };
+
+typedef struct {
+    gsq_sparse *s;
+    const gsq_sparse_part *part;
+    size_t begin, end;
+} pass;
+
+/* The next chunks that the tensor access is ready for. */
+static pass next_chunks(gsq_sparse *s, const gsq_sparse_cursor *cursor, gsq_access_test ready)
+{
+    pass p = {s, &s->parts[cursor->part], cursor->offset, cursor->offset};
+    const gsq_item *item = p.part->item;
+    size_t most = CHUNKS_A_TURN * gsq_workers_count(s->task->compute->workers);
+    for (size_t i = 0; i < most && p.end < item->view.count; i++) {
+        size_t end = gsq_min(p.end + GSQ_CHUNK, item->view.count);
+        if (!ready(&s->task->access, item, end))
+            break;
+        p.end = end;
+    }
+    return p;
+}
+
+static void run_chunks(pass *p, gsq_work_fn work)
+{
+    gsq_workers_run(p->s->task->compute->workers, gsq_div_up(p->end - p->begin, GSQ_CHUNK), work,
+                    p);
+}
+
+static const float *peek(const void *source, size_t offset, size_t n, float *scratch)
+{
+    const pass *p = source;
+    return gsq_access_peek(&p->s->task->access, p->part->item, offset, n, scratch);
+}
+
+static void start_reading(const pass *p, gsq_sparse_part *part)
+{
+    const gsq_item *item = part->item;
+    part->selection.view = item->view;
+    part->selection.view.work = p->s->work.data;
+    part->selection.held = item->residual + item->part.begin;
+    part->selection.velocity = item->pre.velocity ? item->pre.velocity + item->part.begin : NULL;
+    if (!p->s->task->access.shared && item->buffers.input == item->buffers.output)
+        part->cleared = gsq_values_place(item, 0, item->buffers.count);
+    p->s->input_nonfinite = false;
+    gsq_selection_preview(&part->selection, peek, p,
+                          gsq_compute_scratch(p->s->task->compute, 0, 0));
+}
+
+static void read_chunk(void *argument, size_t index, size_t worker)
+{
+    const pass *p = argument;
+    const gsq_task *task = p->s->task;
+    size_t offset = p->begin + index * GSQ_CHUNK, n = gsq_min(GSQ_CHUNK, p->end - offset);
+    const float *input = gsq_access_read(&task->access, p->part->item, offset, n,
+                                         gsq_compute_scratch(task->compute, worker, 0));
+    float *output = p->part->cleared ? p->part->cleared + offset : NULL;
+    if (!gsq_selection_absorb(&p->part->selection, offset, n, input, output))
+        p->s->input_nonfinite = true;
+}
+
+static void finish_reading(gsq_sparse *s, const gsq_sparse_part *part, gsq_sparse_slot *slot)
+{
+    gsq_entries chosen = gsq_sparse_list(&s->lists, 0, s->list_capacity);
+    chosen.nonfinite = s->input_nonfinite;
+    if (!chosen.nonfinite)
+        gsq_selection_choose(&part->selection, &chosen);
+    if (s->owners) {
+        gsq_owners_deal(s, part, chosen, slot);
+        return;
+    }
+    gsq_selection_release(&part->selection, &chosen);
+    part->item->outcome.sent_bytes +=
+        (s->ranks - 1) * gsq_mailbox_put(&slot->results, s->rank, &chosen);
+}
+
+bool gsq_sparse_read(gsq_sparse *s, gsq_sparse_slot *slot)
+{
+    pass p = next_chunks(s, &s->reading, gsq_access_can_read);
+    if (p.end == p.begin)
+        return false;
+    gsq_item *item = p.part->item;
+    double start = gsq_now();
+    if (p.begin == 0)
+        start_reading(&p, &s->parts[s->reading.part]);
+    run_chunks(&p, read_chunk);
+    gsq_access_did_read(&s->task->access, item, p.end);
+    if (p.end == item->view.count)
+        finish_reading(s, p.part, slot);
+    s->reading.offset = p.end;
+    gsq_item_note(item, GSQ_ENCODING, start, gsq_now());
+    return true;
+}
+
+static void gather(gsq_sparse *s, const gsq_sparse_part *part, gsq_sparse_slot *slot)
+{
+    s->sum_count = s->ranks;
+    for (size_t rank = 0; rank < s->ranks; rank++) {
+        s->sums[rank] = gsq_sparse_list(&s->sum_memory, rank, part->share);
+        gsq_mailbox_take(&slot->results, rank, part->share, part->range, &s->sums[rank]);
+    }
+}
+
+static void start_writing(gsq_sparse *s, const gsq_sparse_part *part, gsq_sparse_slot *slot)
+{
+    (s->owners ? gsq_owners_collect : gather)(s, part, slot);
+    s->sum_flagged = false;
+    s->sum_overflow = false;
+    for (size_t i = 0; i < s->sum_count; i++)
+        s->sum_flagged |= s->sums[i].nonfinite;
+}
+
+static void add_sums(gsq_sparse *s, size_t offset, size_t n, float *out)
+{
+    for (size_t i = 0; i < s->sum_count; i++)
+        if (!gsq_entries_scatter(&s->sums[i], offset, n, out))
+            s->sum_overflow = true;
+}
+
+/* Lists may share an index, so all quotients are taken before any is stored. */
+static void divide_sums(const gsq_sparse *s, size_t offset, size_t n, float divisor, float *tensor)
+{
+    gsq_entries stretches[GSQ_GATHER_RANKS];
+    const size_t lists = s->sum_count;
+    for (size_t i = 0; i < lists; i++) {
+        stretches[i] = gsq_entries_within(&s->sums[i], offset, n);
+        for (size_t e = 0; e < stretches[i].count; e++)
+            stretches[i].values[e] = tensor[stretches[i].indices[e]] / divisor;
+    }
+    for (size_t i = 0; i < lists; i++)
+        for (size_t e = 0; e < stretches[i].count; e++)
+            tensor[stretches[i].indices[e]] = stretches[i].values[e];
+}
+
+static void write_chunk(void *argument, size_t index, size_t worker)
+{
+    const pass *p = argument;
+    gsq_sparse *s = p->s;
+    const gsq_access *access = &s->task->access;
+    const gsq_item *item = p->part->item;
+    size_t offset = p->begin + index * GSQ_CHUNK, n = gsq_min(GSQ_CHUNK, p->end - offset);
+    if (p->part->cleared && !s->sum_flagged) {
+        add_sums(s, offset, n, p->part->cleared + offset);
+        if (item->post.divisor != 1)
+            divide_sums(s, offset, n, item->post.divisor, p->part->cleared);
+        return;
+    }
+    float *out =
+        gsq_access_target(item, offset, n, gsq_compute_scratch(s->task->compute, worker, 0));
+    if (s->sum_flagged) {
+        gsq_values_fill_nan(item, n, out);
+    } else {
+        memset(out, 0, n * sizeof *out);
+        add_sums(s, offset, n, out);
+    }
+    gsq_access_write(access, item, offset, n, out);
+}
+
+bool gsq_sparse_write(gsq_sparse *s, gsq_sparse_slot *slot)
+{
+    pass p = next_chunks(s, &s->writing, gsq_access_can_write);
+    if (p.end == p.begin)
+        return false;
+    gsq_item *item = p.part->item;
+    double start = gsq_now();
+    if (p.begin == 0)
+        start_writing(s, p.part, slot);
+    run_chunks(&p, write_chunk);
+    item->outcome.nonfinite |= s->sum_flagged || s->sum_overflow;
+    gsq_access_did_write(&s->task->access, item, p.end);
+    s->writing.offset = p.end;
+    gsq_item_note(item, GSQ_DECODING, start, gsq_now());
+    return true;
+}

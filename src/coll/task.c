@@ -1,0 +1,49 @@
+#include "coll/task.h"
+
+#include "shm/channel.h"
+
+gsq_status gsq_task_prepare(gsq_task *task, gsq_item **items, size_t item_count)
+{
+    task->items = items;
+    task->item_count = item_count;
+    task->transfers = 0;
+    task->finished = item_count == 0;
+    if (task->finished)
+        return GSQ_OK;
+    for (size_t i = 0; i < item_count; i++)
+        items[i]->view.simd = task->compute->simd;
+    if (task->access.shared)
+        gsq_channel_open(task->access.shared, items, item_count);
+    return task->collective->prepare(task);
+}
+
+gsq_gpu *gsq_task_gpu(const gsq_task *task)
+{
+    for (size_t i = 0; i < task->item_count; i++)
+        if (task->items[i]->buffers.gpu)
+            return task->items[i]->buffers.gpu;
+    return NULL;
+}
+
+gsq_step gsq_task_advance(gsq_task *task)
+{
+    if (!task->item_count)
+        return GSQ_FINISHED;
+    gsq_channel *channel = task->access.shared;
+    bool worked = channel && gsq_channel_pump(channel, task->access.kernels);
+    if (!task->finished) {
+        gsq_step step = task->collective->advance(task);
+        task->finished = step == GSQ_FINISHED;
+        worked |= step != GSQ_WAITING;
+    }
+    if (task->finished && (!channel || gsq_channel_finish(channel)))
+        return GSQ_FINISHED;
+    return worked ? GSQ_WORKED : GSQ_WAITING;
+}
+
+void gsq_task_destroy(gsq_task *task)
+{
+    if (task->self)
+        task->collective->destroy(task->self);
+    task->self = NULL;
+}

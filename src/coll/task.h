@@ -1,0 +1,64 @@
+/* A task takes the items of one kind through their collective. The tasks of a call advance in
+ * turn, each with its own tags, so one's computation overlaps another's messages. */
+#ifndef GSQ_COLL_TASK_H
+#define GSQ_COLL_TASK_H
+
+#include "tensor/access.h"
+#include "tensor/compute.h"
+#include "transport/transport.h"
+
+enum { GSQ_TASK_TAGS = 16 };
+
+typedef struct gsq_task gsq_task;
+
+typedef struct {
+    /* Optional. Whether it beats an exact sum for this whole tensor among `ranks`. */
+    bool (*pays)(const gsq_item *item, int ranks);
+    /* Optional. NULL if it can work on the item in GPU memory, or else why not, as a phrase for the
+     * summary. The item has a built-in codec and its view, but no state yet. */
+    const char *(*gpu_obstacle)(const gsq_task *task, const gsq_item *item, bool momentum);
+    /* Allocates all that the call needs, in task->self, which is NULL at first and kept between
+     * calls, and sets task->transfers. The call may yet be refused, so this sends nothing and
+     * writes neither the caller's buffers nor any state. */
+    gsq_status (*prepare)(gsq_task *task);
+    /* Does a bounded amount of work, about a message's worth, and never waits or allocates. */
+    gsq_step (*advance)(gsq_task *task);
+    void (*destroy)(void *self);
+} gsq_collective;
+
+struct gsq_task {
+    const gsq_collective *collective;
+    void *self;
+    gsq_transport *transport;
+    const gsq_compute *compute;
+    size_t segment, fanout; /* the options, equal on all ranks */
+    gsq_group group;        /* the ranks that hold the same parts: one of each host, or all */
+    int tag;                /* the first of GSQ_TASK_TAGS */
+    gsq_access access;
+    struct gsq_slots *slots; /* block collective: stands in for messages on a single host */
+    gsq_item **items;        /* none has count 0, but a part may be empty */
+    size_t item_count;
+    size_t transfers;     /* the most that are pending at once */
+    const size_t *shards; /* block collective: rank r needs only [shards[r], shards[r + 1]) */
+    /* Linear collective only. Its own tensor access is never shared: every rank works on whole
+     * tensors and sums their factors over all ranks by running this task, which it prepares and
+     * advances. */
+    gsq_task *sums;
+    bool finished;
+};
+
+extern const gsq_collective gsq_block_collective;
+extern const gsq_collective gsq_local_collective;
+extern const gsq_collective gsq_sparse_collective;
+extern const gsq_collective gsq_linear_collective;
+
+/* Readies a task for these items. It allocates only for a larger call than any before, so
+ * preparing again for one of several lists that were each prepared once cannot fail. */
+gsq_status gsq_task_prepare(gsq_task *task, gsq_item **items, size_t item_count);
+/* NULL if all its items are in host memory. */
+gsq_gpu *gsq_task_gpu(const gsq_task *task);
+
+gsq_step gsq_task_advance(gsq_task *task);
+void gsq_task_destroy(gsq_task *task);
+
+#endif

@@ -1,0 +1,18 @@
+libgsq_la_SOURCES += \
+	src/reduce/call.c src/reduce/call.h \
+	src/reduce/check.c src/reduce/check.h \
+	src/reduce/headroom.c src/reduce/headroom.h \
+	src/reduce/inline_payload.c src/reduce/inline_payload.h \
+	src/reduce/nonfinite.c src/reduce/nonfinite.h \
+	src/reduce/placement.c src/reduce/placement.h \
+	src/reduce/plan.c src/reduce/plan.h \
+	src/reduce/reduction.c src/reduce/reduction.h \
+	src/reduce/stats_exchange.c src/reduce/stats_exchange.h
+
+test_programs += tests/reduce/refusals_mpi
+tests_reduce_refusals_mpi_SOURCES = tests/reduce/refusals_mpi.c
+tests_reduce_refusals_mpi_LDADD = tests/libjob.la
+
+test_programs += tests/reduce/extremes_mpi
+tests_reduce_extremes_mpi_SOURCES = tests/reduce/extremes_mpi.c
+tests_reduce_extremes_mpi_LDADD = tests/libjob.la

@@ -1,0 +1,35 @@
+/* What a caller asked for, and the facts about it that all ranks must share. */
+#ifndef GSQ_REDUCE_CALL_H
+#define GSQ_REDUCE_CALL_H
+
+#include "coll/negotiation.h"
+#include "gpu/device.h"
+
+typedef struct {
+    const gsq_tensor *tensors;
+    size_t tensor_count;
+    gsq_op op;
+    /* A call with one flat tensor, whose data is the input, and a result in `recv`. */
+    bool flat;
+    void *recv;
+    const size_t *counts; /* a reduce-scatter's, one for each rank; else NULL */
+    size_t ranks;
+    bool recv_holds_input;
+    /* Found in the caller's thread. */
+    bool may_use_cuda;   /* the process has the driver */
+    gsq_gpu *gpu;        /* NULL unless some buffer is in its memory */
+    CUevent input_ready; /* then the place of the call in the caller's stream */
+    /* Not a reduction but a statement for the ranks to agree on; NULL otherwise. */
+    const char *statement;
+    /* What was already wrong on this rank, and why. */
+    gsq_status status;
+    const char *problem;
+} gsq_call;
+
+/* The tensors must have passed gsq_tensor_check. */
+gsq_facts gsq_call_facts(const gsq_call *call);
+
+/* "tensor 'fc.weight' (one of 62)", with that tensor's index. */
+void gsq_call_describe(const gsq_call *call, size_t index, char *text, size_t size);
+
+#endif

@@ -1,0 +1,270 @@
+#include "reduce/reduction.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "observe/stats.h"
+#include "policy/tuner.h"
+#include "reduce/headroom.h"
+#include "reduce/inline_payload.h"
+#include "reduce/nonfinite.h"
+#include "state/rollback.h"
+
+#include <math.h>
+
+/* The steps stand in the order of a call. Each returns the phase that it has started. */
+
+/* ---- Check and plan, on this rank alone ---- */
+
+static gsq_status check(gsq_reduction *r)
+{
+    gsq_transactions *txns = &r->txns;
+    GSQ_TRY(gsq_transactions_open(txns, r->call, r->store, r->world));
+    r->skipped = gsq_rollback_plan(r->store, txns->list, txns->count, r->skipped);
+    GSQ_TRY(gsq_placement_find(r->placement, r->call, txns->list, txns->count));
+    gsq_transactions_clip(txns->list, txns->count, r->store, gsq_compute_scratch(r->compute, 0, 0));
+    if (r->trace)
+        GSQ_TRY(gsq_trace_reserve(r->trace, txns->count));
+    return gsq_stats_exchange_prepare(&r->exchange, txns, r->store, r->routes, r->compute);
+}
+
+static gsq_status plan(gsq_reduction *r)
+{
+    return gsq_plan_make(&r->plan, r->call, &r->txns, r->store, r->routes, r->placement);
+}
+
+static gsq_status check_and_plan(gsq_reduction *r)
+{
+    r->plan = (gsq_plan){0};
+    if (r->call->status != GSQ_OK)
+        return GSQ_FAIL(r->call->status, "%s", r->call->problem);
+    if (r->call->statement)
+        return GSQ_OK;
+    GSQ_TRY(check(r));
+    return gsq_stats_exchange_is_needed(&r->exchange) ? GSQ_OK : plan(r);
+}
+
+/* ---- Negotiate ---- */
+
+/* The proposal's number is the cost of the last step, or Inf for an input that threatens state. */
+static void propose_plan(gsq_reduction *r, gsq_proposal *proposal)
+{
+    const gsq_transactions *txns = &r->txns;
+    if (r->plan.is_inline)
+        gsq_inline_pack(proposal, r->compute->kernels, txns->list, txns->count);
+    else
+        gsq_headroom_measure(proposal, r->compute->kernels, txns->list, txns->count,
+                             r->world->size);
+    if (r->plan.tuner)
+        proposal->largest = r->plan.tuner->timed_cost;
+    if (gsq_nonfinite_threatens_state(txns, r->store, r->compute->workers, r->call->gpu))
+        proposal->largest = INFINITY;
+}
+
+static gsq_phase negotiate(gsq_reduction *r, gsq_status status)
+{
+    gsq_facts facts = gsq_call_facts(r->call);
+    facts.derived =
+        gsq_plan_hash(&r->txns, gsq_mix(r->exchange.answer_count, r->exchange.probe_count));
+    r->negotiation.kernels = r->compute->kernels;
+    gsq_negotiation_start(&r->negotiation, r->transport, r->world, status, facts);
+    if (status == GSQ_OK && r->plan.is_made)
+        propose_plan(r, &r->negotiation.proposal);
+    return GSQ_NEGOTIATING;
+}
+
+static gsq_phase begin(gsq_reduction *r)
+{
+    if (r->call->gpu)
+        gsq_gpu_defer_frees(r->call->gpu, true);
+    r->started = gsq_now();
+    r->sent_before = r->transport->sent_bytes;
+    return negotiate(r, check_and_plan(r));
+}
+
+/* ---- Run ---- */
+
+/* From here on the call cannot be refused, so the entries take the state that it works on. */
+static gsq_phase run(gsq_reduction *r)
+{
+    gsq_transactions *txns = &r->txns;
+    gsq_proposal *proposal = &r->negotiation.proposal;
+    if (!r->plan.is_inline)
+        gsq_headroom_decide(proposal, r->routes, txns->list, txns->count);
+    gsq_rollback_enter(r->store, txns->list, txns->count, r->compute->workers);
+    GSQ_EACH_TRANSACTION (txn, txns)
+        gsq_transaction_begin(txn, r->store);
+    if (r->skipped)
+        r->plan.tuner = NULL; /* its time says nothing of the others' */
+    if (r->plan.tuner)
+        gsq_tuner_observe(r->plan.tuner, r->plan.rungs, proposal->largest, r->plan.tuned_elements);
+    r->negotiated = gsq_now();
+    if (r->plan.is_inline)
+        gsq_inline_unpack(proposal, r->compute->kernels, txns->list, txns->count,
+                          r->transport->sent_bytes - r->sent_before);
+    return GSQ_RUNNING;
+}
+
+static gsq_phase after_negotiation(gsq_reduction *r)
+{
+    if (r->negotiation.verdict != GSQ_OK || r->call->statement) {
+        gsq_transactions_cancel(&r->txns, r->store);
+        return GSQ_DONE;
+    }
+    if (isinf(r->negotiation.proposal.largest)) {
+        gsq_transactions_cancel(&r->txns, r->store);
+        r->skipped = true;
+        return negotiate(r, check_and_plan(r));
+    }
+    if (r->plan.is_made)
+        return run(r);
+    gsq_stats_exchange_start(&r->exchange, r->transport, r->world);
+    return GSQ_EXCHANGING_STATS;
+}
+
+/* ---- Commit ---- */
+
+static void warn_of_saturation(gsq_reduction *r, const gsq_transaction *txn)
+{
+    if (!txn->saturated || r->world->rank != 0 || r->warned_of_saturation)
+        return;
+    r->warned_of_saturation = true;
+    gsq_warn("the result of tensor '%.200s' has outgrown f16, and was limited to 65504; lower the "
+             "loss scale, or reduce in f32 or bf16",
+             txn->entry->name);
+}
+
+/* The other ranks have gone on, so a failure of the GPU is this rank's alone. */
+static void deliver(gsq_reduction *r)
+{
+    r->negotiation.verdict = gsq_placement_deliver(r->call, r->txns.list, r->txns.count);
+    if (r->negotiation.verdict != GSQ_OK)
+        snprintf(r->negotiation.message, sizeof r->negotiation.message, "%s", gsq_last_error());
+}
+
+static void count_call(gsq_reduction *r, double now)
+{
+    if (r->plan.tuner) {
+        r->plan.tuner->timed_ceiling = r->plan.ceiling;
+        r->plan.tuner->timed_cost = (now - r->negotiated) / (double)r->plan.tuned_elements;
+    }
+    r->totals->calls++;
+    r->totals->sent_bytes += r->transport->sent_bytes - r->sent_before;
+    r->totals->seconds += now - r->started;
+}
+
+static gsq_phase commit(gsq_reduction *r)
+{
+    gsq_transactions *txns = &r->txns;
+    bool is_shard = r->call->counts != NULL;
+    double now = r->plan.is_inline ? r->negotiated : gsq_now();
+    gsq_stats_exchange_count_errors(&r->exchange);
+    GSQ_EACH_TRANSACTION (txn, txns) {
+        gsq_nonfinite_fill(txn, is_shard, r->compute);
+        gsq_transaction_commit(txn, r->store);
+        gsq_stats_count_bytes(r->totals, txn, r->world->size, is_shard);
+        warn_of_saturation(r, txn);
+    }
+    gsq_rollback_leave(r->store, txns->list, txns->count, r->skipped);
+    if (r->call->gpu || is_shard)
+        deliver(r);
+    count_call(r, r->call->gpu ? gsq_now() : now);
+    if (!r->trace)
+        return GSQ_DONE;
+    gsq_trace_start(r->trace, txns->list, txns->count, r->started, r->negotiated);
+    return GSQ_TRACING;
+}
+
+/* Each rank sees only its own shard of a reduce-scatter, so they pool what they found there. */
+static gsq_phase after_run(gsq_reduction *r)
+{
+    bool possible = gsq_nonfinite_find_overflow(&r->txns, r->store, r->routes->hosts,
+                                                r->compute->workers, r->call->gpu);
+    if (!possible || !r->call->counts)
+        return commit(r);
+    r->overflowed[0] = r->txns.list->item.outcome.nonfinite;
+    r->overflow = gsq_butterfly_any(r->transport, r->world, GSQ_TAG_STATISTICS, r->overflowed);
+    return GSQ_SHARING_OVERFLOW;
+}
+
+/* ---- The state machine ---- */
+
+/* Takes the step that follows the phase which has just finished. */
+static gsq_phase next_phase(gsq_reduction *r)
+{
+    switch (r->phase) {
+    case GSQ_AWAITING_INPUT: return begin(r);
+    case GSQ_NEGOTIATING: return after_negotiation(r);
+    case GSQ_EXCHANGING_STATS:
+        gsq_stats_exchange_conclude(&r->exchange);
+        return negotiate(r, plan(r));
+    case GSQ_RUNNING: return after_run(r);
+    case GSQ_SHARING_OVERFLOW:
+        r->txns.list->item.outcome.nonfinite = r->overflowed[0];
+        return commit(r);
+    default: return GSQ_DONE;
+    }
+}
+
+void gsq_reduction_start(gsq_reduction *r, const gsq_call *call)
+{
+    r->call = call;
+    r->txns.count = 0;
+    r->skipped = false;
+    r->phase = GSQ_AWAITING_INPUT;
+}
+
+/* Planning may read the input, and must not block the caller until its stream has caught up. So the
+ * wait is here, and not on the private stream. A fault of the caller's kernels then fails the call.
+ */
+static gsq_step await_input(const gsq_call *call)
+{
+    return !call->gpu || gsq_gpu_reached(call->gpu, call->input_ready) ? GSQ_FINISHED : GSQ_WAITING;
+}
+
+gsq_step gsq_reduction_advance(gsq_reduction *r)
+{
+    for (bool moved = false;; moved = true) {
+        gsq_step step = GSQ_FINISHED;
+        switch (r->phase) {
+        case GSQ_AWAITING_INPUT: step = await_input(r->call); break;
+        case GSQ_NEGOTIATING: step = gsq_negotiation_advance(&r->negotiation); break;
+        case GSQ_EXCHANGING_STATS: step = gsq_butterfly_advance(&r->exchange.butterfly); break;
+        case GSQ_RUNNING:
+            step = r->plan.is_inline ? GSQ_FINISHED : gsq_routes_advance(r->routes);
+            break;
+        case GSQ_SHARING_OVERFLOW: step = gsq_butterfly_advance(&r->overflow); break;
+        case GSQ_TRACING: step = gsq_trace_advance(r->trace); break;
+        case GSQ_DONE: return GSQ_FINISHED;
+        }
+        if (step != GSQ_FINISHED)
+            return moved ? GSQ_WORKED : step;
+        r->phase = next_phase(r);
+    }
+}
+
+void gsq_reduction_abandon(gsq_reduction *r)
+{
+    if (r->call->gpu) { /* no kernel may write to the caller's memory afterwards */
+        char cause[GSQ_ERROR_SIZE];
+        snprintf(cause, sizeof cause, "%s", gsq_last_error());
+        gsq_gpu_finish(r->call->gpu);
+        gsq_error_set("%s", cause);
+    }
+    if (r->phase < GSQ_RUNNING)
+        gsq_transactions_cancel(&r->txns, r->store);
+}
+
+void gsq_reduction_describe(const gsq_reduction *r, char *text, size_t size)
+{
+    size_t index = 0;
+    while (r->phase == GSQ_RUNNING && index + 1 < r->txns.count &&
+           r->txns.list[index].item.outcome.spans[GSQ_DECODING].first)
+        index++;
+    gsq_call_describe(r->call, index, text, size);
+}
+
+void gsq_reduction_free(gsq_reduction *r)
+{
+    gsq_transactions_free(&r->txns);
+    gsq_buffer_free(&r->exchange.answers);
+}

@@ -1,0 +1,325 @@
+/* A local owner's stream is its parts in item order. Each part is padded to a cache line and
+ * followed by one more, which carries its non-finite flag back. Input and results have the same
+ * layout. */
+#include "shm/channel.h"
+
+#include "base/numbers.h"
+#include "tensor/values.h"
+
+#include <string.h>
+
+enum { SMALLEST_PART = 8192, PART_ALIGNMENT = 1024 };
+
+typedef struct {
+    size_t begin, count;
+} lane_part;
+
+/* The part of a tensor that a local owner owns. It depends on the tensor alone, not on the call, so
+ * a local owner's residual always meets the same elements. */
+static lane_part part_of(size_t count, uint64_t key, int lane, int local_owners)
+{
+    size_t parts = gsq_max(1, gsq_min((size_t)local_owners, count / SMALLEST_PART));
+    size_t index = (key % (size_t)local_owners + (size_t)lane) % (size_t)local_owners;
+    if (lane >= local_owners || index >= parts)
+        return (lane_part){0, 0};
+    size_t units = count / PART_ALIGNMENT;
+    size_t begin = units * index / parts * PART_ALIGNMENT;
+    size_t end = index + 1 == parts ? count : units * (index + 1) / parts * PART_ALIGNMENT;
+    return (lane_part){begin, end - begin};
+}
+
+static size_t padded_bytes(const gsq_item *item, size_t count)
+{
+    return gsq_round_up(count * gsq_item_width(item), GSQ_CACHE_LINE) + GSQ_CACHE_LINE;
+}
+
+uint64_t gsq_channel_position(const gsq_item *item, size_t end)
+{
+    return item->part.position +
+           (end == item->view.count ? padded_bytes(item, end) : end * gsq_item_width(item));
+}
+
+void gsq_channel_open(gsq_channel *channel, gsq_item **items, size_t item_count)
+{
+    channel->items = items;
+    channel->item_count = item_count;
+    for (int lane = 0; lane < channel->local_owners; lane++)
+        channel->push[lane].item = channel->pull[lane].item =
+            lane == channel->rank ? item_count : 0;
+
+    uint64_t position = gsq_counter_get(&channel->rings[channel->rank]->produced);
+    size_t elements = 0;
+    for (size_t i = 0; i < item_count; i++) {
+        gsq_item *item = items[i];
+        lane_part part =
+            part_of(item->buffers.count, item->key, channel->rank, channel->local_owners);
+        item->part.begin = item->view.origin = part.begin;
+        item->view.count = part.count;
+        item->part.position = position;
+        if (part.count != item->buffers.count)
+            item->view.ndim = 0;
+        if (part.count)
+            position += padded_bytes(item, part.count);
+        elements += item->buffers.count;
+    }
+    gsq_nontemporal_open(&channel->nontemporal, channel->returns_in_place ? 0 : elements);
+}
+
+/* Elements from `position` that lie in a row before the ring wraps. */
+static size_t unwrapped(uint64_t position, size_t ring_bytes, size_t width, size_t n)
+{
+    return gsq_min(n, (ring_bytes - position % ring_bytes) / width);
+}
+
+/* The next elements that a cursor can move without passing `limit`. */
+typedef struct {
+    gsq_item *item;
+    size_t first, n;
+    uint64_t position;
+    bool last;
+} run;
+
+static bool take_run(const gsq_channel *channel, int lane, gsq_cursor *cursor, uint64_t limit,
+                     size_t ring_bytes, run *next)
+{
+    for (; cursor->item < channel->item_count; cursor->item++) {
+        gsq_item *item = channel->items[cursor->item];
+        lane_part part = part_of(item->buffers.count, item->key, lane, channel->local_owners);
+        if (!part.count)
+            continue;
+        size_t width = gsq_item_width(item), room = limit - cursor->position;
+        size_t n = gsq_min(gsq_min(part.count - cursor->offset, GSQ_CHUNK), room / width);
+        n = unwrapped(cursor->position, ring_bytes, width, n);
+        size_t to_end = padded_bytes(item, part.count) - cursor->offset * width;
+        /* The last element goes only together with the padding and the flag. */
+        if (cursor->offset + n == part.count && to_end > room)
+            n--;
+        if (n == 0)
+            return false;
+        bool last = cursor->offset + n == part.count;
+        size_t bytes = last ? to_end : n * width;
+        *next = (run){item, part.begin + cursor->offset, n, cursor->position, last};
+        cursor->position += bytes;
+        cursor->offset = last ? 0 : cursor->offset + n;
+        cursor->item += last;
+        return true;
+    }
+    return false;
+}
+
+/* A place in that rank's input ring to that local owner. */
+static void *input_at(const gsq_channel *channel, int rank, int lane, uint64_t position)
+{
+    return channel->rings[rank]->inputs[lane] + position % GSQ_RING_BYTES;
+}
+
+/* A ring that results pass through. */
+typedef struct {
+    char *bytes;
+    size_t size;
+} result_ring;
+
+static result_ring results_of(const gsq_channel *channel, int lane, int reader)
+{
+    if (channel->returns_in_place)
+        return (result_ring){input_at(channel, reader, lane, 0), GSQ_RING_BYTES};
+    return (result_ring){channel->rings[lane]->results, GSQ_RESULT_BYTES};
+}
+
+/* The non-finite flag of the part that ends at `position`. */
+static char *flag_before(result_ring ring, uint64_t position)
+{
+    return &ring.bytes[(position - 1) % ring.size];
+}
+
+static void copy_to_ring(const gsq_channel *channel, const gsq_array_kernels *kernels, void *to,
+                         const void *from, size_t size)
+{
+    if (channel->nontemporal.active)
+        gsq_nontemporal_copy(&channel->nontemporal, to, from, size);
+    else
+        kernels->copy(size, from, to);
+}
+
+static void push(const gsq_channel *channel, const gsq_array_kernels *kernels, int lane,
+                 const run *r)
+{
+    void *slot = input_at(channel, channel->rank, lane, r->position);
+    const void *values = gsq_values_load(kernels, r->item, r->first, r->n, slot);
+    if (values != slot)
+        copy_to_ring(channel, kernels, slot, values, r->n * gsq_item_width(r->item));
+}
+
+static void pull(const gsq_channel *channel, const gsq_array_kernels *kernels, int lane,
+                 const run *r)
+{
+    result_ring ring = results_of(channel, lane, channel->rank);
+    gsq_values_store(kernels, r->item, r->first, r->n, ring.bytes + r->position % ring.size);
+    if (r->last && *flag_before(ring, channel->pull[lane].position))
+        r->item->outcome.nonfinite = true;
+}
+
+static void skip_floats(run *r, size_t n)
+{
+    r->first += n;
+    r->n -= n;
+    r->position += n * sizeof(float);
+}
+
+/* Where both runs are plain floats, moves them in one loop, and leaves them what one has over.
+ * Lines from the other core and from memory are then awaited together, which saves a fifth of a
+ * sum. The push is at most a lap ahead, so it overwrites only what has been pulled. */
+static void pull_while_pushing(const gsq_channel *channel, const gsq_array_kernels *kernels,
+                               int lane, run *in, run *out)
+{
+    size_t n = gsq_min(in->n, out->n);
+    float *output = gsq_values_place(in->item, in->first, n);
+    if (!output || in->item->buffers.dtype != GSQ_F32 || out->item->buffers.dtype != GSQ_F32 ||
+        out->item->pre.clip != 1)
+        return;
+    kernels->divide_and_copy(n, input_at(channel, channel->rank, lane, in->position),
+                             in->item->post.divisor, output,
+                             (const float *)out->item->buffers.input + out->first,
+                             input_at(channel, channel->rank, lane, out->position));
+    skip_floats(in, n);
+    skip_floats(out, n);
+}
+
+/* Pulls a run and pushes a run, where the rings allow. Returns whether either moved. */
+static bool trade(gsq_channel *channel, const gsq_array_kernels *kernels, int lane)
+{
+    gsq_rings *mine = channel->rings[channel->rank];
+    const gsq_rings *owner = channel->rings[lane];
+    gsq_cursor *pulled = &channel->pull[lane], *pushed = &channel->push[lane];
+    run in, out;
+    bool pulls = take_run(channel, lane, pulled, gsq_counter_get(&owner->produced),
+                          results_of(channel, lane, channel->rank).size, &in);
+    uint64_t free_from =
+        channel->returns_in_place ? pulled->position : gsq_counter_get(&owner->consumed);
+    bool pushes = take_run(channel, lane, pushed, free_from + GSQ_RING_BYTES, GSQ_RING_BYTES, &out);
+    if (pulls && pushes && channel->returns_in_place)
+        pull_while_pushing(channel, kernels, lane, &in, &out);
+    if (pulls) {
+        pull(channel, kernels, lane, &in);
+        gsq_counter_set(&mine->pulled[lane], pulled->position);
+    }
+    if (pushes) {
+        push(channel, kernels, lane, &out);
+        gsq_counter_set(&mine->pushed[lane], pushed->position);
+    }
+    return pulls || pushes;
+}
+
+static void update_limits(gsq_channel *channel)
+{
+    channel->readable = channel->writable = UINT64_MAX;
+    for (int rank = 0; rank < channel->ranks; rank++) {
+        if (rank == channel->rank)
+            continue;
+        const gsq_rings *other = channel->rings[rank];
+        uint64_t pushed = gsq_counter_get(&other->pushed[channel->rank]);
+        uint64_t free_until =
+            channel->returns_in_place
+                ? pushed
+                : gsq_counter_get(&other->pulled[channel->rank]) + GSQ_RESULT_BYTES;
+        channel->readable = gsq_min(channel->readable, pushed);
+        channel->writable = gsq_min(channel->writable, free_until);
+    }
+}
+
+bool gsq_channel_pump(gsq_channel *channel, const gsq_array_kernels *kernels)
+{
+    bool moved = false;
+    gsq_nontemporal_start(&channel->nontemporal);
+    for (int i = 0; i < channel->local_owners; i++)
+        while (trade(channel, kernels, (channel->rank + i) % channel->local_owners))
+            moved = true;
+    if (channel->rank < channel->local_owners)
+        update_limits(channel);
+    return moved;
+}
+
+bool gsq_channel_finish(gsq_channel *channel)
+{
+    for (int lane = 0; lane < channel->local_owners; lane++)
+        if (channel->pull[lane].item < channel->item_count)
+            return false;
+    gsq_nontemporal_stop(&channel->nontemporal);
+    return true;
+}
+
+/* Where this rank's local owner finds the input of the index-th other rank. */
+static void *input_of(const gsq_channel *channel, int index, uint64_t position)
+{
+    return input_at(channel, index + (index >= channel->rank), channel->rank, position);
+}
+
+void gsq_channel_add(const gsq_channel *channel, const gsq_array_kernels *kernels,
+                     const gsq_item *item, size_t offset, size_t n, const void *own, void *sum)
+{
+    size_t width = gsq_item_width(item);
+    for (size_t done = 0, step; done < n; done += step) {
+        uint64_t position = item->part.position + (offset + done) * width;
+        step = unwrapped(position, GSQ_RING_BYTES, width, n - done);
+        const void *so_far = (const char *)own + done * width;
+        void *out = (char *)sum + done * width;
+        for (int other = 0; other < channel->ranks - 1; other++, so_far = out)
+            gsq_values_add(kernels, item, step, so_far, input_of(channel, other, position), out);
+    }
+}
+
+/* Whether this rank's local owner writes a ring for that rank. One result ring serves all. */
+static bool writes_for(const gsq_channel *channel, int rank)
+{
+    return channel->returns_in_place ? rank != channel->rank : rank == channel->rank;
+}
+
+void gsq_channel_put(const gsq_channel *channel, const gsq_array_kernels *kernels,
+                     const gsq_item *item, size_t offset, size_t n, const void *sums)
+{
+    size_t width = gsq_item_width(item);
+    uint64_t position = item->part.position + offset * width;
+    for (int rank = 0; rank < channel->ranks; rank++) {
+        if (!writes_for(channel, rank))
+            continue;
+        result_ring ring = results_of(channel, channel->rank, rank);
+        size_t head = unwrapped(position, ring.size, width, n) * width;
+        copy_to_ring(channel, kernels, ring.bytes + position % ring.size, sums, head);
+        copy_to_ring(channel, kernels, ring.bytes, (const char *)sums + head, n * width - head);
+    }
+}
+
+bool gsq_channel_add_and_put(const gsq_channel *channel, const gsq_array_kernels *kernels,
+                             const gsq_item *item, size_t offset, size_t n, const float *own,
+                             float *sum)
+{
+    int last = channel->ranks - 2;
+    bool finite = true;
+    for (size_t done = 0, step; done < n; done += step) {
+        uint64_t position = item->part.position + (offset + done) * sizeof(float);
+        step = unwrapped(position, GSQ_RING_BYTES, sizeof(float), n - done);
+        const float *so_far = own + done;
+        float *out = sum + done;
+        for (int other = 0; other < last; other++, so_far = out)
+            kernels->add(step, so_far, input_of(channel, other, position), out);
+        finite &= kernels->add_into_both(step, so_far, input_of(channel, last, position), out);
+        for (int other = 0; other < last; other++)
+            kernels->copy(step * sizeof(float), out, input_of(channel, other, position));
+    }
+    return finite;
+}
+
+void gsq_channel_consumed(gsq_channel *channel, const gsq_item *item, size_t end)
+{
+    gsq_counter_set(&channel->rings[channel->rank]->consumed, gsq_channel_position(item, end));
+}
+
+void gsq_channel_produced(gsq_channel *channel, const gsq_item *item, size_t end)
+{
+    uint64_t position = gsq_channel_position(item, end);
+    for (int rank = 0; end == item->view.count && rank < channel->ranks; rank++)
+        if (writes_for(channel, rank))
+            *flag_before(results_of(channel, channel->rank, rank), position) =
+                (char)item->outcome.nonfinite;
+    gsq_counter_set(&channel->rings[channel->rank]->produced, position);
+}

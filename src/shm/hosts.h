@@ -1,0 +1,37 @@
+/* Which ranks share a host, and the memory they share. */
+#ifndef GSQ_SHM_HOSTS_H
+#define GSQ_SHM_HOSTS_H
+
+#include "shm/channel.h"
+#include "shm/slots.h"
+#include "sys/machine.h"
+#include "transport/transport.h"
+
+/* Streams that can use shared memory at once. */
+enum { GSQ_CHANNELS = 4 };
+
+typedef struct {
+    int machine_ranks; /* on this rank's machine, whatever the options say */
+    bool shared;       /* ranks of a host add through shared memory; else each is its own host */
+    int count;         /* of hosts */
+    int local_owners;  /* ranks of each host that encode: as many as the smallest host has */
+    gsq_group local;   /* this host's ranks, if `shared` */
+    gsq_group lane;    /* the ranks with this rank's place on each host, if `shared` */
+    gsq_channel channels[GSQ_CHANNELS];
+    gsq_slots slots; /* if `shared` and there is one host */
+    MPI_Win window;
+    gsq_rings **rings;
+} gsq_hosts;
+
+/* Local; before gsq_hosts_connect, so that a lack of memory is known before anything collective. */
+gsq_status gsq_hosts_init(gsq_hosts *hosts, const gsq_group *world);
+
+/* Collective. Ranks of a machine with the same `label` form a host, unless `flat`. If any machine
+ * lacks the shared memory, warns and treats every rank as a host. */
+gsq_status gsq_hosts_connect(gsq_hosts *hosts, const gsq_group *world, const gsq_machine *machine,
+                             int label, bool flat);
+
+/* Collective if `together`; otherwise it leaves behind what only all ranks can free. */
+void gsq_hosts_close(gsq_hosts *hosts, bool together);
+
+#endif

@@ -1,0 +1,126 @@
+#include "tensor/access.h"
+
+#include "shm/channel.h"
+
+#include <string.h>
+
+bool gsq_access_can_read(const gsq_access *access, const gsq_item *item, size_t end)
+{
+    return !access->shared || gsq_channel_position(item, end) <= access->shared->readable;
+}
+
+bool gsq_access_can_write(const gsq_access *access, const gsq_item *item, size_t end)
+{
+    return !access->shared || gsq_channel_position(item, end) <= access->shared->writable;
+}
+
+void gsq_access_did_read(gsq_access *access, const gsq_item *item, size_t end)
+{
+    if (access->shared)
+        gsq_channel_consumed(access->shared, item, end);
+}
+
+void gsq_access_did_write(gsq_access *access, const gsq_item *item, size_t end)
+{
+    if (access->shared)
+        gsq_channel_produced(access->shared, item, end);
+}
+
+/* u = momentum u + g; the result is u, or g + momentum u with Nesterov's look-ahead. */
+static const float *apply_momentum(const gsq_array_kernels *kernels, const gsq_item *item,
+                                   size_t first, size_t n, const float *gradient, float *scratch)
+{
+    float *velocity = item->pre.velocity + first;
+    const float *values = velocity;
+    kernels->scale_add(n, item->pre.momentum, velocity, gradient, velocity);
+    if (item->pre.nesterov) {
+        kernels->scale_add(n, item->pre.momentum, velocity, gradient, scratch);
+        values = scratch;
+    }
+    if (item->pre.correction == 1)
+        return values;
+    kernels->scale(n, values, item->pre.correction, scratch);
+    return scratch;
+}
+
+static const void *drain_residual(const gsq_array_kernels *kernels, const gsq_item *item,
+                                  size_t first, size_t n, const void *values, void *scratch)
+{
+    float *residual = item->residual + first;
+    if (gsq_item_is_wide(item))
+        for (size_t i = 0; i < n; i++)
+            ((double *)scratch)[i] = ((const double *)values)[i] + residual[i];
+    else
+        kernels->add(n, values, residual, scratch);
+    memset(residual, 0, n * sizeof *residual);
+    return scratch;
+}
+
+const void *gsq_access_read(const gsq_access *access, const gsq_item *item, size_t offset, size_t n,
+                            void *scratch)
+{
+    size_t first = item->part.begin + offset;
+    const void *values = gsq_values_load(access->kernels, item, first, n, scratch);
+    if (access->shared && access->shared->ranks > 1) {
+        gsq_channel_add(access->shared, access->kernels, item, offset, n, values, scratch);
+        values = scratch;
+    }
+    if (item->pre.velocity)
+        values = apply_momentum(access->kernels, item, first, n, values, scratch);
+    if (item->pre.drain)
+        values = drain_residual(access->kernels, item, first, n, values, scratch);
+    return values;
+}
+
+/* The other ranks' input is not here yet; this rank's own stands in for their sum. */
+const float *gsq_access_peek(const gsq_access *access, const gsq_item *item, size_t offset,
+                             size_t n, float *scratch)
+{
+    size_t first = item->part.begin + offset;
+    const float *values = gsq_values_load(access->kernels, item, first, n, scratch);
+    if (!item->pre.velocity)
+        return values;
+    access->kernels->scale_add(n, item->pre.momentum, item->pre.velocity + first, values, scratch);
+    if (item->pre.correction != 1)
+        access->kernels->scale(n, scratch, item->pre.correction, scratch);
+    return scratch;
+}
+
+void *gsq_access_target(const gsq_item *item, size_t offset, size_t n, void *scratch)
+{
+    void *place = gsq_values_place(item, item->part.begin + offset, n);
+    return place ? place : scratch;
+}
+
+void gsq_access_write(const gsq_access *access, const gsq_item *item, size_t offset, size_t n,
+                      const void *sums)
+{
+    if (access->shared)
+        gsq_channel_put(access->shared, access->kernels, item, offset, n, sums);
+    gsq_values_store(access->kernels, item, item->part.begin + offset, n, sums);
+}
+
+/* Whether the host's sum is the result, and can be returned while it is taken. */
+static bool can_pass_in_one_sweep(const gsq_access *access, const gsq_item *item)
+{
+    return access->shared && access->shared->returns_in_place && access->shared->ranks > 1 &&
+           !gsq_item_is_wide(item) && !item->pre.velocity && !item->pre.drain;
+}
+
+bool gsq_access_pass(const gsq_access *access, const gsq_item *item, size_t offset, size_t n,
+                     void *scratch)
+{
+    void *target = gsq_access_target(item, offset, n, scratch);
+    if (can_pass_in_one_sweep(access, item)) {
+        size_t first = item->part.begin + offset;
+        const float *own = gsq_values_load(access->kernels, item, first, n, target);
+        bool finite =
+            gsq_channel_add_and_put(access->shared, access->kernels, item, offset, n, own, target);
+        gsq_values_store(access->kernels, item, first, n, target);
+        return finite;
+    }
+    const void *sums = gsq_access_read(access, item, offset, n, target);
+    bool finite = gsq_values_finite(access->kernels, item, n, sums);
+    gsq_access_write(access, item, offset, n, sums);
+    return finite;
+}

@@ -1,0 +1,79 @@
+/* Non-blocking messages. All of a context's MPI requests live here, so one call drives them all.
+ * Messages with the same peer and tag match in the order they were posted. Failures are sticky:
+ * the driver sees them in gsq_transport_poll, so collectives need not check. */
+#ifndef GSQ_TRANSPORT_TRANSPORT_H
+#define GSQ_TRANSPORT_TRANSPORT_H
+
+#include "base/memory.h"
+
+#include <mpi.h>
+#include <stdbool.h>
+
+#define GSQ_MAX_MESSAGE ((size_t)1 << 30)
+
+/* Tags are fixed, so they never wrap, and stay far below the 32767 that MPI guarantees. */
+enum {
+    GSQ_TAG_NEGOTIATION,
+    GSQ_TAG_STATISTICS,
+    GSQ_TAG_TRACE,
+    GSQ_TAG_PING,
+    GSQ_TAG_PONG,
+    GSQ_TAG_CHECKPOINT,
+    GSQ_TAG_TASKS
+};
+
+/* What one call of an advance function did. Such a function never waits. */
+typedef enum {
+    GSQ_WAITING, /* nothing to do until a message or another rank of the host moves */
+    GSQ_WORKED,
+    GSQ_FINISHED /* all output is written and no transfer is pending */
+} gsq_step;
+
+typedef struct {
+    MPI_Comm comm;
+    int rank, size;
+} gsq_group;
+
+typedef struct {
+    MPI_Request *requests;
+    size_t **counters;
+    int *finished;
+    MPI_Status *statuses;
+    size_t active, capacity;
+    uint64_t sent_bytes;
+    int error;         /* MPI's code for the first failure */
+    bool left_buffers; /* with MPI, in gsq_transport_abandon */
+} gsq_transport;
+
+/* Collective. A communicator for the library's own use, whose errors are returned. */
+gsq_status gsq_group_duplicate(MPI_Comm comm, gsq_group *group);
+
+/* Makes room for `transfers` at once. */
+gsq_status gsq_transport_reserve(gsq_transport *transport, size_t transfers);
+void gsq_transport_free(gsq_transport *transport);
+
+/* Each adds 1 to *pending, and takes it off when the buffer is the caller's again. A message may be
+ * shorter than the receiver's capacity. */
+void gsq_transport_send(gsq_transport *transport, const gsq_group *group, int peer, int tag,
+                        const void *data, size_t size, size_t *pending);
+void gsq_transport_receive(gsq_transport *transport, const gsq_group *group, int peer, int tag,
+                           void *data, size_t capacity, size_t *pending);
+
+/* Collects finished transfers, waiting for one if `block`. Sets *moved if there were any. */
+gsq_status gsq_transport_poll(gsq_transport *transport, bool block, bool *moved);
+
+/* Cancels what it can after a failure. Returns whether MPI has let go of every buffer, those
+ * of earlier calls included; if not, they must never be freed or reused. */
+__attribute__((warn_unused_result)) bool gsq_transport_abandon(gsq_transport *transport);
+
+/* Cancels every transfer and waits until MPI has let go of its buffer. An MPI that does not cancel
+ * sends may wait for the peer, so this is only for buffers that cannot be left behind. */
+void gsq_transport_drain(gsq_transport *transport);
+
+/* Turns an MPI return code into a status and a message. */
+gsq_status gsq_mpi_check(int code, const char *what);
+
+/* Fails before MPI_Init and after MPI_Finalize, when nearly any MPI call would end the program. */
+gsq_status gsq_mpi_check_running(void);
+
+#endif
