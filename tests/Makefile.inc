@@ -20,7 +20,8 @@ tests_yield_la_LIBADD = -ldl
 endif
 
 test_scripts += tests/build/exports.sh tests/build/install.sh tests/build/configure.sh \
-	tests/build/abi.sh tests/build/shaped-run.sh tests/build/tally.sh tests/build/without-mpi.sh
+	tests/build/abi.sh tests/build/shaped-run.sh tests/build/tally.sh tests/build/without-mpi.sh \
+	tests/build/includes.sh
 EXTRA_DIST += tests/build/consumer.c
 
 test_scripts += tests/support/deserter.sh

@@ -78,8 +78,9 @@ def heavy(request: Request) -> str:
     return table(
         ["", *(link.title for link in links)],
         (
-            [label(results[0]), *map(timing, results)]
+            [label(results[0]), *(f"{result['speedup']:.1f}x" for result in results)]
             for results in zip(*runs, strict=True)
+            if not results[0]["baseline"]
         ),
     )
 
@@ -172,13 +173,12 @@ def threads(request: Request) -> str:
         rows.append(
             [
                 f"`{codec}`",
-                f"{one['seconds'] * 1e3:.1f} ms",
-                f"{two['seconds'] * 1e3:.1f} ms, **{one['seconds'] / two['seconds']:.2f}x**",
+                f"**{one['seconds'] / two['seconds']:.2f}x**",
                 f"{2e-9 * (large['bytes'] + two['state_bytes']) / two['seconds']:.1f} GB/s",
                 f"**{small_one['seconds'] / small_two['seconds']:.2f}x**",
             ]
         )
-    header = ["", "1 thread", "2 threads", "Their memory traffic", "On 1 Mi elements"]
+    header = ["", "2 threads", "Their memory traffic", "On 1 Mi elements"]
     both_cores = 2e-9 * pair["memcpy_bytes_per_second"]
     one_core = 1e-9 * large["memcpy_bytes_per_second"]
     return (
@@ -199,11 +199,11 @@ def growth(request: Request) -> str:
         rows.append(
             [
                 f"`{codec}`",
-                *(f"{result['seconds'] * 1e3:.1f} ms" for result in (one, ten)),
+                f"{ten['seconds'] / one['seconds']:.1f}x",
                 *(megabytes(r["peak_bytes"] - r["state_bytes"]) for r in (one, ten)),
             ]
         )
-    return table(["", "Time", "Time, x 10", "Memory", "Memory, x 10"], rows)
+    return table(["", "Time, x 10", "Memory", "Memory, x 10"], rows)
 
 
 def adaptive(request: Request) -> str:
@@ -223,8 +223,6 @@ def adaptive(request: Request) -> str:
             )
         )
         average = ((interval - 1) * between + looking) / interval
-        times = (f"{seconds * 1e3:.1f} ms" for seconds in (fixed, between, looking))
-        rows.append([f"`{codec}`", *times, f"**{average / fixed - 1:+.0%}**"])
-    return table(
-        ["Choice", "Fixed", "Between looks", "With a look", "On average"], rows
-    )
+        extra = (f"{seconds / fixed - 1:+.0%}" for seconds in (between, looking))
+        rows.append([f"`{codec}`", *extra, f"**{average / fixed - 1:+.0%}**"])
+    return table(["Choice", "Between looks", "With a look", "On average"], rows)

@@ -72,8 +72,8 @@ static void pack_layout(gsq_packer *packer, const gsq_job_layout *layout)
     begin(packer, GSQ_FRAME_LAYOUT, 0);
     for (size_t rank = 0; rank < layout->ranks; rank++) {
         gsq_writer out = append(packer, 8);
-        gsq_put_number(&out, layout->places[rank].host, 4);
-        gsq_put_number(&out, layout->places[rank].lane, 4);
+        gsq_put_number(&out, layout->positions[rank].host, 4);
+        gsq_put_number(&out, layout->positions[rank].local_rank, 4);
     }
     flush(packer);
 }

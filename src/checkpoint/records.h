@@ -18,15 +18,14 @@ enum {
     GSQ_KNOWN_FLAGS = 15
 };
 
-/* A host is known by its lowest rank, and a local owner is a rank's place among those of its host.
- */
+/* A host is known by its lowest rank. */
 typedef struct {
-    uint32_t host, lane;
+    uint32_t host, local_rank;
 } gsq_rank_position;
 
 typedef struct {
     uint32_t ranks, hosts, local_owners;
-    const gsq_rank_position *places; /* of each rank */
+    const gsq_rank_position *positions; /* of each rank */
 } gsq_job_layout;
 
 /* One of the GSQ_SAVED_ARRAYS, or NULL, and the bytes it has if it exists. */
@@ -67,7 +66,7 @@ typedef struct {
     uint64_t step, name_count;
     double loss_scale;
     uint32_t ranks, hosts; /* that saved it */
-    uint32_t places_seen;
+    uint32_t positions_seen;
     bool moved; /* the layout is another one */
     char *options;
     size_t options_size, options_seen;

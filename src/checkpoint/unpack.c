@@ -12,8 +12,8 @@
 #include "sys/cpu.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <limits.h>
+#include <stdio.h>
 
 struct gsq_saved_name {
     gsq_entry *entry;
@@ -56,13 +56,15 @@ static gsq_status unpack_options(gsq_unpacker *u, gsq_reader *in)
     return GSQ_OK;
 }
 
-static gsq_status unpack_place(gsq_unpacker *u, gsq_reader *in)
+static gsq_status unpack_position(gsq_unpacker *u, gsq_reader *in)
 {
-    uint64_t host = gsq_get_number(in, 4), lane = gsq_get_number(in, 4), rank = u->places_seen++;
-    if (in->overrun || rank >= u->ranks || host > rank || lane > rank)
+    uint64_t host = gsq_get_number(in, 4), local_rank = gsq_get_number(in, 4),
+             rank = u->positions_seen++;
+    if (in->overrun || rank >= u->ranks || host > rank || local_rank > rank)
         return DAMAGED("its layout of ranks is not valid");
     if (!u->moved)
-        u->moved = host != u->layout->places[rank].host || lane != u->layout->places[rank].lane;
+        u->moved = host != u->layout->positions[rank].host ||
+                   local_rank != u->layout->positions[rank].local_rank;
     return GSQ_OK;
 }
 
@@ -218,7 +220,7 @@ static bool comes_next(const gsq_unpacker *u, const gsq_frame_label *next)
         return false;
     return next->type >= u->last.type &&
            (next->type <= GSQ_FRAME_OPTIONS || u->options_seen == u->options_size) &&
-           (next->type <= GSQ_FRAME_LAYOUT || u->places_seen == u->ranks) &&
+           (next->type <= GSQ_FRAME_LAYOUT || u->positions_seen == u->ranks) &&
            (next->type <= GSQ_FRAME_NAMES || gsq_table_size(&u->table) == u->name_count);
 }
 
@@ -227,7 +229,7 @@ static gsq_status unpack_record(gsq_unpacker *u, gsq_reader *in)
     switch (u->last.type) {
     case GSQ_FRAME_HEAD: return unpack_head(u, in);
     case GSQ_FRAME_OPTIONS: return unpack_options(u, in);
-    case GSQ_FRAME_LAYOUT: return unpack_place(u, in);
+    case GSQ_FRAME_LAYOUT: return unpack_position(u, in);
     case GSQ_FRAME_NAMES: return unpack_name(u, in);
     case GSQ_FRAME_VALUES: return unpack_run(u, in);
     default: return DAMAGED("its last frame is not empty");

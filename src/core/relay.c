@@ -6,9 +6,9 @@
 
 static const char activity[] = "a checkpoint";
 
-static gsq_status find_own_place(const gsq_context *ctx, gsq_rank_position *place)
+static gsq_status find_own_position(const gsq_context *ctx, gsq_rank_position *position)
 {
-    *place = (gsq_rank_position){(uint32_t)ctx->world.rank, 0};
+    *position = (gsq_rank_position){(uint32_t)ctx->world.rank, 0};
     if (!ctx->hosts.shared)
         return GSQ_OK;
     MPI_Group local, world;
@@ -18,20 +18,20 @@ static gsq_status find_own_place(const gsq_context *ctx, gsq_rank_position *plac
     TRY_MPI(MPI_Group_translate_ranks(local, 1, &first, world, &host));
     MPI_Group_free(&local);
     MPI_Group_free(&world);
-    *place = (gsq_rank_position){(uint32_t)host, (uint32_t)ctx->hosts.local.rank};
+    *position = (gsq_rank_position){(uint32_t)host, (uint32_t)ctx->hosts.local.rank};
     return GSQ_OK;
 }
 
 /* Not MPI_Allgather, which would wait for a stalled rank for ever, and in silence. */
-static gsq_status share_places(gsq_relay *relay)
+static gsq_status share_positions(gsq_relay *relay)
 {
     gsq_context *ctx = relay->ctx;
     size_t bytes = (size_t)ctx->world.size * sizeof(gsq_rank_position);
     gsq_butterfly butterfly = {.transport = &ctx->transport,
                                .group = &ctx->world,
                                .tag = GSQ_TAG_CHECKPOINT,
-                               .record = relay->places,
-                               .incoming = relay->places + ctx->world.size,
+                               .record = relay->positions,
+                               .incoming = relay->positions + ctx->world.size,
                                .size = bytes,
                                .capacity = bytes,
                                .combine = gsq_combine_or};
@@ -49,9 +49,9 @@ static gsq_status find_layout(gsq_relay *relay)
     relay->layout = (gsq_job_layout){.ranks = (uint32_t)ctx->world.size,
                                      .hosts = (uint32_t)ctx->hosts.count,
                                      .local_owners = (uint32_t)ctx->hosts.local_owners,
-                                     .places = relay->places};
-    gsq_status status = find_own_place(ctx, &relay->places[ctx->world.rank]);
-    return status == GSQ_OK ? share_places(relay) : gsq_progress_fail(&ctx->progress, status);
+                                     .positions = relay->positions};
+    gsq_status status = find_own_position(ctx, &relay->positions[ctx->world.rank]);
+    return status == GSQ_OK ? share_positions(relay) : gsq_progress_fail(&ctx->progress, status);
 }
 
 gsq_status gsq_relay_open(gsq_relay *relay, gsq_context *ctx, gsq_status status,
@@ -60,8 +60,8 @@ gsq_status gsq_relay_open(gsq_relay *relay, gsq_context *ctx, gsq_status status,
     *relay = (gsq_relay){.ctx = ctx};
     if (status == GSQ_OK) {
         relay->frame = gsq_calloc(1, sizeof *relay->frame);
-        relay->places = gsq_calloc((size_t)ctx->world.size, 2 * sizeof *relay->places);
-        status = relay->frame && relay->places ? GSQ_OK : GSQ_ERR_MEMORY;
+        relay->positions = gsq_calloc((size_t)ctx->world.size, 2 * sizeof *relay->positions);
+        status = relay->frame && relay->positions ? GSQ_OK : GSQ_ERR_MEMORY;
     }
     GSQ_TRY(gsq_context_negotiate(ctx, status, statement));
     relay->last_heartbeat = gsq_now();
@@ -73,7 +73,7 @@ void gsq_relay_close(gsq_relay *relay)
     if (relay->ctx->progress.buffers_in_use)
         return;
     free(relay->frame);
-    free(relay->places);
+    free(relay->positions);
 }
 
 /* Sends `outgoing`, or if that is NULL receives a frame. */
@@ -131,10 +131,10 @@ gsq_status gsq_relay_say_to_all(gsq_relay *relay, gsq_frame_type word)
 gsq_status gsq_relay_heartbeat(gsq_relay *relay, int except)
 {
     const gsq_watchdog *watchdog = &relay->ctx->progress.watchdog;
-    double patience = watchdog->stall;
-    if (watchdog->timeout && (!patience || watchdog->timeout < patience))
-        patience = watchdog->timeout;
-    if (!patience || gsq_now() - relay->last_heartbeat < patience / 4)
+    double deadline = watchdog->stall;
+    if (watchdog->timeout && (!deadline || watchdog->timeout < deadline))
+        deadline = watchdog->timeout;
+    if (!deadline || gsq_now() - relay->last_heartbeat < deadline / 4)
         return GSQ_OK;
     relay->last_heartbeat = gsq_now();
     return say_to_others(relay, GSQ_FRAME_WAIT, except);

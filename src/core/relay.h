@@ -11,7 +11,7 @@
 typedef struct {
     gsq_context *ctx;
     gsq_frame *frame;
-    gsq_rank_position *places; /* of each rank, then room for as many again */
+    gsq_rank_position *positions; /* of each rank, then room for as many again */
     gsq_job_layout layout;
     double last_heartbeat; /* when the ranks last heard that rank 0 is at work */
 } gsq_relay;
@@ -27,7 +27,7 @@ gsq_status gsq_relay_receive(gsq_relay *relay, int peer);
 gsq_status gsq_relay_say(gsq_relay *relay, int peer, gsq_frame_type word);
 gsq_status gsq_relay_say_to_all(gsq_relay *relay, gsq_frame_type word);
 
-/* For rank 0, between frames: keeps the ranks whose turn is far off from reporting a stall. */
+/* For rank 0, between frames: keeps the ranks that have long to wait from reporting a stall. */
 gsq_status gsq_relay_heartbeat(gsq_relay *relay, int except);
 
 #endif

@@ -5,7 +5,7 @@
 typedef struct {
     gsq_relay *relay;
     gsq_chain chain;
-    int sender; /* the rank whose turn it is */
+    int sender; /* the rank whose values are being written */
 } writer;
 
 static gsq_status write_frame(void *user, const gsq_frame *frame)

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const double listening_interval = 0.005, longest_roll_call = 2;
+static const double poll_interval = 0.005, longest_ping_wait = 2;
 
 gsq_status gsq_watchdog_init(gsq_watchdog *watchdog, const gsq_group *group, double stall,
                              double timeout)
@@ -58,19 +58,19 @@ void gsq_watchdog_free(gsq_watchdog *watchdog)
     watchdog->answered = NULL;
 }
 
-static void read_mail(gsq_watchdog *watchdog, double now)
+static void receive_signals(gsq_watchdog *watchdog, double now)
 {
-    watchdog->listened = now;
+    watchdog->polled = now;
     for (int rank; (rank = take_signal(watchdog, GSQ_TAG_PING)) >= 0;) {
         watchdog->answered[rank] = true;
-        watchdog->outranked |= rank < watchdog->group->rank;
+        watchdog->lower_rank_pinged |= rank < watchdog->group->rank;
         signal_rank(watchdog, rank, GSQ_TAG_PONG);
     }
     for (int rank; (rank = take_signal(watchdog, GSQ_TAG_PONG)) >= 0;)
         watchdog->answered[rank] = true;
 }
 
-static void call_roll(gsq_watchdog *watchdog, double now)
+static void ping_all(gsq_watchdog *watchdog, double now)
 {
     watchdog->pinged = now;
     for (int rank = 0; rank < watchdog->group->size; rank++) {
@@ -80,7 +80,7 @@ static void call_roll(gsq_watchdog *watchdog, double now)
     }
 }
 
-static bool is_lowest_present(const gsq_watchdog *watchdog)
+static bool is_lowest_waiting(const gsq_watchdog *watchdog)
 {
     return !memchr(watchdog->answered, true, (size_t)watchdog->group->rank);
 }
@@ -88,35 +88,35 @@ static bool is_lowest_present(const gsq_watchdog *watchdog)
 gsq_watchdog_event gsq_watchdog_idle(gsq_watchdog *watchdog, double now)
 {
     if (watchdog->since == 0) {
-        watchdog->since = watchdog->listened = now;
+        watchdog->since = watchdog->polled = now;
         watchdog->pinged = 0;
         watchdog->warnings = 0;
-        watchdog->outranked = false;
+        watchdog->lower_rank_pinged = false;
     }
-    if (now - watchdog->listened < listening_interval)
+    if (now - watchdog->polled < poll_interval)
         return GSQ_WATCHDOG_QUIET;
-    read_mail(watchdog, now);
+    receive_signals(watchdog, now);
 
     double warning = watchdog->stall ? watchdog->stall * (watchdog->warnings + 1) : INFINITY;
     double deadline = fmin(warning, watchdog->timeout ? watchdog->timeout : INFINITY);
-    double roll_call = fmin(deadline / (watchdog->warnings + 1) / 2, longest_roll_call);
+    double ping_wait = fmin(deadline / (watchdog->warnings + 1) / 2, longest_ping_wait);
     bool is_warning = deadline != watchdog->timeout;
-    double head_start = is_warning ? log2(1 + watchdog->group->rank) * roll_call / 16 : 0;
-    if (watchdog->pinged == 0 && now - watchdog->since >= deadline - roll_call + head_start) {
-        if (is_warning && watchdog->outranked)
+    double head_start = is_warning ? log2(1 + watchdog->group->rank) * ping_wait / 16 : 0;
+    if (watchdog->pinged == 0 && now - watchdog->since >= deadline - ping_wait + head_start) {
+        if (is_warning && watchdog->lower_rank_pinged)
             watchdog->warnings++;
         else
-            call_roll(watchdog, now);
-        watchdog->outranked = false;
+            ping_all(watchdog, now);
+        watchdog->lower_rank_pinged = false;
     }
-    if (watchdog->pinged == 0 || now - watchdog->pinged < roll_call)
+    if (watchdog->pinged == 0 || now - watchdog->pinged < ping_wait)
         return GSQ_WATCHDOG_QUIET;
 
     watchdog->pinged = 0;
     if (watchdog->timeout && now - watchdog->since >= watchdog->timeout)
         return GSQ_WATCHDOG_TIMED_OUT;
     watchdog->warnings = (unsigned)((now - watchdog->since) / watchdog->stall);
-    return is_lowest_present(watchdog) ? GSQ_WATCHDOG_STALLED : GSQ_WATCHDOG_QUIET;
+    return is_lowest_waiting(watchdog) ? GSQ_WATCHDOG_STALLED : GSQ_WATCHDOG_QUIET;
 }
 
 /* Writes runs such as "2, 5-7", and returns how many ranks there are. */

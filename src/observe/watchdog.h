@@ -13,11 +13,12 @@ typedef struct {
     const gsq_group *group;
     double stall, timeout; /* seconds; 0 is never */
     bool *answered;        /* for each rank */
-    /* gsq_now() when the wait began, the pings went out, and the mail was read; 0 is not yet. */
-    double since, pinged, listened;
-    unsigned warnings; /* during this wait */
-    bool outranked;    /* a lower rank has called the roll since the last one */
-    int64_t balance;   /* signals sent, less those received */
+    /* gsq_now() when the wait began, the pings went out, and signals were last received; 0 is not
+     * yet. */
+    double since, pinged, polled;
+    unsigned warnings;      /* during this wait */
+    bool lower_rank_pinged; /* since the last warning */
+    int64_t balance;        /* signals sent, less those received */
 } gsq_watchdog;
 
 typedef enum {

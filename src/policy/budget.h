@@ -17,7 +17,7 @@ bool gsq_budget_is_due(const gsq_transaction *txn);
 gsq_squares gsq_budget_measure(gsq_transaction *txn, const gsq_store *store, int merged,
                                void *scratch, void *more_scratch);
 
-/* Sets transaction->within_budget, for a collective that rounds each value `roundings` times. */
+/* Sets txn->within_budget, for a collective that rounds each value `roundings` times. */
 void gsq_budget_update(gsq_transaction *txn, const gsq_store *store, const gsq_squares *squares,
                        int roundings);
 

@@ -27,7 +27,7 @@ static inline bool gsq_stats_exchange_is_needed(const gsq_stats_exchange *exchan
     return exchange->answer_count || exchange->probe_count;
 }
 
-/* Looks at the inputs, and starts statistics exchange->butterfly. */
+/* Looks at the inputs, and starts exchange->butterfly. */
 void gsq_stats_exchange_start(gsq_stats_exchange *exchange, gsq_transport *transport,
                               const gsq_group *group);
 

@@ -22,7 +22,7 @@
 static const double spin_seconds = 300e-6;
 
 typedef struct {
-    gsq_work_fn task; /* NULL while no loop is open */
+    gsq_work_fn work; /* NULL while no loop is open */
     void *argument;
     size_t n;
 } loop;
@@ -86,7 +86,7 @@ static void share(gsq_workers *pool, loop work, size_t worker)
         size_t owner = (worker + i) % pool->count, end = stretch_start(pool, work, owner + 1);
         atomic_size_t *next = &pool->members[owner].next;
         for (size_t index; atomic_load(next) < end && (index = atomic_fetch_add(next, 1)) < end;)
-            work.task(work.argument, index, worker);
+            work.work(work.argument, index, worker);
     }
 }
 
@@ -115,7 +115,7 @@ static void *serve(void *argument)
             pthread_cond_wait(&pool->opened, &pool->lock);
         seen = pool->round;
         stopping = pool->stopping;
-        if (pool->current.task)
+        if (pool->current.work)
             join_loop(pool, self->number);
         pthread_mutex_unlock(&pool->lock);
     }
@@ -139,7 +139,7 @@ static void close_loop(gsq_workers *pool)
 {
     spin_until(&pool->joined, 0);
     lock(pool);
-    pool->current.task = NULL;
+    pool->current.work = NULL;
     while (pool->joined)
         pthread_cond_wait(&pool->deserted, &pool->lock);
     pthread_mutex_unlock(&pool->lock);
@@ -161,14 +161,14 @@ static void keep_helpers_away(gsq_workers *pool)
     }
 }
 
-void gsq_workers_run(gsq_workers *workers, size_t n, gsq_work_fn task, void *argument)
+void gsq_workers_run(gsq_workers *workers, size_t n, gsq_work_fn work, void *argument)
 {
     if (workers->count == 1 || n <= 1) {
         for (size_t index = 0; index < n; index++)
-            task(argument, index, 0);
+            work(argument, index, 0);
         return;
     }
-    loop work = {task, argument, n};
+    loop work = {work, argument, n};
     keep_helpers_away(workers);
     announce(workers, work, false);
     share(workers, work, 0);

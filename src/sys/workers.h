@@ -16,9 +16,9 @@ gsq_status gsq_workers_create(const gsq_machine *machine, size_t count, gsq_work
 void gsq_workers_destroy(gsq_workers *workers);
 size_t gsq_workers_count(const gsq_workers *workers);
 
-/* Runs task for each index below n, in the kernels' floating-point mode if the caller is in it,
+/* Runs work for each index below n, in the kernels' floating-point mode if the caller is in it,
  * and returns when all are done. One caller at a time. */
-void gsq_workers_run(gsq_workers *workers, size_t n, gsq_work_fn task, void *argument);
+void gsq_workers_run(gsq_workers *workers, size_t n, gsq_work_fn work, void *argument);
 
 /* Starts a thread with all signals blocked, so that the program's handlers never run on it. */
 gsq_status gsq_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);

@@ -14,9 +14,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static const gsq_rank_position places[] = {{0, 0}, {1, 0}};
+static const gsq_rank_position positions[] = {{0, 0}, {1, 0}};
 static const gsq_job_layout two_ranks = {
-    .ranks = 2, .hosts = 2, .local_owners = 1, .places = places};
+    .ranks = 2, .hosts = 2, .local_owners = 1, .positions = positions};
 static gsq_store store;
 static gsq_frame frame;
 static uint64_t step;

@@ -95,7 +95,8 @@ START_TEST(a_refused_call_leaves_no_mark)
         size_t n = TENSORS;
         gsq_op op = GSQ_SUM;
         if (fault == (int)GSQ_COUNT_OF(faults) - 1)
-            tensors[3].name = NULL; /* without a survey, memory is the first thing to fail */
+            tensors[3].name =
+                NULL; /* without a statistics exchange, memory is the first thing to fail */
         if (is_last())
             plant_fault(fault, tensors, &n, &op);
         assert_fails(gsq_allreduce_many(ctx, tensors, n, op), faults[fault].status,

@@ -154,7 +154,7 @@ INTERPOSED int MPI_Waitsome(int incount, MPI_Request array_of_requests[], int *o
     }
 }
 
-/* Without a watch for stalls, the library blocks in MPI_Waitsome. */
+/* Without a watchdog for stalls, the library blocks in MPI_Waitsome. */
 START_TEST(the_same_bytes_come_out)
 {
     static const char *const options[] = {"stall=off", "progress=caller", "threads=2"};

@@ -2,7 +2,7 @@
 
 #include "base/hash.h"
 
-/* Each tensor is large enough for two lanes to divide it. */
+/* Each tensor is large enough for two local owners to divide it. */
 enum { HEIGHT = 130, WIDTH = 128, SIZE = HEIGHT * WIDTH, TENSORS = 9, ALL = TENSORS * SIZE };
 enum { MOST_RANKS = 64 };
 
