@@ -45,8 +45,13 @@ static void ring(char *data, size_t count, gsq_dtype dtype, void *scratch)
         int index = job.rank + 2 * job.ranks - turn;
         part out = part_of(data, count, dtype, index);
         part in = part_of(data, count, dtype, index - 1);
-        MPI_Sendrecv(out.data, out.count, type, next, 0, adding ? scratch : in.data, in.count, type,
-                     previous, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        /* MPI_Sendrecv receives first. Between two ranks, one's go-ahead can then queue behind its
+         * own data, so that the link works in one direction at a time. */
+        MPI_Request sending;
+        MPI_Isend(out.data, out.count, type, next, 0, MPI_COMM_WORLD, &sending);
+        MPI_Recv(adding ? scratch : in.data, in.count, type, previous, 0, MPI_COMM_WORLD,
+                 MPI_STATUS_IGNORE);
+        MPI_Wait(&sending, MPI_STATUS_IGNORE);
         if (adding)
             MPI_Reduce_local(scratch, in.data, in.count, type, MPI_SUM);
     }
