@@ -8,9 +8,9 @@ MAINTAINERCLEANFILES = $(pages)
 
 $(api_pages): $(include_HEADERS) $(pkginclude_HEADERS)
 man/gsq-bench.1: src/tools/bench/main.c src/tools/bench/settings.c
-man/gsq-info.1: src/tools/info.c
+man/gsq-info.1: src/tools/info/main.c
 man/gsq-quantize.1: src/tools/quantize/main.c
-man/gsq-run.1: src/tools/run.c
+man/gsq-run.1: src/tools/run/main.c
 $(pages): man/generate.py configure.ac
 	$(AM_V_GEN)$(PYTHON) $(srcdir)/man/generate.py $(srcdir) $(VERSION) $@
 

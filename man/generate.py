@@ -17,9 +17,9 @@ from pathlib import Path
 
 PROGRAMS = {
     "gsq-bench": ["src/tools/bench/main.c", "src/tools/bench/settings.c"],
-    "gsq-info": ["src/tools/info.c"],
+    "gsq-info": ["src/tools/info/main.c"],
     "gsq-quantize": ["src/tools/quantize/main.c"],
-    "gsq-run": ["src/tools/run.c"],
+    "gsq-run": ["src/tools/run/main.c"],
 }
 STRING = r'"(?:[^"\\]|\\.)*"'
 FUNCTION = re.compile(r"^(?:GSQ_API|static inline) [^(;]*\b(gsq_\w+)\(", re.MULTILINE)

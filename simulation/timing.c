@@ -38,11 +38,11 @@ static void check(gsq_status status)
 
 static void load_model(const char *name)
 {
-    model_id id = MODEL_RESNET18;
-    while (strcmp(model_name(id), name) != 0)
-        if (id++ == MODEL_GPT2)
-            sim_fail("the models are " MODEL_NAMES);
-    model_add(&model, id, 0);
+    const network *found = networks;
+    while (strcmp(found->name, name) != 0)
+        if (!(++found)->name)
+            sim_fail("the models are " NETWORK_NAMES);
+    found->add_tensors(&model, "");
 }
 
 /* The first rank to start does this for all. */

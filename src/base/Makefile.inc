@@ -9,5 +9,6 @@ libgsq_core_la_SOURCES += \
 	src/base/numbers.h \
 	src/base/rules.c src/base/rules.h src/base/rules_file.c \
 	src/base/tensor.c src/base/tensor.h \
+	src/base/terminal.h \
 	src/base/utf8.h \
 	src/base/values.c src/base/values.h

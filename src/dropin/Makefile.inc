@@ -38,11 +38,6 @@ src_dropin_libinference_la_SOURCES = \
 	src/dropin/sample.c src/dropin/sample.h \
 	src/dropin/sum.h
 
-bin_PROGRAMS += gsq-run
-gsq_run_SOURCES = src/tools/run.c src/tools/run_program.c src/tools/run_program.h
-gsq_run_CPPFLAGS = $(AM_CPPFLAGS) $(gsq_run_folders)
-EXTRA_gsq_run_DEPENDENCIES = libgradsqueeze-mpi.la
-
 noinst_PROGRAMS += tests/dropin/overhead
 tests_dropin_overhead_SOURCES = tests/dropin/overhead.c
 tests_dropin_overhead_LDADD = libgsq.la
@@ -88,4 +83,3 @@ test_scripts += tests/dropin/trainer.sh
 endif
 endif
 EXTRA_DIST += tests/dropin/common.sh
-gsq_run_folders = -DGSQ_BINDIR='"$(bindir)"' -DGSQ_LIBDIR='"$(libdir)"'

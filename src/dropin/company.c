@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "dropin/job.h"
-#include "tools/launcher.h"
+#include "sys/launcher.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -93,8 +93,8 @@ void gsq_company_check_library(void)
 /* A program that takes whichever MPI is loaded, as mpi4py's wheels do, has taken the drop-in's. */
 void gsq_company_check_launcher(void)
 {
-    char complaint[LAUNCHER_COMPLAINT_SIZE];
-    if (!launcher_is_unknown(gsq_job.ranks, complaint))
+    char complaint[GSQ_LAUNCHER_COMPLAINT_SIZE];
+    if (!gsq_launcher_is_unknown(gsq_job.ranks, complaint))
         return;
     const char *library = own_mpi().dli_fname;
     gsq_warn("%s. Each rank would train alone. The drop-in has loaded the MPI that it was built "

@@ -12,7 +12,7 @@
 #include "dropin/stand_in.h"
 #include "dropin/witness.h"
 #include "options/layers.h"
-#include "tools/launcher.h"
+#include "sys/launcher.h"
 
 #include <unistd.h>
 
@@ -288,7 +288,7 @@ void gsq_job_explain_bypass(void)
         return;
     gsq_company_check_library();
     gsq_witness_note_mpi();
-    if (launcher_says_first())
+    if (gsq_launcher_is_first_rank())
         gsq_warn("nothing is compressed: %s",
                  mpi_has_started() ? bypassed
                                    : "the program sums without having called MPI_Init, as one that "
@@ -302,7 +302,7 @@ __attribute__((destructor)) static void explain_idleness(void)
     if (mpi_has_started()) {
         gsq_witness_note_mpi();
         gsq_warn("nothing was compressed: %s", bypassed);
-    } else if (gsq_witness_saw_nothing() && launcher_says_first()) {
+    } else if (gsq_witness_saw_nothing() && gsq_launcher_is_first_rank()) {
         gsq_warn("nothing was compressed: no call to MPI_Init or MPI_Allreduce was seen. The "
                  "drop-in cannot reach Gloo, NCCL or an MPI that is linked statically");
     }

@@ -3,7 +3,7 @@
 #include "base/c_locale.h"
 #include "base/numbers.h"
 #include "base/tensor.h"
-#include "tools/terminal.h"
+#include "base/terminal.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -103,7 +103,7 @@ static void print_line(FILE *out, const line *own, line *total)
     const char *why = explanations[own->outcome];
     fprintf(out, "  %10zu %8" PRIu64 " %10.2f %10.2f %8.3f  ", own->count, own->calls,
             1e-6 * own->plain_bytes, 1e-6 * own->sent_bytes, own->seconds);
-    print_escaped(out, own->name);
+    gsq_print_escaped(out, own->name);
     fprintf(out, ": %s%s%s\n", own->codec ? own->codec : "exact", why ? ", " : "", why ? why : "");
     if (!own->codec)
         return;

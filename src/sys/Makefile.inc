@@ -1,5 +1,6 @@
 libgsq_core_la_SOURCES += \
 	src/sys/cgroup.c src/sys/cgroup.h \
+	src/sys/launcher.h \
 	src/sys/machine.c src/sys/machine.h \
 	src/sys/workers.c src/sys/workers.h
 

@@ -1,7 +1,13 @@
-EXTRA_DIST += src/tools/launcher.h src/tools/terminal.h
+if BUILD_DROPIN
+bin_PROGRAMS += gsq-run
+gsq_run_SOURCES = src/tools/run/main.c src/tools/run/program.c src/tools/run/program.h
+gsq_run_CPPFLAGS = $(AM_CPPFLAGS) $(gsq_run_folders)
+EXTRA_gsq_run_DEPENDENCIES = libgradsqueeze-mpi.la
+endif
+gsq_run_folders = -DGSQ_BINDIR='"$(bindir)"' -DGSQ_LIBDIR='"$(libdir)"'
 
 bin_PROGRAMS += gsq-info
-gsq_info_SOURCES = src/tools/info.c src/tools/info_gpu.c src/tools/info_gpu.h
+gsq_info_SOURCES = src/tools/info/main.c src/tools/info/gpus.c src/tools/info/gpus.h
 gsq_info_LDADD = libgsq.la
 
 # Everything in gsq-bench that does not call a reduction of the library.
@@ -21,11 +27,11 @@ src_tools_bench_libbench_la_LIBADD = $(MPI_LIBS) $(XXHASH_LIBS) -lm
 
 bin_PROGRAMS += gsq-bench
 gsq_bench_SOURCES = src/tools/bench/main.c \
-	src/tools/bench/contender.c src/tools/bench/contender.h \
+	src/tools/bench/compare.c src/tools/bench/compare.h \
 	src/tools/bench/probe.c src/tools/bench/probe.h \
-	src/tools/bench/race.c src/tools/bench/race.h \
 	src/tools/bench/report.h src/tools/bench/report_json.c src/tools/bench/report_table.c \
-	src/tools/bench/settings.c src/tools/bench/settings.h
+	src/tools/bench/settings.c src/tools/bench/settings.h \
+	src/tools/bench/variant.c src/tools/bench/variant.h
 gsq_bench_LDADD = src/tools/bench/libbench.la libgsq.la
 
 check_LTLIBRARIES += tests/tools/bench_plugin.la

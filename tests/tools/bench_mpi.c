@@ -25,7 +25,7 @@ START_TEST(models_have_their_published_sizes)
     static const size_t tensors[] = {62, 161, 148};
     static const size_t parameters[] = {11689512, 25557032, 124439808};
     workload w = {0};
-    model_add(&w, _i, 0);
+    networks[_i].add_tensors(&w, "");
     ck_assert_uint_eq(w.n, tensors[_i]);
     ck_assert_uint_eq(w.count, parameters[_i]);
     workload_destroy(&w);

@@ -49,7 +49,7 @@ void check_each(const workload *w, distribution kind, uint64_t step, check_sums 
             double sum[DATA_CHUNK] = {0};
             double result[DATA_CHUNK];
             size_t n = exact_sum(sum, w, (data_source){.kind = kind, .step = step}, t, start);
-            elements_load(result, data + start * element_size(w->dtype), w->dtype, n);
+            elements_load(result, data + start * gsq_dtype_size(w->dtype), w->dtype, n);
             for (size_t i = 0; i < n; i++)
                 add_element(&own, result[i] - sum[i], sum[i]);
         }

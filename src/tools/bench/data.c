@@ -92,6 +92,6 @@ void data_fill(const data_source *source, const workload *w)
         char *data = w->tensors[t].data;
         size_t count = tensor_count(&w->tensors[t]);
         for (size_t start = 0; start < count; start += DATA_CHUNK)
-            data_chunk(source, w, t, start, data + start * element_size(w->dtype));
+            data_chunk(source, w, t, start, data + start * gsq_dtype_size(w->dtype));
     }
 }

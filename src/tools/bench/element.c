@@ -3,24 +3,12 @@
 #include <math.h>
 #include <string.h>
 
-const char *element_name(gsq_dtype dtype)
-{
-    static const char *const names[] = {"f32", "f64", "f16", "bf16"};
-    return names[dtype];
-}
-
-size_t element_size(gsq_dtype dtype)
-{
-    static const size_t sizes[] = {4, 8, 2, 2};
-    return sizes[dtype];
-}
-
 typedef union {
     float value;
     uint32_t bits;
 } word;
 
-/* Scaling by 2^-112 gives a float the exponent field of a half, denormals included. */
+/* Scaling by 2^-112 gives a float the exponent variants of a half, denormals included. */
 static uint16_t half_from_float(float value)
 {
     word scaled = {.value = fabsf(value) * 0x1p-112F};

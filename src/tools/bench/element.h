@@ -2,10 +2,7 @@
 #ifndef BENCH_ELEMENT_H
 #define BENCH_ELEMENT_H
 
-#include <gradsqueeze/types.h>
-
-const char *element_name(gsq_dtype dtype);
-size_t element_size(gsq_dtype dtype);
+#include "base/tensor.h"
 
 /* Rounds to nearest. The values must lie within the type's range. */
 void elements_store(void *to, gsq_dtype dtype, const float *from, size_t n);

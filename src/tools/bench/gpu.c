@@ -30,7 +30,7 @@ void gpu_start(void)
     char reason[GSQ_ERROR_SIZE];
     snprintf(reason, sizeof reason, "%s", gsq_last_error());
     MPI_Bcast(reason, sizeof reason, MPI_CHAR, failed, MPI_COMM_WORLD);
-    job_fail("--gpu: rank %d: %s", failed, reason);
+    JOB_FAIL("--gpu: rank %d: %s", failed, reason);
 }
 
 const char *gpu_name(void)

@@ -1,7 +1,7 @@
 #include "job.h"
 
-#include "tools/launcher.h"
-#include "tools/terminal.h"
+#include "sys/launcher.h"
+#include "base/terminal.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
@@ -27,38 +27,26 @@ void job_start(int with_threads)
     int provided;
     MPI_Init_thread(NULL, NULL, wanted, &provided);
     job_describe();
-    char complaint[LAUNCHER_COMPLAINT_SIZE];
-    if (launcher_is_unknown(job.ranks, complaint))
-        job_fail("%s", complaint);
+    char complaint[GSQ_LAUNCHER_COMPLAINT_SIZE];
+    if (gsq_launcher_is_unknown(job.ranks, complaint))
+        JOB_FAIL("%s", complaint);
     if (provided < wanted)
-        job_fail("--overlap needs MPI_THREAD_MULTIPLE, which this MPI does not provide");
-}
-
-static __attribute__((format(printf, 1, 0))) void say(const char *format, va_list arguments)
-{
-    char text[2048];
-    if (job.rank != 0)
-        return;
-    vsnprintf(text, sizeof text, format, arguments);
-    fputs("gsq-bench: ", stderr);
-    print_escaped(stderr, text);
-    fputc('\n', stderr);
+        JOB_FAIL("--overlap needs MPI_THREAD_MULTIPLE, which this MPI does not provide");
 }
 
 void job_say(const char *format, ...)
 {
+    char text[2048];
     va_list arguments;
     va_start(arguments, format);
-    say(format, arguments);
+    vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
+    if (job.rank == 0)
+        gsq_print_message("gsq-bench", text);
 }
 
-void job_fail(const char *format, ...)
+void job_exit(void)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    say(format, arguments);
-    va_end(arguments);
     MPI_Finalize();
     exit(EXIT_CANNOT_RUN);
 }
@@ -76,7 +64,7 @@ void job_require(gsq_status status)
     if (status == GSQ_ERR_MPI || status == GSQ_ERR_TIMEOUT || status == GSQ_ERR_DEVICE)
         job_abort(gsq_last_error());
     if (status != GSQ_OK)
-        job_fail("%s", gsq_last_error());
+        JOB_FAIL("%s", gsq_last_error());
 }
 
 void *job_allocate(size_t count, size_t size)

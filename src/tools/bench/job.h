@@ -18,9 +18,12 @@ extern job_info job;
 void job_describe(void);
 void job_start(int with_threads);
 
-/* Rank 0 prints the message. The second is collective. */
+/* Rank 0 prints the message. */
 void job_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
-_Noreturn void job_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Collective. Both end the job with EXIT_CANNOT_RUN. */
+_Noreturn void job_exit(void);
+#define JOB_FAIL(...) (job_say(__VA_ARGS__), job_exit())
 
 /* Local. */
 _Noreturn void job_abort(const char *reason);

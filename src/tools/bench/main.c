@@ -16,7 +16,7 @@ static void try_options(const settings *s)
     }
 }
 
-static bool all_passed(const workload *w, const race *outcome)
+static bool all_passed(const workload *w, const comparison *outcome)
 {
     bool passed = true;
     for (size_t i = 0; i < outcome->count; i++) {
@@ -38,11 +38,11 @@ static int run(const settings *s)
         report->begin(s, link_speed);
     for (size_t i = 0; i < s->workload_count; i++) {
         workload w;
-        race outcome;
+        comparison outcome;
         workload_create(&w, &s->workloads[i], s->dtype, s->scale);
         if (s->gpu)
             workload_use_gpu(&w);
-        race_run(&outcome, s, &w, link_speed);
+        compare_variants(&outcome, s, &w, link_speed);
         if (job.rank == 0)
             report->workload(s, &w, &outcome, i);
         fflush(stdout);
@@ -69,7 +69,7 @@ int main(int argc, char **argv)
     }
     job_start(s.overlap);
     if (s.problem[0])
-        job_fail("%s", s.problem);
+        JOB_FAIL("%s", s.problem);
     if (s.gpu)
         gpu_start();
     try_options(&s);

@@ -7,12 +7,6 @@
 
 enum { PATH_BYTES = 64 };
 
-const char *model_name(model_id model)
-{
-    static const char *const names[] = {"resnet18", "resnet50", "gpt2"};
-    return names[model];
-}
-
 static void add_layer(workload *w, const char *path, const char *name, const size_t *weight,
                       size_t bias)
 {
@@ -61,6 +55,16 @@ static void add_resnet(workload *w, const char *root, const int blocks[4], bool 
     add_layer(w, root, "fc", (size_t[]){1000, channels, 0}, 1000);
 }
 
+static void add_resnet18(workload *w, const char *root)
+{
+    add_resnet(w, root, (int[]){2, 2, 2, 2}, false);
+}
+
+static void add_resnet50(workload *w, const char *root)
+{
+    add_resnet(w, root, (int[]){3, 4, 6, 3}, true);
+}
+
 static void add_gpt2(workload *w, const char *root)
 {
     const size_t width = 768;
@@ -79,14 +83,4 @@ static void add_gpt2(workload *w, const char *root)
     add_norm(w, root, "ln_f", width);
 }
 
-void model_add(workload *w, model_id model, size_t copy)
-{
-    char root[PATH_BYTES / 2] = "";
-    if (copy > 0)
-        snprintf(root, sizeof root, "copy%zu.", copy);
-    switch (model) {
-    case MODEL_RESNET18: add_resnet(w, root, (int[]){2, 2, 2, 2}, false); break;
-    case MODEL_RESNET50: add_resnet(w, root, (int[]){3, 4, 6, 3}, true); break;
-    case MODEL_GPT2: add_gpt2(w, root); break;
-    }
-}
+const network networks[] = {{"resnet18", add_resnet18}, {"resnet50", add_resnet50}, {"gpt2", add_gpt2}, {0}};

@@ -4,9 +4,8 @@
 
 #include "workload.h"
 
-const char *model_name(model_id model);
-
-/* Appends the model's tensors. The names of copies after the first start with "copyN.". */
-void model_add(workload *w, model_id model, size_t copy);
+/* In the order of NETWORK_NAMES. The one after the last has no name. */
+#define NETWORK_NAMES "resnet18, resnet50, gpt2"
+extern const network networks[];
 
 #endif

@@ -10,7 +10,7 @@
 
 static MPI_Datatype mpi_type(gsq_dtype dtype)
 {
-    if (element_size(dtype) == 2)
+    if (gsq_dtype_size(dtype) == 2)
         return MPI_UINT16_T;
     return dtype == GSQ_F64 ? MPI_DOUBLE : MPI_FLOAT;
 }
@@ -18,7 +18,7 @@ static MPI_Datatype mpi_type(gsq_dtype dtype)
 void plain_allreduce(void *data, size_t count, gsq_dtype dtype)
 {
     for (size_t start = 0; start < count; start += PIECE)
-        MPI_Allreduce(MPI_IN_PLACE, (char *)data + start * element_size(dtype),
+        MPI_Allreduce(MPI_IN_PLACE, (char *)data + start * gsq_dtype_size(dtype),
                       (int)gsq_min(PIECE, count - start), mpi_type(dtype), MPI_SUM, MPI_COMM_WORLD);
 }
 
@@ -32,7 +32,7 @@ static part part_of(char *data, size_t count, gsq_dtype dtype, int index)
     size_t ranks = (size_t)job.ranks;
     size_t start = count * ((size_t)index % ranks) / ranks;
     size_t end = count * ((size_t)index % ranks + 1) / ranks;
-    return (part){data + start * element_size(dtype), (int)(end - start)};
+    return (part){data + start * gsq_dtype_size(dtype), (int)(end - start)};
 }
 
 static void ring(char *data, size_t count, gsq_dtype dtype, void *scratch)
@@ -60,6 +60,6 @@ static void ring(char *data, size_t count, gsq_dtype dtype, void *scratch)
 void plain_ring(void *data, size_t count, gsq_dtype dtype, void *scratch)
 {
     for (size_t start = 0; start < count; start += PIECE)
-        ring((char *)data + start * element_size(dtype), gsq_min(PIECE, count - start), dtype,
+        ring((char *)data + start * gsq_dtype_size(dtype), gsq_min(PIECE, count - start), dtype,
              scratch);
 }

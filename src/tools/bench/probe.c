@@ -21,11 +21,11 @@ static const double tolerance = 0.02, faint_tolerance = 0.05;
 
 typedef enum { EXACT, FED_BACK, CARRIES_SPIKES, NOISY, CLASSES } tensor_class;
 
-static tensor_class class_of(const contender *c, const gsq_tensor *tensor)
+static tensor_class class_of(const variant *v, const gsq_tensor *tensor)
 {
-    if (!c->context)
+    if (!v->context)
         return EXACT;
-    const gsq_entry *entry = gsq_table_find(&c->context->store.table, tensor->name);
+    const gsq_entry *entry = gsq_table_find(&v->context->store.table, tensor->name);
     if (entry->last_codec == &gsq_codec_none)
         return EXACT;
     bool feedback = entry->settings.feedback == GSQ_FEEDBACK_DEFAULT
@@ -36,38 +36,38 @@ static tensor_class class_of(const contender *c, const gsq_tensor *tensor)
 
 /* An exact sum drains the residuals, and one rank gives it the result so far. GSQ_OPTIONS and
  * GSQ_CONFIG must not put a codec back. */
-static void add_what_is_held(contender *c)
+static void add_what_is_held(variant *v)
 {
-    workload *w = c->workload;
-    gsq_environment environment = c->context->environment;
-    c->context->environment = (gsq_environment){0};
-    job_require(gsq_set_options(c->context, "none"));
-    c->context->environment = environment;
+    workload *w = v->workload;
+    gsq_environment environment = v->context->environment;
+    v->context->environment = (gsq_environment){0};
+    job_require(gsq_set_options(v->context, "none"));
+    v->context->environment = environment;
     if (job.rank != 0) {
         memset(workload_select(w, 0), 0, w->bytes);
         workload_upload(w);
     }
-    contender_reduce(c, 0);
-    job_require(gsq_set_options(c->context, c->result.name));
+    variant_reduce(v, 0);
+    job_require(gsq_set_options(v->context, v->result.name));
     workload_download(w);
 }
 
 /* One step from a clean state. */
-static void take_step(contender *c, distribution kind, tensor_class *classes, check_sums *sums)
+static void take_step(variant *v, distribution kind, tensor_class *classes, check_sums *sums)
 {
-    workload *w = c->workload;
-    if (c->context)
-        job_require(gsq_forget(c->context, NULL));
-    contender_refill(c, 0, kind);
-    contender_reduce(c, 0);
+    workload *w = v->workload;
+    if (v->context)
+        job_require(gsq_forget(v->context, NULL));
+    variant_refill(v, 0, kind);
+    variant_reduce(v, 0);
     workload_download(w);
-    contender_expect(c, check_ranks_agree(w), "the ranks got different bytes");
+    variant_expect(v, check_ranks_agree(w), "the ranks got different bytes");
     bool holds_back = false;
     for (size_t t = 0; t < w->n; t++)
-        holds_back |= (classes[t] = class_of(c, &w->tensors[t])) == FED_BACK;
+        holds_back |= (classes[t] = class_of(v, &w->tensors[t])) == FED_BACK;
     if (holds_back)
-        add_what_is_held(c);
-    check_each(w, kind, c->steps, sums);
+        add_what_is_held(v);
+    check_each(w, kind, v->steps, sums);
 }
 
 static bool points_the_right_way(check_sums sums)
@@ -75,49 +75,49 @@ static bool points_the_right_way(check_sums sums)
     return sums.whole == 0 || sums.whole + sums.along > 1e-9 * sums.whole;
 }
 
-static void judge(contender *c, const check_sums totals[CLASSES])
+static void judge(variant *v, const check_sums totals[CLASSES])
 {
-    contender_expect(c, check_relative(totals[EXACT]) <= faint_tolerance,
+    variant_expect(v, check_relative(totals[EXACT]) <= faint_tolerance,
                      "an exact sum is wrong (see --no-probe)");
-    contender_expect(c, check_relative(totals[FED_BACK]) <= faint_tolerance,
+    variant_expect(v, check_relative(totals[FED_BACK]) <= faint_tolerance,
                      "results and residuals do not add up to the sum (see --no-probe)");
-    contender_expect(c,
+    variant_expect(v,
                      check_relative(totals[CARRIES_SPIKES]) < 1 ||
                          !check_is_biased(totals[CARRIES_SPIKES], tolerance),
                      "dense sums are biased, and further off than zeros would be (see --no-probe)");
-    contender_expect(c, !check_is_biased(totals[NOISY], tolerance),
+    variant_expect(v, !check_is_biased(totals[NOISY], tolerance),
                      "one spike in a tensor was summed wrongly, and dense sums are biased (see "
                      "--no-probe)");
 }
 
-static void check_spikes(contender *c, tensor_class *classes, check_sums *sums, bool *carried)
+static void check_spikes(variant *v, tensor_class *classes, check_sums *sums, bool *carried)
 {
-    take_step(c, DATA_SPIKES, classes, sums);
-    for (size_t t = 0; t < c->workload->n; t++) {
+    take_step(v, DATA_SPIKES, classes, sums);
+    for (size_t t = 0; t < v->workload->n; t++) {
         carried[t] = check_relative(sums[t]) <= tolerance;
-        contender_expect(c, carried[t] || classes[t] == CARRIES_SPIKES,
+        variant_expect(v, carried[t] || classes[t] == CARRIES_SPIKES,
                          "one spike in a tensor was summed wrongly (see --no-probe)");
     }
 }
 
-void probe_run(contender *c, bool strict)
+void probe_run(variant *v, bool strict)
 {
-    const workload *w = c->workload;
-    if (!c->context && element_size(w->dtype) == 2)
+    const workload *w = v->workload;
+    if (!v->context && gsq_dtype_size(w->dtype) == 2)
         return; /* added as integers */
     tensor_class *classes = job_allocate(w->n, sizeof *classes);
     check_sums *sums = job_allocate(w->n, sizeof *sums), totals[CLASSES] = {{0}};
     bool *carried = job_allocate(w->n, sizeof *carried);
     if (strict)
-        check_spikes(c, classes, sums, carried);
-    take_step(c, DATA_FAINT, classes, sums);
+        check_spikes(v, classes, sums, carried);
+    take_step(v, DATA_FAINT, classes, sums);
     for (size_t t = 0; t < w->n; t++)
         check_add(&totals[classes[t] == CARRIES_SPIKES && !carried[t] ? NOISY : classes[t]],
                   sums[t]);
     if (strict)
-        judge(c, totals);
+        judge(v, totals);
     for (int i = 0; i < CLASSES; i++)
-        contender_expect(c, points_the_right_way(totals[i]),
+        variant_expect(v, points_the_right_way(totals[i]),
                          "the results are zeros, or point away from the sum");
     free(carried);
     free(sums);

@@ -2,10 +2,10 @@
 #ifndef BENCH_PROBE_H
 #define BENCH_PROBE_H
 
-#include "contender.h"
+#include "variant.h"
 
 /* Collective. Drops all state, and checks sums from there. Without `strict`, it asks only that
  * they point the right way, which options that rescale or drop values on purpose leave true. */
-void probe_run(contender *c, bool strict);
+void probe_run(variant *v, bool strict);
 
 #endif

@@ -2,11 +2,11 @@
 #ifndef BENCH_REPORT_H
 #define BENCH_REPORT_H
 
-#include "race.h"
+#include "compare.h"
 
 typedef struct {
     void (*begin)(const settings *s, double link_speed);
-    void (*workload)(const settings *s, const workload *w, const race *outcome, size_t index);
+    void (*workload)(const settings *s, const workload *w, const comparison *outcome, size_t index);
     void (*end)(void);
 } report_format;
 

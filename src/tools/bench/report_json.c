@@ -41,7 +41,7 @@ static void begin(const settings *s, double link_speed)
     text_member("version", gsq_version());
     number_member("ranks", job.ranks);
     number_member("hosts", job.hosts);
-    text_member("dtype", element_name(s->dtype));
+    text_member("dtype", gsq_dtype_name(s->dtype));
     text_member("data", s->data == DATA_HEAVY ? "heavy" : "normal");
     text_member("gpu", s->gpu ? gpu_name() : NULL);
     number_member("repeats", (double)s->repeats);
@@ -71,7 +71,7 @@ static void print_result(const result *r)
     putchar('}');
 }
 
-static void print_workload(const settings *s, const workload *w, const race *outcome, size_t index)
+static void print_workload(const settings *s, const workload *w, const comparison *outcome, size_t index)
 {
     (void)s;
     printf("%s\n {\"name\": ", index ? "," : "");

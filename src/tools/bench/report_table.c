@@ -3,14 +3,14 @@
 #include "element.h"
 #include "gpu.h"
 #include "job.h"
-#include "tools/terminal.h"
+#include "base/terminal.h"
 
 #include <math.h>
 
 static void begin(const settings *s, double link_speed)
 {
     printf("# gradsqueeze %s: %d ranks on %d host%s, %s, %s data, median of %zu rounds\n",
-           gsq_version(), job.ranks, job.hosts, job.hosts == 1 ? "" : "s", element_name(s->dtype),
+           gsq_version(), job.ranks, job.hosts, job.hosts == 1 ? "" : "s", gsq_dtype_name(s->dtype),
            s->data == DATA_HEAVY ? "heavy-tailed" : "normal", s->repeats);
     if (s->gpu)
         printf("# tensors on the GPU (%s); the plain sums copy to pinned host memory and back\n"
@@ -54,14 +54,14 @@ static void print_row(const settings *s, const workload *w, const result *r, dou
     if (s->overlap)
         cell(100 * r->hidden, 0, "%");
     printf(" %6s  ", r->failure ? "FAILED" : "ok");
-    print_escaped(stdout, r->name);
+    gsq_print_escaped(stdout, r->name);
     putchar('\n');
     if (r->staged)
         printf("#   %zu of %zu tensors were staged through host memory: %s\n", r->staged, w->n,
                r->staged_because);
 }
 
-static void print_workload(const settings *s, const workload *w, const race *outcome, size_t index)
+static void print_workload(const settings *s, const workload *w, const comparison *outcome, size_t index)
 {
     (void)index;
     bool brief = outcome->results[0].seconds < 1e-3;

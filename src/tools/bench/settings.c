@@ -1,6 +1,8 @@
 #include "settings.h"
 
+#include "base/names.h"
 #include "base/numbers.h"
+#include "models.h"
 
 #include <ctype.h>
 #include <getopt.h>
@@ -98,23 +100,15 @@ static double parse_positive(settings *s, const char *flag, const char *text)
     return value;
 }
 
-/* The position of text among choices written as "a, b, c". Case, - and _ do not count. */
+/* The position of text among choices written as "a, b, c". */
 static int parse_choice(settings *s, const char *flag, const char *text, const char *choices)
 {
-    const char *choice = choices;
-    for (int index = 0; *choice; index++) {
-        size_t length = strcspn(choice, ",");
-        size_t matched = 0;
-        const char *at = text;
-        for (; *at; at++) {
-            if (matched < length && tolower((unsigned char)*at) == choice[matched])
-                matched++;
-            else if (*at != '-' && *at != '_')
-                break;
-        }
-        if (!*at && matched == length)
+    char choice[16];
+    const char *at = choices;
+    for (int index = 0, used; sscanf(at, "%15[^,]%n", choice, &used) == 1; index++) {
+        if (gsq_names_equal(text, choice))
             return index;
-        choice += length + strspn(choice + length, ", ");
+        at += used + strspn(at + used, ", ");
     }
     complain(s, "%s takes one of %s, not '%s'", flag, choices, text);
     return 0;
@@ -134,6 +128,18 @@ static void add_options(settings *s, const char *text, size_t warmup)
         complain(s, "at most %d options strings fit in one run", MAX_OPTION_SETS);
     else
         s->option_sets[s->option_set_count++] = (option_set){text, warmup};
+}
+
+static void add_model(settings *s, const char *name)
+{
+    const network *model = &networks[parse_choice(s, "--model", name, NETWORK_NAMES)];
+    add_workload(s, (workload_spec){WORKLOAD_MODEL, .model = model});
+}
+
+static void add_count(settings *s, const char *text)
+{
+    size_t count = parse_size(s, "--count", text, MAX_SIZE);
+    add_workload(s, (workload_spec){WORKLOAD_COUNT, .size = count});
 }
 
 static void add_sweep(settings *s, const char *text)
@@ -185,14 +191,8 @@ static const struct option flags[] = {
 static void apply_flag(settings *s, int flag, const char *value, const char *written)
 {
     switch (flag) {
-    case 'm':
-        add_workload(s, (workload_spec){WORKLOAD_MODEL,
-                                        .model = parse_choice(s, "--model", value, MODEL_NAMES)});
-        break;
-    case 'n':
-        add_workload(
-            s, (workload_spec){WORKLOAD_COUNT, .size = parse_size(s, "--count", value, MAX_SIZE)});
-        break;
+    case 'm': add_model(s, value); break;
+    case 'n': add_count(s, value); break;
     case 's': add_sweep(s, value); break;
     case 't': add_tensors(s, value); break;
     case 'r': s->repeats = parse_size(s, "--repeats", value, MAX_STEPS); break;
@@ -243,7 +243,7 @@ void settings_parse(settings *s, int argc, char **argv)
         add_options(s, argv[optind++], warmup);
 
     if (s->workload_count == 0)
-        add_workload(s, (workload_spec){WORKLOAD_MODEL, .model = MODEL_RESNET18});
+        add_model(s, "resnet18");
     if (s->option_set_count == 0)
         add_default_options(s);
     for (size_t i = 0; warmup_is_last && i < s->option_set_count; i++)

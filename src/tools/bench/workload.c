@@ -4,7 +4,6 @@
 #include "element.h"
 #include "gpu.h"
 #include "job.h"
-#include "models.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
@@ -45,18 +44,22 @@ void workload_add(workload *w, const size_t *shape, const char *name_format, ...
 static void add_tensors(workload *w, const workload_spec *spec, size_t scale)
 {
     if (spec->kind == WORKLOAD_MODEL) {
-        for (size_t copy = 0; copy < scale; copy++)
-            model_add(w, spec->model, copy);
+        for (size_t copy = 0; copy < scale; copy++) {
+            char prefix[32] = "";
+            if (copy > 0)
+                snprintf(prefix, sizeof prefix, "copy%zu.", copy);
+            spec->model->add_tensors(w, prefix);
+        }
         if (scale == 1)
-            snprintf(w->title, sizeof w->title, "%s", model_name(spec->model));
+            snprintf(w->title, sizeof w->title, "%s", spec->model->name);
         else
-            snprintf(w->title, sizeof w->title, "%s x %zu", model_name(spec->model), scale);
+            snprintf(w->title, sizeof w->title, "%s x %zu", spec->model->name, scale);
     } else if (spec->kind == WORKLOAD_TENSORS) {
         for (size_t i = 0; i < spec->tensors; i++)
             workload_add(w, (size_t[]){spec->size, 0}, "tensor.%zu", i);
         snprintf(w->title, sizeof w->title, "%zux%zu", spec->tensors, spec->size);
     } else {
-        size_t unit = spec->kind == WORKLOAD_BYTES ? element_size(w->dtype) : 1;
+        size_t unit = spec->kind == WORKLOAD_BYTES ? gsq_dtype_size(w->dtype) : 1;
         workload_add(w, (size_t[]){gsq_div_up(spec->size, unit), 0}, "buffer");
         snprintf(w->title, sizeof w->title, "buffer");
     }
@@ -69,7 +72,7 @@ static void refuse_if_too_large(const workload *w)
     MPI_Comm_size(job.host, &neighbours);
     double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     if (job_max((double)w->bytes * neighbours > memory) > 0)
-        job_fail("'%s' takes %.1f GB on each rank, which is more than the hosts' memory holds",
+        JOB_FAIL("'%s' takes %.1f GB on each rank, which is more than the hosts' memory holds",
                  w->title, (double)w->bytes / 1e9);
 }
 
@@ -77,7 +80,7 @@ void workload_create(workload *w, const workload_spec *spec, gsq_dtype dtype, si
 {
     *w = (workload){.kind = spec->kind, .dtype = dtype};
     add_tensors(w, spec, scale);
-    w->bytes = w->count * element_size(dtype);
+    w->bytes = w->count * gsq_dtype_size(dtype);
     refuse_if_too_large(w);
     w->batch = gsq_max(1, gsq_min(BATCH_BYTES / w->bytes, BATCH_TENSORS / w->n));
     w->buffer = job_allocate(w->batch, w->bytes);
@@ -107,7 +110,7 @@ static void *point_at(workload *w, char *buffer, size_t copy)
     w->selected = copy;
     for (size_t i = 0; i < w->n; i++) {
         w->tensors[i].data = at;
-        at += tensor_count(&w->tensors[i]) * element_size(w->dtype);
+        at += tensor_count(&w->tensors[i]) * gsq_dtype_size(w->dtype);
     }
     return w->tensors[0].data;
 }

@@ -4,16 +4,7 @@
 
 #include <gradsqueeze/types.h>
 
-#define MODEL_NAMES "resnet18, resnet50, gpt2"
-typedef enum { MODEL_RESNET18, MODEL_RESNET50, MODEL_GPT2 } model_id;
-
 typedef enum { WORKLOAD_MODEL, WORKLOAD_COUNT, WORKLOAD_BYTES, WORKLOAD_TENSORS } workload_kind;
-
-typedef struct {
-    workload_kind kind;
-    model_id model;
-    size_t tensors, size;
-} workload_spec;
 
 typedef struct {
     char title[64];
@@ -29,6 +20,17 @@ typedef struct {
     /* With --gpu, reductions work on a twin of the buffer. Plain ones pass through `pinned`. */
     char *gpu_buffer, *pinned;
 } workload;
+
+typedef struct {
+    const char *name;
+    void (*add_tensors)(workload *w, const char *prefix); /* of their names */
+} network;
+
+typedef struct {
+    workload_kind kind;
+    const network *model;
+    size_t tensors, size;
+} workload_spec;
 
 void workload_create(workload *w, const workload_spec *spec, gsq_dtype dtype, size_t scale);
 void workload_use_gpu(workload *w);

@@ -2,7 +2,7 @@
 #include "base/names.h"
 #include "tools/quantize/convert.h"
 #include "tools/quantize/model_write.h"
-#include "tools/terminal.h"
+#include "base/terminal.h"
 
 #include <fcntl.h>
 #include <getopt.h>
@@ -105,7 +105,7 @@ static void warn_of_idle_rules(const gsq_rules *rules, const file_header *header
         if (used)
             continue;
         fputs("gsq-quantize: warning: no tensor matches '", stderr);
-        print_escaped(stderr, glob);
+        gsq_print_escaped(stderr, glob);
         fputs("'\n", stderr);
     }
 }
@@ -188,7 +188,7 @@ int main(int argc, char **argv)
     if (run(&wanted) == GSQ_OK)
         return EXIT_SUCCESS;
     fputs("gsq-quantize: ", stderr);
-    print_escaped(stderr, gsq_last_error());
+    gsq_print_escaped(stderr, gsq_last_error());
     fputc('\n', stderr);
     return EXIT_FAILURE;
 }

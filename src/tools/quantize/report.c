@@ -2,7 +2,7 @@
 
 #include "quant/qtensor.h"
 #include "quant/recipe.h"
-#include "tools/terminal.h"
+#include "base/terminal.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -55,7 +55,7 @@ void report_tensor(report *out, const model_tensor *tensor, const tensor_error *
                error->largest);
     else if (!out->all->restoring)
         printf("%7s  %9s  ", "-", "-");
-    print_escaped(stdout, tensor->plain.name);
+    gsq_print_escaped(stdout, tensor->plain.name);
     putchar('\n');
     fflush(stdout);
 }

@@ -1,8 +1,8 @@
 /* gsq-run: becomes the program, with the drop-in preloaded. */
 #include "dropin/witness.h"
-#include "tools/launcher.h"
-#include "tools/run_program.h"
-#include "tools/terminal.h"
+#include "sys/launcher.h"
+#include "tools/run/program.h"
+#include "base/terminal.h"
 
 #include <errno.h>
 #include <getopt.h>
@@ -27,13 +27,6 @@ static const char usage[] =
     "  -h, --help             print this\n"
     "      --version          print the version\n";
 
-static void say(const char *text)
-{
-    fputs("gsq-run: ", stderr);
-    print_escaped(stderr, text);
-    fputc('\n', stderr);
-}
-
 __attribute__((format(printf, 2, 3))) static _Noreturn void fail(int status, const char *format,
                                                                  ...)
 {
@@ -42,7 +35,7 @@ __attribute__((format(printf, 2, 3))) static _Noreturn void fail(int status, con
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    say(text);
+    gsq_print_message("gsq-run", text);
     exit(status);
 }
 
@@ -115,8 +108,8 @@ static void prepare_for(const char *program)
              "'%s' has MPI linked in statically, where the drop-in cannot reach it. Link it with a "
              "shared MPI, the one that gradsqueeze was built for",
              program);
-    if (facts.is_static && launcher_says_first())
-        say("warning: the program is linked statically, so no MPI call of its own is compressed");
+    if (facts.is_static && gsq_launcher_is_first_rank())
+        gsq_print_message("gsq-run", "warning: the program is linked statically, so no MPI call of its own is compressed");
 
     char folder[PATH_MAX];
     find_library(folder);

@@ -1,4 +1,4 @@
-#include "tools/info_gpu.h"
+#include "tools/info/gpus.h"
 
 #include "base/error.h"
 #include "gpu/selftest.h"

@@ -1,13 +1,13 @@
 /* Text from users and files, on its way to a terminal or a log. */
-#ifndef GSQ_TOOLS_TERMINAL_H
-#define GSQ_TOOLS_TERMINAL_H
+#ifndef GSQ_BASE_TERMINAL_H
+#define GSQ_BASE_TERMINAL_H
 
 #include "base/utf8.h"
 
 #include <stdio.h>
 
 /* Control characters, line ends included, become \uXXXX, and bytes that are not UTF-8 become ?. */
-static inline void print_escaped(FILE *out, const char *text)
+static inline void gsq_print_escaped(FILE *out, const char *text)
 {
     for (const unsigned char *c = (const unsigned char *)text; *c;) {
         size_t length = gsq_utf8_length(c);
@@ -19,6 +19,14 @@ static inline void print_escaped(FILE *out, const char *text)
             fwrite(c, 1, length, out);
         c += length ? length : 1;
     }
+}
+
+/* One line on standard error: "PROGRAM: TEXT". */
+static inline void gsq_print_message(const char *program, const char *text)
+{
+    fprintf(stderr, "%s: ", program);
+    gsq_print_escaped(stderr, text);
+    fputc('\n', stderr);
 }
 
 #endif

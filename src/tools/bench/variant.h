@@ -1,6 +1,6 @@
-/* One way of reducing a workload, and what has been observed of it. */
-#ifndef BENCH_CONTENDER_H
-#define BENCH_CONTENDER_H
+/* One way of reducing a workload, which is a baseline or a set of options, and what has been observed of it. */
+#ifndef BENCH_VARIANT_H
+#define BENCH_VARIANT_H
 
 #include "settings.h"
 
@@ -33,28 +33,28 @@ typedef struct {
     uint64_t steps;   /* calls so far, which seeds the next data */
     gsq_stats warmed; /* the statistics when the warm-up ended */
     result result;
-} contender;
+} variant;
 
 /* All collective. */
 
 /* Sets up and warms up, measuring the memory that takes. */
-void contender_create(contender *c, const settings *s, workload *w, method how, option_set options);
-void contender_destroy(contender *c);
+void variant_create(variant *v, const settings *s, workload *w, method how, option_set options);
+void variant_destroy(variant *v);
 
 /* Reduces a batch of fresh data and checks the result. Returns the seconds for one call. */
-double contender_time(contender *c);
+double variant_time(variant *v);
 
 /* Starts one reduction, sleeps, waits and checks. Returns the seconds beyond those of sleep. */
-double contender_time_overlap(contender *c, double sleep_seconds);
+double variant_time_overlap(variant *v, double sleep_seconds);
 
 /* Records the bytes sent since the warm-up, and those held. */
-void contender_count_bytes(contender *c);
+void variant_count_bytes(variant *v);
 
 /* Gives one copy of the buffer the next step's data, and reduces it. */
-void contender_refill(contender *c, size_t copy, distribution kind);
-void contender_reduce(const contender *c, size_t copy);
+void variant_refill(variant *v, size_t copy, distribution kind);
+void variant_reduce(const variant *v, size_t copy);
 
 /* Records the first failure. */
-void contender_expect(contender *c, bool passed, const char *failure);
+void variant_expect(variant *v, bool passed, const char *failure);
 
 #endif

@@ -1,13 +1,13 @@
 /* gsq-info: describes the library and the machine, and checks options. */
+#include "base/terminal.h"
 #include "codecs/descriptor.h"
 #include "codecs/registry.h"
 #include "gpu/kernel_list.h"
 #include "options/keys.h"
 #include "sys/cpu.h"
+#include "sys/launcher.h"
 #include "sys/machine.h"
-#include "tools/info_gpu.h"
-#include "tools/launcher.h"
-#include "tools/terminal.h"
+#include "tools/info/gpus.h"
 
 #include <getopt.h>
 #include <mpi.h>
@@ -16,7 +16,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { EXIT_USAGE = 2, TEXT_SIZE = 8192, CARRY_ON = -1 };
+enum { EXIT_USAGE = 2, TEXT_SIZE = 8192, CONTINUE = -1 };
 
 static const char usage[] =
     "Usage: gsq-info [-a] [-o OPTIONS] [NAME...]\n"
@@ -36,10 +36,10 @@ typedef struct {
     const char *options;
     char **names; /* ending in NULL */
     bool all;
-} request;
+} arguments;
 
-/* Returns CARRY_ON or an exit status. */
-static int read_arguments(int argc, char **argv, request *wanted)
+/* Returns CONTINUE or an exit status. */
+static int read_arguments(int argc, char **argv, arguments *wanted)
 {
     static const struct option flags[] = {{"options", required_argument, NULL, 'o'},
                                           {"all", no_argument, NULL, 'a'},
@@ -66,19 +66,17 @@ static int read_arguments(int argc, char **argv, request *wanted)
         if (!strchr(*name, '='))
             continue;
         fputs("gsq-info: taking '", stderr);
-        print_escaped(stderr, *name);
+        gsq_print_escaped(stderr, *name);
         fputs("' for a tensor's name; options go after -o\n", stderr);
     }
     wanted->all |= !wanted->options && !*wanted->names;
-    return CARRY_ON;
+    return CONTINUE;
 }
 
 static void show_versions(void)
 {
     char library[MPI_MAX_LIBRARY_VERSION_STRING];
-    int length;
-    int major;
-    int minor;
+    int length, major, minor;
     MPI_Get_library_version(library, &length);
     MPI_Get_version(&major, &minor);
     printf("gradsqueeze %s, codec ABI %d\n", gsq_version(), GSQ_CODEC_ABI);
@@ -184,7 +182,7 @@ static void show_tensor(const gsq_options *options, const char *name)
     gsq_tensor_settings settings;
     gsq_options_tensor(options, name, &settings);
     const gsq_codec *codec = settings.codec;
-    print_escaped(stdout, name);
+    gsq_print_escaped(stdout, name);
     printf(": codec=%s", gsq_choice_name(settings.policy, codec));
     char text[GSQ_VALUE_TEXT_SIZE];
     if (codec) {
@@ -205,7 +203,7 @@ static void show_tensor(const gsq_options *options, const char *name)
     putchar('\n');
 }
 
-static int run(const request *wanted, int rank, int ranks)
+static int run(const arguments *wanted, int rank, int ranks)
 {
     if (wanted->all && rank == 0)
         show_versions();
@@ -222,7 +220,7 @@ static int run(const request *wanted, int rank, int ranks)
     }
     if (rank == 0) {
         fputs("Options: ", stdout);
-        print_escaped(stdout, gsq_options_text(options));
+        gsq_print_escaped(stdout, gsq_options_text(options));
         putchar('\n');
     }
     for (char **name = wanted->names; rank == 0 && *name; name++)
@@ -232,18 +230,17 @@ static int run(const request *wanted, int rank, int ranks)
 }
 
 /* Alone, MPI is not started: that is slow, and a broken MPI is a reason to run this program. */
-static int run_in_job(const request *wanted)
+static int run_in_job(const arguments *wanted)
 {
-    if (!launcher_is_present())
+    if (!gsq_launcher_is_present())
         return run(wanted, 0, 1);
-    int rank;
-    int ranks;
+    int rank, ranks;
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     int result = run(wanted, rank, ranks);
-    char complaint[LAUNCHER_COMPLAINT_SIZE];
-    if (launcher_is_unknown(ranks, complaint))
+    char complaint[GSQ_LAUNCHER_COMPLAINT_SIZE];
+    if (gsq_launcher_is_unknown(ranks, complaint))
         fprintf(stderr, "gsq-info: warning: %s\n", complaint);
     fflush(stdout);
     MPI_Finalize();
@@ -252,9 +249,9 @@ static int run_in_job(const request *wanted)
 
 int main(int argc, char **argv)
 {
-    request wanted = {0};
+    arguments wanted = {0};
     int result = read_arguments(argc, argv, &wanted);
-    if (result == CARRY_ON)
+    if (result == CONTINUE)
         result = run_in_job(&wanted);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         fputs("gsq-info: cannot write the output\n", stderr);

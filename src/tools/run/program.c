@@ -1,4 +1,4 @@
-#include "tools/run_program.h"
+#include "tools/run/program.h"
 
 #include <fcntl.h>
 #include <link.h>

@@ -1,6 +1,6 @@
-/* Every round times each contender once, starting with a different one, so that a change in the
+/* Every round times each variant once, starting with a different one, so that a change in the
  * machine's speed falls on all alike. */
-#include "race.h"
+#include "compare.h"
 
 #include "job.h"
 #include "machine.h"
@@ -22,49 +22,49 @@ static double sort_for_median(double *values, size_t n)
     return (values[(n - 1) / 2] + values[n / 2]) / 2;
 }
 
-static size_t enter(contender *field, const settings *s, workload *w)
+static size_t create_variants(variant *variants, const settings *s, workload *w)
 {
     size_t n = 0;
     if (s->baseline != BASELINE_NONE)
-        contender_create(&field[n++], s, w, METHOD_MPI, (option_set){"MPI_Allreduce", 1});
+        variant_create(&variants[n++], s, w, METHOD_MPI, (option_set){"MPI_Allreduce", 1});
     if (s->baseline == BASELINE_BEST)
-        contender_create(&field[n++], s, w, METHOD_RING, (option_set){"plain ring", 1});
+        variant_create(&variants[n++], s, w, METHOD_RING, (option_set){"plain ring", 1});
     for (size_t i = 0; i < s->option_set_count; i++)
-        contender_create(&field[n++], s, w, METHOD_GSQ, s->option_sets[i]);
+        variant_create(&variants[n++], s, w, METHOD_GSQ, s->option_sets[i]);
     return n;
 }
 
-static void time_rounds(contender *field, size_t n, size_t rounds)
+static void time_rounds(variant *variants, size_t n, size_t rounds)
 {
     double *times = job_allocate(n * rounds, sizeof *times);
     for (size_t round = 0; round < rounds; round++) {
-        for (size_t turn = 0; turn < n; turn++) {
-            size_t i = (round + turn) % n;
-            times[i * rounds + round] = contender_time(&field[i]);
+        for (size_t offset = 0; offset < n; offset++) {
+            size_t i = (round + offset) % n;
+            times[i * rounds + round] = variant_time(&variants[i]);
         }
     }
     for (size_t i = 0; i < n; i++) {
         double *own = times + i * rounds;
-        field[i].result.seconds = sort_for_median(own, rounds);
-        field[i].result.fastest = own[0];
-        field[i].result.slowest = own[rounds - 1];
+        variants[i].result.seconds = sort_for_median(own, rounds);
+        variants[i].result.fastest = own[0];
+        variants[i].result.slowest = own[rounds - 1];
     }
     free(times);
 }
 
 /* Each sleep is as long as the blocking call just before it, since the machine's speed drifts. */
-static void time_overlap(contender *c, size_t rounds)
+static void time_overlap(variant *v, size_t rounds)
 {
     double *exposed = job_allocate(rounds, sizeof *exposed);
     for (size_t round = 0; round < rounds; round++) {
-        double blocking = contender_time(c);
-        exposed[round] = contender_time_overlap(c, blocking) / blocking;
+        double blocking = variant_time(v);
+        exposed[round] = variant_time_overlap(v, blocking) / blocking;
     }
-    c->result.hidden = 1 - sort_for_median(exposed, rounds);
+    v->result.hidden = 1 - sort_for_median(exposed, rounds);
     free(exposed);
 }
 
-static void compare(race *outcome, const workload *w, double link_speed)
+static void add_speedups(comparison *outcome, const workload *w, double link_speed)
 {
     double best = NAN; /* fmin and fmax pass over NaN */
     double mpi = NAN;
@@ -86,22 +86,22 @@ static void compare(race *outcome, const workload *w, double link_speed)
     }
 }
 
-void race_run(race *outcome, const settings *s, workload *w, double link_speed)
+void compare_variants(comparison *outcome, const settings *s, workload *w, double link_speed)
 {
-    contender field[MAX_CONTENDERS];
+    variant variants[MAX_VARIANTS];
     outcome->memcpy_speed = machine_memcpy_speed(w->bytes);
-    outcome->count = enter(field, s, w);
-    time_rounds(field, outcome->count, s->repeats);
+    outcome->count = create_variants(variants, s, w);
+    time_rounds(variants, outcome->count, s->repeats);
     for (size_t i = 0; i < outcome->count; i++) {
-        contender *c = &field[i];
-        contender_count_bytes(c);
-        if (s->overlap && c->context)
-            time_overlap(c, s->repeats);
-        probe_run(c, s->probe);
-        outcome->results[i] = c->result;
-        contender_destroy(c);
+        variant *v = &variants[i];
+        variant_count_bytes(v);
+        if (s->overlap && v->context)
+            time_overlap(v, s->repeats);
+        probe_run(v, s->probe);
+        outcome->results[i] = v->result;
+        variant_destroy(v);
     }
     /* Again, since a busy moment would make the limit too easy for every row. */
     outcome->memcpy_speed = fmax(outcome->memcpy_speed, machine_memcpy_speed(w->bytes));
-    compare(outcome, w, link_speed);
+    add_speedups(outcome, w, link_speed);
 }

@@ -1,6 +1,6 @@
 /* What gsq-info says about GPUs. */
-#ifndef GSQ_TOOLS_INFO_GPU_H
-#define GSQ_TOOLS_INFO_GPU_H
+#ifndef GSQ_TOOLS_INFO_GPUS_H
+#define GSQ_TOOLS_INFO_GPUS_H
 
 #include <stdio.h>
 
