@@ -10,33 +10,37 @@ libgradsqueeze_mpi_la_LDFLAGS = -shared -version-info $(DROPIN_VERSION) -no-unde
 
 noinst_LTLIBRARIES += src/dropin/libdropin.la
 src_dropin_libdropin_la_SOURCES = \
-	src/dropin/choice.c src/dropin/choice.h \
-	src/dropin/company.c src/dropin/company.h \
-	src/dropin/contexts.c src/dropin/contexts.h \
-	src/dropin/courier.c src/dropin/courier.h \
-	src/dropin/device.c src/dropin/device.h \
-	src/dropin/entry.c \
-	src/dropin/fortran.c \
+	src/dropin/async/request.c src/dropin/async/request.h \
+	src/dropin/async/worker.c src/dropin/async/worker.h \
+	src/dropin/compress/communicator.c src/dropin/compress/communicator.h \
+	src/dropin/compress/contexts.c src/dropin/compress/contexts.h \
+	src/dropin/compress/decision.c src/dropin/compress/decision.h \
+	src/dropin/compress/fallback.c src/dropin/compress/fallback.h \
+	src/dropin/compress/records.c src/dropin/compress/records.h \
+	src/dropin/compress/reduce.c src/dropin/compress/reduce.h \
+	src/dropin/compress/report.c src/dropin/compress/report.h \
+	src/dropin/entry/allreduce.c \
+	src/dropin/entry/fortran.c \
+	src/dropin/entry/init.c src/dropin/entry/init.h \
+	src/dropin/entry/options.c src/dropin/entry/options.h \
+	src/dropin/entry/preflight.c src/dropin/entry/preflight.h \
+	src/dropin/entry/waits.c \
 	src/dropin/job.c src/dropin/job.h \
-	src/dropin/peers.c src/dropin/peers.h \
-	src/dropin/plain.c src/dropin/plain.h \
-	src/dropin/records.c src/dropin/records.h \
-	src/dropin/reduce.c src/dropin/reduce.h \
-	src/dropin/report.c src/dropin/report.h \
-	src/dropin/reserve.c src/dropin/reserve.h \
-	src/dropin/stand_in.c src/dropin/stand_in.h \
-	src/dropin/waits.c \
-	src/dropin/witness.h
+	src/dropin/marker.h \
+	src/dropin/staging/device.c src/dropin/staging/device.h \
+	src/dropin/staging/host_regions.c src/dropin/staging/host_regions.h \
+	src/dropin/staging/plain.c src/dropin/staging/plain.h \
+	src/dropin/sum.h
 src_dropin_libdropin_la_LIBADD = src/dropin/libinference.la
 
 # What works out which sums are gradients, and which tensors. It makes no MPI call.
 noinst_LTLIBRARIES += src/dropin/libinference.la
 src_dropin_libinference_la_SOURCES = \
-	src/dropin/checks.c src/dropin/checks.h \
-	src/dropin/cycle.c src/dropin/cycle.h \
-	src/dropin/persistence.c src/dropin/persistence.h \
-	src/dropin/sample.c src/dropin/sample.h \
-	src/dropin/sum.h
+	src/dropin/inference/check_schedule.c src/dropin/inference/check_schedule.h \
+	src/dropin/inference/cycle.c src/dropin/inference/cycle.h \
+	src/dropin/inference/drift.c src/dropin/inference/drift.h \
+	src/dropin/inference/fingerprint.c src/dropin/inference/fingerprint.h \
+	src/dropin/inference/sample.c src/dropin/inference/sample.h
 
 noinst_PROGRAMS += tests/dropin/overhead
 tests_dropin_overhead_SOURCES = tests/dropin/overhead.c
@@ -57,11 +61,11 @@ tests_dropin_shortage_mpi_LDADD = src/dropin/libdropin.la tests/libparallel.la
 tests_dropin_shortage_mpi_LDFLAGS = $(allocation_flags) \
 	-Wl,--wrap=pthread_create,--wrap=gsq_warn,--wrap=PMPI_Init_thread,--wrap=PMPI_Finalize
 
-check_PROGRAMS += tests/dropin/guest tests/dropin/tiny
-tests_dropin_guest_SOURCES = tests/dropin/guest.c tests/dropin/guest.h \
+check_PROGRAMS += tests/dropin/preloaded tests/dropin/tiny
+tests_dropin_preloaded_SOURCES = tests/dropin/preloaded.c tests/dropin/preloaded.h \
 	tests/dropin/concurrency.c tests/dropin/exactness.c tests/dropin/identity.c \
 	tests/dropin/unbiased.c
-tests_dropin_guest_LDADD = tests/libparallel.la
+tests_dropin_preloaded_LDADD = tests/libparallel.la
 tests_dropin_tiny_SOURCES = tests/dropin/tiny.c
 tests_dropin_tiny_LDADD = $(MPI_LIBS)
 

@@ -1,4 +1,4 @@
-/* The drop-in's life in a process, from MPI_Init to MPI_Finalize. */
+/* What the drop-in knows of the job, from MPI_Init to MPI_Finalize. */
 #ifndef GSQ_DROPIN_JOB_H
 #define GSQ_DROPIN_JOB_H
 
@@ -13,6 +13,11 @@
 #define GSQ_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
 enum { GSQ_REAL_TYPES = 6 };
+
+/* A rank cannot tell the others of a failure before it has a record of the communicator and of the
+ * request. So this many of each are static, and only further ones can fail, which aborts the job.
+ */
+enum { GSQ_STATIC_RECORDS = 256 };
 
 /* Constant while `running`, and the same on all ranks but for `rank`, `cuda_aware` and
  * `any_thread`. */
@@ -38,17 +43,6 @@ extern gsq_job_state gsq_job;
 
 /* Set while a thread works for the drop-in, whose own MPI calls must go straight through. */
 extern GSQ_THREAD_LOCAL bool gsq_inside;
-
-/* MPI_Init if `provided` is NULL, else MPI_Init_thread. Wrong options end the process. */
-int gsq_job_start(int *argc, char ***argv, int required, int *provided);
-int gsq_job_finish(void);
-
-/* After and before a binding of MPI's own that starts or ends it, perhaps without the above. */
-void gsq_job_adopt(void);
-void gsq_job_stop(void);
-
-/* For an allreduce that comes while the drop-in is not running: says why, if that is news. */
-void gsq_job_explain_bypass(void);
 
 /* gsq_warn(), only the first time that any thread gets to this place. */
 #define GSQ_WARN_ONCE(...)                                                                         \

@@ -2,11 +2,40 @@
 #ifndef GSQ_DROPIN_SUM_H
 #define GSQ_DROPIN_SUM_H
 
-#include "dropin/device.h"
+#include "gpu/driver.h"
 
 #include <gradsqueeze.h>
 
 #include <stdbool.h>
+
+/* The arguments of MPI_Allreduce. */
+typedef struct {
+    const void *send; /* or MPI_IN_PLACE */
+    void *recv;
+    MPI_Count count;
+    MPI_Datatype type;
+    MPI_Op op;
+    MPI_Comm comm;
+    bool large_count; /* it goes through MPI's _c form */
+} gsq_mpi_call;
+
+static inline const void *gsq_mpi_call_input(const gsq_mpi_call *call)
+{
+    return call->send == MPI_IN_PLACE ? call->recv : call->send;
+}
+
+/* The drop-in's hold on one CUDA context. */
+typedef struct gsq_device gsq_device;
+
+/* Where a call's buffers lie. {0} is the host. */
+typedef struct {
+    bool on_gpu;                                /* either of them; managed memory counts */
+    bool input_on_host;                         /* though the output is not */
+    bool input_unreachable, output_unreachable; /* by the CPU */
+    gsq_device *device;                         /* NULL if the GPU cannot be opened */
+    CUevent ready;     /* the default stream's work at the time of the call */
+    CUcontext context; /* the caller's current one */
+} gsq_buffers;
 
 enum { GSQ_HINT_SIZE = 256 };
 
@@ -16,31 +45,24 @@ typedef struct {
     size_t shape[GSQ_MAX_DIMS];
 } gsq_sum_hint;
 
+/* A large sum of reals. */
 typedef struct {
-    const void *send; /* or MPI_IN_PLACE */
-    void *recv;
+    gsq_mpi_call call;
     size_t count;
-    MPI_Datatype type;
     gsq_dtype dtype;
     bool nonblocking;
-    bool large_count;         /* it came through MPI's _c form */
-    uint64_t landmarks;       /* a hash of the small sums since the last large one */
+    uint64_t small_sums;      /* a hash of the small sums since the last large one */
     bool after_small;         /* there was one; for a communicator's first, ranks may differ */
     const gsq_sum_hint *hint; /* or NULL */
     gsq_buffers buffers;
 } gsq_sum;
 
-static inline const void *gsq_sum_input(const gsq_sum *sum)
-{
-    return sum->send == MPI_IN_PLACE ? sum->recv : sum->send;
-}
-
 typedef enum {
     GSQ_COMPRESSED,
-    GSQ_STAND_IN, /* compressed without state, since it is not clear which tensor it is */
+    GSQ_FALLBACK, /* compressed without state, since it is not clear which tensor it is */
     /* The rest are reasons to stay exact. */
     GSQ_PARALLEL,
-    GSQ_PERSISTENT,
+    GSQ_DRIFTING,
     GSQ_ONE_SIGN,
     GSQ_DISJOINT,
     GSQ_ZEROS,

@@ -1,5 +1,5 @@
 /* Non-blocking sums, communicators that come and go, and threads. */
-#include "dropin/guest.h"
+#include "dropin/preloaded.h"
 
 #include <pthread.h>
 

@@ -1,5 +1,5 @@
 /* What is compressed, and what comes back byte for byte. */
-#include "dropin/guest.h"
+#include "dropin/preloaded.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -58,7 +58,7 @@ START_TEST(sums_that_are_no_gradients_stay_exact_among_gradients)
 }
 END_TEST
 
-/* Rank 0 waits for each at once, and the others for all at the end, so their couriers lag. */
+/* Rank 0 waits for each at once, and the others for all at the end, so their workers lag. */
 START_TEST(weights_stay_exact_however_ranks_wait)
 {
     enum { SUMS = 60, N = COUNT - 2 };

@@ -12,7 +12,7 @@ cases() { # cases TAG RANKS OPTIONS
 }
 
 cases int8 3 int8
-# Not onebit, whose stand-in draws other rotations on each of the twins.
+# Not onebit, whose fallback codec draws other rotations on each of the twins.
 cases gradients 2 'int4, period=1; matrix: powersgd'
 printed '/6000/1\.0: int4$'
 printed 'matrix: powersgd$'

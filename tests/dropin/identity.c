@@ -1,5 +1,5 @@
 /* State reaches the tensor that it belongs to, and no other. */
-#include "dropin/guest.h"
+#include "dropin/preloaded.h"
 
 #include <gradsqueeze/hint.h>
 
@@ -21,8 +21,9 @@ static void sum(int count, MPI_Comm comm, bool nonblocking)
     MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
-/* Layer k alone has a value in block k, whose noise under a stand-in reaches no other block. It is
- * too small for topk to send at once, so it waits in a residual. Returns whether it was held back.
+/* Layer k alone has a value in block k, whose noise under a fallback codec reaches no other block.
+ * It is too small for topk to send at once, so it waits in a residual. Returns whether it was held
+ * back.
  */
 static bool sum_tagged(int layer, int step, MPI_Comm comm, bool nonblocking, double *delivered)
 {
@@ -38,7 +39,7 @@ static bool sum_tagged(int layer, int step, MPI_Comm comm, bool nonblocking, dou
     return values[tag] == 0;
 }
 
-enum { BY_LANDMARK, BY_LANDMARK_NONBLOCKING, BY_HINT, WAYS };
+enum { BY_SMALL_SUM, BY_SMALL_SUM_NONBLOCKING, BY_HINT, WAYS };
 
 START_TEST(tags_stay_in_their_layers)
 {
@@ -53,7 +54,7 @@ START_TEST(tags_stay_in_their_layers)
             if (_i == BY_HINT)
                 gsq_hint(names[layer], 0, NULL);
             held_back +=
-                sum_tagged(layer, step, comm, _i == BY_LANDMARK_NONBLOCKING, &delivered[layer]);
+                sum_tagged(layer, step, comm, _i == BY_SMALL_SUM_NONBLOCKING, &delivered[layer]);
         }
         sum(1, comm, false);
     }
@@ -82,7 +83,7 @@ START_TEST(nothing_is_held_back_from_layers_that_cannot_be_told_apart)
 END_TEST
 
 /* Options: "int4, scale=percentile, percentile=50". What it clipped would never be fed back. */
-START_TEST(the_stand_in_does_not_clip)
+START_TEST(the_fallback_does_not_clip)
 {
     float input[COUNT - 1];
     fill_gradient(input, COUNT - 1, 0);
@@ -229,7 +230,7 @@ void add_identity_cases(Suite *suite)
 
     tests = tcase_create("clipping");
     tcase_set_tags(tests, "clipping");
-    tcase_add_test(tests, the_stand_in_does_not_clip);
+    tcase_add_test(tests, the_fallback_does_not_clip);
     suite_add_tcase(suite, tests);
 
     tests = tcase_create("feedback");

@@ -1,7 +1,7 @@
 /* Is it a gradient, and which tensor is it? The ranks are simulated. */
-#include "dropin/checks.h"
-#include "dropin/cycle.h"
-#include "dropin/persistence.h"
+#include "dropin/inference/check_schedule.h"
+#include "dropin/inference/cycle.h"
+#include "dropin/inference/drift.h"
 #include "support/random.h"
 #include "support/suite.h"
 
@@ -22,7 +22,7 @@ static gsq_sample sample_of(source value, int ranks)
         float values[COUNT];
         for (size_t i = 0; i < COUNT; i++)
             values[i] = value(i, rank, ranks);
-        gsq_sum sum = {.send = values, .count = COUNT};
+        gsq_sum sum = {.call.send = values, .count = COUNT};
         gsq_sample_values picked;
         gsq_sample_pick(&picked, &sum);
         gsq_sample_take(&sample, &sum, &picked, ranks);
@@ -122,7 +122,7 @@ START_TEST(weights_that_are_mixed_in_part_stay_exact)
     enum { LOCAL_STEPS = 4 };
     const int ranks = _i % 2 ? MOST_RANKS : 2;
     const float rate = _i / 2 ? 0.004F : 0.002F;
-    gsq_persistence seen = {0};
+    gsq_drift_history seen = {0};
     int not_parallel = 0;
     memset(replicas, 0, sizeof replicas);
     for (int rank = 0; rank < ranks; rank++)
@@ -135,7 +135,7 @@ START_TEST(weights_that_are_mixed_in_part_stay_exact)
         gsq_sample total = sample_of(replica, ranks);
         if (gsq_sample_judge(&total, ranks, false) == GSQ_COMPRESSED) {
             not_parallel++;
-            ck_assert(gsq_persistence_check(&seen, &total, ranks));
+            ck_assert(gsq_drift_suspected(&seen, &total, ranks));
         }
         for (size_t i = 0; i < COUNT; i++) {
             float sum = 0;
@@ -146,29 +146,29 @@ START_TEST(weights_that_are_mixed_in_part_stay_exact)
                     (2 * replicas[rank].weights[i] + sum) / (float)(ranks + 2);
         }
     }
-    ck_assert_int_gt(not_parallel, GSQ_PERSISTENCE_PATIENCE);
+    ck_assert_int_gt(not_parallel, GSQ_DRIFT_PATIENCE);
 }
 END_TEST
 
 START_TEST(equal_layers_of_weights_may_take_turns)
 {
-    gsq_persistence seen = {0};
+    gsq_drift_history seen = {0};
     for (uint64_t sum = 0; sum < 300; sum++) {
-        seed = sum % GSQ_PERSISTENCE_PATIENCE;
+        seed = sum % GSQ_DRIFT_PATIENCE;
         gsq_sample total = sample_of(correlated, 2);
-        ck_assert(gsq_persistence_check(&seen, &total, 2));
+        ck_assert(gsq_drift_suspected(&seen, &total, 2));
     }
 }
 END_TEST
 
 START_TEST(gradients_are_compressed_once_they_are_seen_to_turn)
 {
-    gsq_persistence seen = {0};
+    gsq_drift_history seen = {0};
     for (seed = 0; seed < 300; seed++) {
         gsq_sample total = sample_of(correlated, 2);
-        ck_assert_int_eq(gsq_persistence_check(&seen, &total, 2), seed < GSQ_PERSISTENCE_PATIENCE);
+        ck_assert_int_eq(gsq_drift_suspected(&seen, &total, 2), seed < GSQ_DRIFT_PATIENCE);
         total = sample_of(noise, 2);
-        ck_assert(!gsq_persistence_check(&seen, &total, 2));
+        ck_assert(!gsq_drift_suspected(&seen, &total, 2));
     }
 }
 END_TEST
@@ -179,14 +179,14 @@ typedef struct {
     int needless_checks, missed_gradients;
 } waste;
 
-static waste take_turns(gsq_checks *checks, int sums, int turn, int gradients)
+static waste take_turns(gsq_check_schedule *checks, int sums, int turn, int gradients)
 {
     waste wasted = {0};
     for (int i = 0; i < sums; i++) {
-        bool is_gradient = i % turn < gradients, checked = gsq_checks_due(checks);
+        bool is_gradient = i % turn < gradients, checked = gsq_check_is_due(checks);
         wasted.needless_checks += checked && !is_gradient;
         wasted.missed_gradients += !checked && is_gradient;
-        gsq_checks_note(checks, !checked || !is_gradient);
+        gsq_check_schedule_note(checks, !checked || !is_gradient);
     }
     return wasted;
 }
@@ -194,7 +194,7 @@ static waste take_turns(gsq_checks *checks, int sums, int turn, int gradients)
 START_TEST(weights_are_seldom_checked_among_gradients)
 {
     for (int gradients = 0; gradients < _i; gradients++) {
-        gsq_checks checks = {0};
+        gsq_check_schedule checks = {0};
         int sums = 10000 / (_i - gradients) * _i;
         ck_assert_int_eq(take_turns(&checks, sums, _i, gradients).missed_gradients, 0);
         waste settled = take_turns(&checks, sums, _i, gradients);
@@ -211,22 +211,22 @@ END_TEST
 
 enum { MOST_TENSORS = 32, MOST_NAMES = 512 };
 
-typedef enum { FEATURELESS, OWN_SCALE, OWN_PROFILE, OWN_PATTERN } looks;
+typedef enum { FEATURELESS, OWN_SCALE, OWN_PROFILE, OWN_PATTERN } features;
 
 static struct {
     gsq_cycles *cycles;
-    looks looks;
+    features features;
     int tensor;
     float octaves; /* by which all values are scaled */
     int one_in;    /* if above 0, the other values are zero */
     size_t resets;
-    uint64_t landmarks;
+    uint64_t small_sums;
     size_t calls, placed, name_count;
     struct {
         uint64_t cycle;
         size_t position;
         int owner;
-        gsq_tenancy tenancy;
+        gsq_identity identity;
     } names[MOST_NAMES];
     size_t last_name[MOST_TENSORS], changes_of_name;
 } run;
@@ -234,7 +234,7 @@ static struct {
 static float tensor_value(size_t i, int rank, int ranks)
 {
     float value = noise(i, rank, ranks), own = random_normal((uint64_t)run.tensor, i);
-    switch (run.looks) {
+    switch (run.features) {
     case OWN_SCALE: return ldexpf(value, 2 * run.tensor);
     case OWN_PROFILE: return value * exp2f(2 * own);
     case OWN_PATTERN: return own + 0.4F * value;
@@ -248,12 +248,12 @@ static float varied_value(size_t i, int rank, int ranks)
     return is_zero ? 0 : exp2f(run.octaves) * tensor_value(i, rank, ranks);
 }
 
-static void start_run(looks how, size_t period)
+static void start_run(features how, size_t period)
 {
     free(run.cycles);
     memset(&run, 0, sizeof run);
     run.cycles = gsq_cycles_create(period);
-    run.looks = how;
+    run.features = how;
 }
 
 static void end_run(void)
@@ -262,36 +262,38 @@ static void end_run(void)
     run.cycles = NULL;
 }
 
-static size_t name_of(const gsq_place *place)
+static size_t name_of(const gsq_cycle_position *at)
 {
     for (size_t i = 0; i < run.name_count; i++)
-        if (run.names[i].cycle == place->cycle && run.names[i].position == place->position)
+        if (run.names[i].cycle == at->cycle && run.names[i].position == at->position)
             return i;
     ck_assert_uint_lt(run.name_count, MOST_NAMES);
-    run.names[run.name_count].cycle = place->cycle;
-    run.names[run.name_count].position = place->position;
+    run.names[run.name_count].cycle = at->cycle;
+    run.names[run.name_count].position = at->position;
     run.names[run.name_count].owner = run.tensor;
     return run.name_count++;
 }
 
 static void call(int tensor, uint64_t kind)
 {
-    gsq_portrait portrait;
+    gsq_fingerprint fingerprint;
     seed++;
     run.tensor = tensor;
     gsq_sample total = sample_of(varied_value, 2);
-    gsq_portrait_draw(&portrait, &total);
-    gsq_place place = gsq_cycles_observe(run.cycles, gsq_mix(0, kind), run.landmarks, &portrait);
-    run.landmarks = 0;
+    gsq_fingerprint_take(&fingerprint, &total);
+    gsq_cycle_position at =
+        gsq_cycles_observe(run.cycles, gsq_mix(0, kind), run.small_sums, &fingerprint);
+    run.small_sums = 0;
     run.calls++;
-    if (!place.cycle)
+    if (!at.cycle)
         return;
-    size_t name = name_of(&place);
-    gsq_tenant tenant = gsq_tenancy_check(&run.names[name].tenancy, &portrait, place.usual_gap);
-    if (tenant == GSQ_STRANGER)
+    size_t name = name_of(&at);
+    gsq_identity_match match =
+        gsq_identity_check(&run.names[name].identity, &fingerprint, at.usual_distance);
+    if (match == GSQ_MISMATCH)
         return;
-    run.resets += tenant == GSQ_NEW_OWNER;
-    if (tenant == GSQ_NEW_OWNER)
+    run.resets += match == GSQ_NEW_TENSOR;
+    if (match == GSQ_NEW_TENSOR)
         run.names[name].owner = tensor;
     ck_assert_msg(run.names[name].owner == tensor, "call %zu: tensor %d got the state of %d",
                   run.calls, tensor, run.names[name].owner);
@@ -309,7 +311,7 @@ static void assert_mostly_placed(double share, size_t most_changes)
 START_TEST(a_small_sum_separates_equal_layers)
 {
     start_run(FEATURELESS, 0);
-    for (int step = 0; step < 60; step++, run.landmarks = 1)
+    for (int step = 0; step < 60; step++, run.small_sums = 1)
         for (int layer = 0; layer < _i; layer++)
             call(layer, 1);
     assert_mostly_placed(0.6, (size_t)_i);
@@ -325,7 +327,7 @@ START_TEST(equal_layers_that_nothing_separates_get_no_name)
 }
 END_TEST
 
-START_TEST(a_lone_tensor_is_known_by_its_looks_or_a_given_period)
+START_TEST(a_lone_tensor_is_known_by_its_fingerprint_or_a_given_period)
 {
     start_run(_i ? FEATURELESS : OWN_PROFILE, (size_t)_i);
     for (int step = 0; step < 200; step++)
@@ -338,7 +340,7 @@ END_TEST
 START_TEST(a_lone_tensor_keeps_its_state_when_its_zeros_come_and_go)
 {
     start_run(FEATURELESS, 0);
-    for (uint64_t step = 0; step < 600; step++, run.landmarks = 1) {
+    for (uint64_t step = 0; step < 600; step++, run.small_sums = 1) {
         if (gsq_mix((uint64_t)_i, step) % (_i % 2 ? 2 : 6) == 0)
             run.one_in = run.one_in ? 0 : 4 + 3 * _i;
         call(0, 1);
@@ -352,7 +354,7 @@ END_TEST
 START_TEST(a_lone_tensor_keeps_its_state_when_its_scale_jumps)
 {
     start_run(_i % 2 ? OWN_PROFILE : FEATURELESS, 0);
-    for (uint64_t step = 0; step < 600; step++, run.landmarks = 1) {
+    for (uint64_t step = 0; step < 600; step++, run.small_sums = 1) {
         run.octaves = 2 * random_normal((uint64_t)_i, step);
         call(0, 1);
     }
@@ -365,7 +367,7 @@ END_TEST
 START_TEST(a_lasting_change_of_scale_drops_the_state_unless_the_pattern_stays)
 {
     start_run(_i == 2 ? FEATURELESS : OWN_PROFILE, 0);
-    for (int step = 0; step < 100; step++, run.landmarks = 1) {
+    for (int step = 0; step < 100; step++, run.small_sums = 1) {
         run.octaves = step < 50 ? 0 : -6;
         call(_i && step >= 50, 1);
     }
@@ -373,10 +375,10 @@ START_TEST(a_lasting_change_of_scale_drops_the_state_unless_the_pattern_stays)
 }
 END_TEST
 
-START_TEST(looks_separate_equal_layers)
+START_TEST(fingerprints_separate_equal_layers)
 {
     for (int layers = 2; layers <= 7; layers++) {
-        start_run((looks)_i, 0);
+        start_run((features)_i, 0);
         for (int step = 0; step < 50; step++)
             for (int layer = 0; layer < layers; layer++)
                 call(layer, 1);
@@ -388,7 +390,7 @@ END_TEST
 START_TEST(a_given_period_separates_any_layers)
 {
     start_run(FEATURELESS, 24);
-    for (int step = 0; step < 20; step++, run.landmarks = step % 3)
+    for (int step = 0; step < 20; step++, run.small_sums = step % 3)
         for (int layer = 0; layer < 24; layer++)
             call(layer, 1);
     assert_mostly_placed(0.9, 0);
@@ -425,7 +427,7 @@ END_TEST
 START_TEST(a_log_line_does_not_multiply_the_state)
 {
     start_run(OWN_PROFILE, 0);
-    for (int step = 1; step <= 400; step++, run.landmarks = step % 20 == 0) {
+    for (int step = 1; step <= 400; step++, run.small_sums = step % 20 == 0) {
         call(0, 1);
         call(1, 2);
     }
@@ -456,12 +458,12 @@ Suite *test_suite(void)
                         GSQ_LONGEST_PATTERN + 1);
     tcase_add_loop_test(tests, a_small_sum_separates_equal_layers, 1, 25);
     tcase_add_test(tests, equal_layers_that_nothing_separates_get_no_name);
-    tcase_add_loop_test(tests, a_lone_tensor_is_known_by_its_looks_or_a_given_period, 0, 2);
+    tcase_add_loop_test(tests, a_lone_tensor_is_known_by_its_fingerprint_or_a_given_period, 0, 2);
     tcase_add_loop_test(tests, a_lone_tensor_keeps_its_state_when_its_zeros_come_and_go, 0, 6);
     tcase_add_loop_test(tests, a_lone_tensor_keeps_its_state_when_its_scale_jumps, 0, 6);
     tcase_add_loop_test(tests, a_lasting_change_of_scale_drops_the_state_unless_the_pattern_stays,
                         0, 3);
-    tcase_add_loop_test(tests, looks_separate_equal_layers, OWN_SCALE, OWN_PATTERN + 1);
+    tcase_add_loop_test(tests, fingerprints_separate_equal_layers, OWN_SCALE, OWN_PATTERN + 1);
     tcase_add_test(tests, a_given_period_separates_any_layers);
     tcase_add_test(tests, many_equal_blocks_are_no_loop);
     tcase_add_loop_test(tests, two_networks_take_turns, 0, 2);

@@ -17,7 +17,7 @@ enum { MOST_ROUNDS = 201, MOST_WAYS = 4 };
 
 static int rank, count;
 static float *input, *output;
-static float *interloper; /* a gradient that is summed before each call, off the clock */
+static float *gradient_between; /* a gradient that is summed before each call, off the clock */
 static MPI_Op op;
 static gsq_context *ctx;
 
@@ -65,13 +65,13 @@ typedef void (*way)(void);
 
 static double time_batch(way call, int batch)
 {
-    int in_a_row = interloper ? 1 : batch;
+    int in_a_row = gradient_between ? 1 : batch;
     double seconds = 0;
     for (int done = 0; done < batch; done += in_a_row) {
-        if (interloper && (call == dropin || call == dropin_nonblocking))
-            MPI_Allreduce(interloper, output, count, MPI_FLOAT, op, MPI_COMM_WORLD);
-        else if (interloper)
-            sum_in_library(interloper);
+        if (gradient_between && (call == dropin || call == dropin_nonblocking))
+            MPI_Allreduce(gradient_between, output, count, MPI_FLOAT, op, MPI_COMM_WORLD);
+        else if (gradient_between)
+            sum_in_library(gradient_between);
         PMPI_Barrier(MPI_COMM_WORLD);
         double start = gsq_now();
         for (int i = 0; i < in_a_row; i++)
@@ -82,7 +82,7 @@ static double time_batch(way call, int batch)
 }
 
 /* The ways take turns, each with a batch of calls. */
-static void race(const way *ways, int n, int rounds, int batch, double *seconds)
+static void time_in_turn(const way *ways, int n, int rounds, int batch, double *seconds)
 {
     static double times[MOST_WAYS][MOST_ROUNDS];
     for (int round = 0; round < rounds; round++) {
@@ -101,7 +101,7 @@ static void time_passing(const char *what, MPI_Op operation)
 {
     double t[2];
     op = operation;
-    race((way[]){plain, dropin}, 2, MOST_ROUNDS, 2000, t);
+    time_in_turn((way[]){plain, dropin}, 2, MOST_ROUNDS, 2000, t);
     if (rank == 0)
         printf("%s: MPI %.1f ns, drop-in %+.1f ns\n", what, 1e9 * t[0], 1e9 * (t[1] - t[0]));
 }
@@ -109,7 +109,7 @@ static void time_passing(const char *what, MPI_Op operation)
 static void time_weights(const char *form, way exact, way checked)
 {
     double t[2];
-    race((way[]){exact, checked}, 2, 41, 1 + (1 << 22) / (count + 20000), t);
+    time_in_turn((way[]){exact, checked}, 2, 41, 1 + (1 << 22) / (count + 20000), t);
     if (rank == 0)
         printf("%d weights, %s: MPI %.2f us, drop-in %+.2f us, %+.1f%%\n", count, form, 1e6 * t[0],
                1e6 * (t[1] - t[0]), 100 * (t[1] / t[0] - 1));
@@ -120,7 +120,7 @@ static void time_gradient(void)
     double t[MOST_WAYS];
     for (int call = 0; call < 20; call++) /* until the tensor is known */
         dropin();
-    race((way[]){plain, library, dropin, dropin_nonblocking}, MOST_WAYS, 15, 1, t);
+    time_in_turn((way[]){plain, library, dropin, dropin_nonblocking}, MOST_WAYS, 15, 1, t);
     if (rank == 0)
         printf("%d gradients: MPI %.2f ms; speed-up %.2f in the library, %.2f in the drop-in "
                "(%.0f%%), %.2f non-blocking (%.0f%%)\n",
@@ -147,8 +147,8 @@ int main(int argc, char **argv)
     output = input + count;
     random_fill(input, (size_t)count, gradient ? (uint64_t)rank : 0);
     if (mixed) {
-        interloper = output + count;
-        random_fill(interloper, (size_t)count, 1 + (uint64_t)rank);
+        gradient_between = output + count;
+        random_fill(gradient_between, (size_t)count, 1 + (uint64_t)rank);
     }
     if (gsq_create(MPI_COMM_WORLD, getenv("GSQ_DROPIN_OPTIONS"), &ctx) != GSQ_OK)
         MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);

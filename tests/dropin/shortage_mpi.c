@@ -1,10 +1,9 @@
 /* Fails each allocation and each start of a thread in turn, on one rank. The drop-in is linked in,
  * so that the linker can route these here. MPI's own start and end come here too, which lets the
- * drop-in live many lives in one process. */
+ * drop-in start and stop many times in one process. */
 #include "base/error.h"
 #include "core/faults/allocations.h"
 #include "dropin/job.h"
-#include "dropin/reserve.h"
 #include "support/parallel.h"
 #include "support/random.h"
 
@@ -65,12 +64,12 @@ void __wrap_gsq_warn(const char *format, ...)
     warnings++;
 }
 
-/* ---- A program's life ---- */
+/* ---- One run of a program ---- */
 
 typedef struct {
     const char *options;
     bool nonblocking, duplicated, hinted;
-    double least_error, most_error; /* of the codec; an exact sum or a stand-in has less */
+    double least_error, most_error; /* of the codec; an exact sum or a fallback codec has less */
 } scenario;
 
 static const double rounding = 1e-12;
@@ -92,11 +91,11 @@ typedef struct {
     uint64_t sums;
     int exact_sums;
     double errors[LAYERS]; /* of each layer's latest sum */
-} life;
+} program;
 
-static life begin(const scenario *plan)
+static program begin(const scenario *plan)
 {
-    life self = {.plan = plan, .comm = MPI_COMM_WORLD, .held = allocations_held()};
+    program self = {.plan = plan, .comm = MPI_COMM_WORLD, .held = allocations_held()};
     char text[200];
     int level;
     snprintf(text, sizeof text,
@@ -111,7 +110,7 @@ static life begin(const scenario *plan)
     return self;
 }
 
-static void end(life *self)
+static void end(program *self)
 {
     if (self->plan->duplicated)
         MPI_Comm_free(&self->comm);
@@ -119,7 +118,7 @@ static void end(life *self)
     ck_assert_int_eq(allocations_held(), self->held);
 }
 
-/* A matrix whose sum over the ranks has nearly rank 1. A layer keeps its looks. */
+/* A matrix whose sum over the ranks has nearly rank 1. A layer keeps its fingerprint. */
 static void fill(float values[COUNT], uint64_t sum)
 {
     uint64_t layer = sum % LAYERS, own = gsq_mix(layer, (uint64_t)world_rank);
@@ -128,7 +127,7 @@ static void fill(float values[COUNT], uint64_t sum)
                     0.01f * random_normal(own + sum + 1, i);
 }
 
-static void check(life *self, const float input[COUNT], const float result[COUNT])
+static void check(program *self, const float input[COUNT], const float result[COUNT])
 {
     float other[COUNT];
     double error = 0, size = 0;
@@ -144,7 +143,7 @@ static void check(life *self, const float input[COUNT], const float result[COUNT
     self->errors[self->sums++ % LAYERS] = error / size;
 }
 
-static void sum(const life *self, uint64_t number, float values[COUNT], MPI_Request *request)
+static void sum(const program *self, uint64_t number, float values[COUNT], MPI_Request *request)
 {
     const char *const names[LAYERS] = {"a", "b", "c"};
     *request = MPI_REQUEST_NULL;
@@ -158,7 +157,7 @@ static void sum(const life *self, uint64_t number, float values[COUNT], MPI_Requ
 
 /* Each rank posts only after the one before it has, so a post that blocked would hang. Errors of
  * MPI are fatal. */
-static void sum_layers(life *self, int layers)
+static void sum_layers(program *self, int layers)
 {
     float inputs[LAYERS][COUNT], results[LAYERS][COUNT];
     MPI_Request requests[LAYERS];
@@ -178,13 +177,13 @@ static void sum_layers(life *self, int layers)
     }
 }
 
-static void train(life *self, int steps)
+static void train(program *self, int steps)
 {
     for (int step = 0; step < steps; step++)
         sum_layers(self, LAYERS);
 }
 
-static void assert_compresses(life *self)
+static void assert_compresses(program *self)
 {
     train(self, 1);
     for (int layer = 0; layer < LAYERS; layer++)
@@ -208,7 +207,7 @@ START_TEST(the_start_survives_each_failure)
     const scenario plan = {"int8", .least_error = 1e-3, .most_error = 0.2};
     for (bool failed = true; failed; index++) {
         fail_allocation(world_rank == _i ? index : NO_ALLOCATION);
-        life self = begin(&plan);
+        program self = begin(&plan);
         failed = total(stop_failing_allocations());
         assert_compresses(&self);
         end(&self);
@@ -225,7 +224,7 @@ START_TEST(each_failure_costs_at_most_one_exact_sum)
     long index = 0;
     for (bool failed = true; failed; index++) {
         int earlier_warnings = total(warnings);
-        life self = begin(plan);
+        program self = begin(plan);
         fail_allocation(world_rank == _i % world_size ? index : NO_ALLOCATION);
         train(&self, STEPS);
         assert_compresses(&self);
@@ -244,7 +243,7 @@ END_TEST
 START_TEST(compression_resumes_after_a_lasting_shortage)
 {
     for (long index = 0, failed = true; failed; index += 1 + index / 2) {
-        life self = begin(&scenarios[_i]);
+        program self = begin(&scenarios[_i]);
         self.may_block = true;
         if (world_rank == (_i + 1) % world_size)
             fail_allocations_from(index);
@@ -261,14 +260,14 @@ END_TEST
 
 START_TEST(a_steady_state_goes_on_without_memory)
 {
-    life self = begin(&scenarios[_i]);
+    program self = begin(&scenarios[_i]);
     train(&self, STEPS);
     long made = allocations_made();
     fail_allocations_from(0);
-    for (int sums = 0; sums <= GSQ_RESERVE_BLOCKS; sums += LAYERS)
+    for (int sums = 0; sums <= GSQ_STATIC_RECORDS; sums += LAYERS)
         assert_compresses(&self);
     stop_failing_allocations();
-    ck_assert(self.plan->nonblocking || allocations_made() == made);
+    ck_assert_int_eq(allocations_made(), made);
     end(&self);
 }
 END_TEST
@@ -276,7 +275,7 @@ END_TEST
 /* The sixth sum is the first with a position, so the seventh needs a new record. */
 START_TEST(an_exact_sum_keeps_its_position)
 {
-    life self = begin(&(scenario){"int4, period=3; */1.1: none", .most_error = 0.2});
+    program self = begin(&(scenario){"int4, period=3; */1.1: none", .most_error = 0.2});
     train(&self, 2);
     fail_allocation(world_rank == 1 ? 0 : NO_ALLOCATION);
     train(&self, 1);
@@ -288,7 +287,7 @@ START_TEST(an_exact_sum_keeps_its_position)
 }
 END_TEST
 
-static void leave_first_life(void)
+static void end_first_run(void)
 {
     restarting = true;
     MPI_Finalize();
@@ -303,7 +302,7 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("shortage");
     TCase *tests = tcase_create("shortage");
-    tcase_add_unchecked_fixture(tests, leave_first_life, let_mpi_end);
+    tcase_add_unchecked_fixture(tests, end_first_run, let_mpi_end);
     tcase_add_loop_test(tests, the_start_survives_each_failure, 0, 2);
     tcase_add_loop_test(tests, each_failure_costs_at_most_one_exact_sum, 0,
                         GSQ_COUNT_OF(scenarios));

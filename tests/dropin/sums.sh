@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Runs the cases of tests/dropin/guest under gsq-run, each with the options that it needs.
+# Runs the cases of tests/dropin/preloaded under gsq-run, each with the options that it needs.
 set -euo pipefail
 # shellcheck source=tests/dropin/common.sh
 source "${top_srcdir:?}/tests/dropin/common.sh"
 
 cases() { # cases TAG RANKS OPTIONS
-    CK_INCLUDE_TAGS=$1 job 0 -np "$2" "$run" -o "$3" "$top_builddir/tests/dropin/guest"
+    CK_INCLUDE_TAGS=$1 job 0 -np "$2" "$run" -o "$3" "$top_builddir/tests/dropin/preloaded"
     printed '^100%: Checks: [1-9]'
 }
 

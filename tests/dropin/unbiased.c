@@ -1,5 +1,5 @@
 /* Rotated codecs, chosen or standing in, need no order in the calls: their noise averages out. */
-#include "dropin/guest.h"
+#include "dropin/preloaded.h"
 
 #include "base/numbers.h"
 

@@ -1,7 +1,7 @@
 #include "job.h"
 
-#include "sys/launcher.h"
 #include "base/terminal.h"
+#include "sys/launcher.h"
 
 #include <stdarg.h>
 #include <stdlib.h>

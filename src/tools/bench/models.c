@@ -83,4 +83,5 @@ static void add_gpt2(workload *w, const char *root)
     add_norm(w, root, "ln_f", width);
 }
 
-const network networks[] = {{"resnet18", add_resnet18}, {"resnet50", add_resnet50}, {"gpt2", add_gpt2}, {0}};
+const network networks[] = {
+    {"resnet18", add_resnet18}, {"resnet50", add_resnet50}, {"gpt2", add_gpt2}, {0}};

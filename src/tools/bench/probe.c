@@ -78,16 +78,16 @@ static bool points_the_right_way(check_sums sums)
 static void judge(variant *v, const check_sums totals[CLASSES])
 {
     variant_expect(v, check_relative(totals[EXACT]) <= faint_tolerance,
-                     "an exact sum is wrong (see --no-probe)");
+                   "an exact sum is wrong (see --no-probe)");
     variant_expect(v, check_relative(totals[FED_BACK]) <= faint_tolerance,
-                     "results and residuals do not add up to the sum (see --no-probe)");
+                   "results and residuals do not add up to the sum (see --no-probe)");
     variant_expect(v,
-                     check_relative(totals[CARRIES_SPIKES]) < 1 ||
-                         !check_is_biased(totals[CARRIES_SPIKES], tolerance),
-                     "dense sums are biased, and further off than zeros would be (see --no-probe)");
+                   check_relative(totals[CARRIES_SPIKES]) < 1 ||
+                       !check_is_biased(totals[CARRIES_SPIKES], tolerance),
+                   "dense sums are biased, and further off than zeros would be (see --no-probe)");
     variant_expect(v, !check_is_biased(totals[NOISY], tolerance),
-                     "one spike in a tensor was summed wrongly, and dense sums are biased (see "
-                     "--no-probe)");
+                   "one spike in a tensor was summed wrongly, and dense sums are biased (see "
+                   "--no-probe)");
 }
 
 static void check_spikes(variant *v, tensor_class *classes, check_sums *sums, bool *carried)
@@ -96,7 +96,7 @@ static void check_spikes(variant *v, tensor_class *classes, check_sums *sums, bo
     for (size_t t = 0; t < v->workload->n; t++) {
         carried[t] = check_relative(sums[t]) <= tolerance;
         variant_expect(v, carried[t] || classes[t] == CARRIES_SPIKES,
-                         "one spike in a tensor was summed wrongly (see --no-probe)");
+                       "one spike in a tensor was summed wrongly (see --no-probe)");
     }
 }
 
@@ -118,7 +118,7 @@ void probe_run(variant *v, bool strict)
         judge(v, totals);
     for (int i = 0; i < CLASSES; i++)
         variant_expect(v, points_the_right_way(totals[i]),
-                         "the results are zeros, or point away from the sum");
+                       "the results are zeros, or point away from the sum");
     free(carried);
     free(sums);
     free(classes);

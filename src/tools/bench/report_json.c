@@ -71,7 +71,8 @@ static void print_result(const result *r)
     putchar('}');
 }
 
-static void print_workload(const settings *s, const workload *w, const comparison *outcome, size_t index)
+static void print_workload(const settings *s, const workload *w, const comparison *outcome,
+                           size_t index)
 {
     (void)s;
     printf("%s\n {\"name\": ", index ? "," : "");

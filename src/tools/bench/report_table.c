@@ -1,9 +1,9 @@
 #include "report.h"
 
+#include "base/terminal.h"
 #include "element.h"
 #include "gpu.h"
 #include "job.h"
-#include "base/terminal.h"
 
 #include <math.h>
 
@@ -61,7 +61,8 @@ static void print_row(const settings *s, const workload *w, const result *r, dou
                r->staged_because);
 }
 
-static void print_workload(const settings *s, const workload *w, const comparison *outcome, size_t index)
+static void print_workload(const settings *s, const workload *w, const comparison *outcome,
+                           size_t index)
 {
     (void)index;
     bool brief = outcome->results[0].seconds < 1e-3;

@@ -1,4 +1,5 @@
-/* One way of reducing a workload, which is a baseline or a set of options, and what has been observed of it. */
+/* One way of reducing a workload, which is a baseline or a set of options, and what has been
+ * observed of it. */
 #ifndef BENCH_VARIANT_H
 #define BENCH_VARIANT_H
 

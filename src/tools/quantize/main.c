@@ -1,8 +1,8 @@
 /* gsq-quantize: quantises a safetensors file, or restores one. */
 #include "base/names.h"
+#include "base/terminal.h"
 #include "tools/quantize/convert.h"
 #include "tools/quantize/model_write.h"
-#include "base/terminal.h"
 
 #include <fcntl.h>
 #include <getopt.h>

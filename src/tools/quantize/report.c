@@ -1,8 +1,8 @@
 #include "tools/quantize/report.h"
 
+#include "base/terminal.h"
 #include "quant/qtensor.h"
 #include "quant/recipe.h"
-#include "base/terminal.h"
 
 #include <inttypes.h>
 #include <math.h>

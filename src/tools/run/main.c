@@ -1,8 +1,8 @@
 /* gsq-run: becomes the program, with the drop-in preloaded. */
-#include "dropin/witness.h"
+#include "base/terminal.h"
+#include "dropin/marker.h"
 #include "sys/launcher.h"
 #include "tools/run/program.h"
-#include "base/terminal.h"
 
 #include <errno.h>
 #include <getopt.h>
@@ -109,7 +109,9 @@ static void prepare_for(const char *program)
              "shared MPI, the one that gradsqueeze was built for",
              program);
     if (facts.is_static && gsq_launcher_is_first_rank())
-        gsq_print_message("gsq-run", "warning: the program is linked statically, so no MPI call of its own is compressed");
+        gsq_print_message(
+            "gsq-run",
+            "warning: the program is linked statically, so no MPI call of its own is compressed");
 
     char folder[PATH_MAX];
     find_library(folder);
@@ -118,7 +120,7 @@ static void prepare_for(const char *program)
      * the program's Fortran libraries. A C program names that library itself, and gets its own. */
     if (*facts.indirect_mpi && !strpbrk(facts.indirect_mpi, ": "))
         append_to_variable("LD_PRELOAD", ":", facts.indirect_mpi);
-    gsq_witness_open();
+    gsq_marker_create();
 }
 
 int main(int argc, char **argv)

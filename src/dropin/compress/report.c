@@ -1,0 +1,158 @@
+#include "dropin/compress/report.h"
+
+#include "base/c_locale.h"
+#include "base/numbers.h"
+#include "base/tensor.h"
+#include "base/terminal.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+enum { MOST_LINES = 400 };
+
+static const char *const explanations[GSQ_OUTCOMES] = {
+    [GSQ_FALLBACK] = "standing in: not clear which tensor it is",
+    [GSQ_PARALLEL] = "nearly parallel on all ranks, like weights",
+    [GSQ_DRIFTING] = "alike on all ranks and not seen to change, like weights that drift",
+    [GSQ_ONE_SIGN] = "never negative or never positive, like variances or counts",
+    [GSQ_DISJOINT] = "non-zero in disjoint places, like shards",
+    [GSQ_ZEROS] = "all zeros where sampled",
+    [GSQ_EXTREME] = "Inf, NaN or values beyond fp32",
+    [GSQ_ON_DEVICE] = "on a GPU that a rank could not open",
+    [GSQ_HINTS_DIFFER] = "the ranks gave different hints",
+    [GSQ_EXCLUDED] = "excluded by the options",
+    [GSQ_UNIDENTIFIED] = "not clear which tensor it is",
+    [GSQ_DECLINED] = "its codec is warming up, or sees no gain",
+    [GSQ_REFUSED] = "refused by the library; see the warning",
+    [GSQ_NO_MEMORY] = "a rank was out of memory",
+    [GSQ_NO_THREAD] = "non-blocking without MPI_THREAD_MULTIPLE; try progress=thread",
+    [GSQ_ALONE] = "the communicator has one rank",
+    [GSQ_OUTSIDERS] = "an intercommunicator, or ranks of another job",
+};
+
+typedef struct {
+    uint64_t calls;
+    char name[GSQ_HINT_SIZE];
+    size_t count;
+    gsq_outcome outcome;
+    const char *codec;
+    double plain_bytes, sent_bytes, seconds, compressed_seconds, exact_seconds;
+} report_line;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static report_line lines[MOST_LINES], overflow[GSQ_OUTCOMES];
+static size_t line_count;
+static uint64_t keys[MOST_LINES]; /* of the lines; apart from them, for a quick search */
+static atomic_uint_fast64_t small_sums, other_calls;
+
+void gsq_report_small_sum(void)
+{
+    atomic_fetch_add_explicit(&small_sums, 1, memory_order_relaxed);
+}
+
+void gsq_report_other_call(void)
+{
+    atomic_fetch_add_explicit(&other_calls, 1, memory_order_relaxed);
+}
+
+static report_line *find_line(size_t count, const gsq_report_entry *entry)
+{
+    uint64_t key = gsq_mix(gsq_mix(entry->key + (uintptr_t)entry->codec, entry->outcome), count);
+    for (size_t i = 0; i < line_count; i++)
+        if (keys[i] == key)
+            return &lines[i];
+    if (line_count == MOST_LINES) {
+        report_line *shared = &overflow[entry->outcome];
+        if (!shared->calls)
+            *shared = (report_line){
+                .name = "(all others)", .outcome = entry->outcome, .codec = entry->codec};
+        if (shared->codec != entry->codec)
+            shared->codec = "various";
+        return shared;
+    }
+    keys[line_count] = key;
+    report_line *added = &lines[line_count++];
+    *added = (report_line){.count = count, .outcome = entry->outcome, .codec = entry->codec};
+    snprintf(added->name, sizeof added->name, "%s", entry->name ? entry->name : "(unnamed)");
+    return added;
+}
+
+void gsq_report_add(const gsq_sum *sum, const gsq_report_entry *entry)
+{
+    double bytes = (double)(sum->count * gsq_dtype_size(sum->dtype));
+    double plain = bytes * 2 * (entry->ranks - 1) / entry->ranks;
+    pthread_mutex_lock(&lock);
+    report_line *own = find_line(sum->count, entry);
+    own->calls++;
+    own->plain_bytes += plain;
+    own->sent_bytes += entry->codec ? (double)entry->sent_bytes : plain;
+    own->seconds += entry->seconds;
+    own->compressed_seconds += entry->compressed_seconds;
+    own->exact_seconds += entry->exact_seconds;
+    pthread_mutex_unlock(&lock);
+}
+
+/* Prints the line, and adds it to the total of the compressed ones. */
+static void print_line(FILE *out, const report_line *own, report_line *total)
+{
+    if (!own->calls)
+        return;
+    const char *why = explanations[own->outcome];
+    fprintf(out, "  %10zu %8" PRIu64 " %10.2f %10.2f %8.3f  ", own->count, own->calls,
+            1e-6 * own->plain_bytes, 1e-6 * own->sent_bytes, own->seconds);
+    gsq_print_escaped(out, own->name);
+    fprintf(out, ": %s%s%s\n", own->codec ? own->codec : "exact", why ? ", " : "", why ? why : "");
+    if (!own->codec)
+        return;
+    total->calls += own->calls;
+    total->plain_bytes += own->plain_bytes;
+    total->sent_bytes += own->sent_bytes;
+    total->compressed_seconds += own->compressed_seconds;
+    total->exact_seconds += own->exact_seconds;
+}
+
+static void print_conclusion(FILE *out, const report_line *total)
+{
+    bool dry_run = gsq_job.settings->report == GSQ_REPORT_ONLY;
+    if (!total->calls) {
+        fprintf(out, "# Nothing was compressed: %s.\n",
+                line_count   ? "every large sum stayed exact, for the reason on its line"
+                : small_sums ? "every sum of reals was smaller than min_size"
+                             : "no MPI_Allreduce or MPI_Iallreduce summed reals");
+        return;
+    }
+    fprintf(out, "# %s %" PRIu64 " calls, sending %.2f MB in place of %.2f MB.\n",
+            dry_run ? "report=only changed no result. It would have compressed" : "Compressed",
+            total->calls, 1e-6 * total->sent_bytes, 1e-6 * total->plain_bytes);
+    if (dry_run)
+        fprintf(
+            out,
+            "# Estimated gain: %.3f s in place of %.3f s for those calls, a speed-up of %.2f.\n",
+            total->compressed_seconds, total->exact_seconds,
+            total->exact_seconds / total->compressed_seconds);
+}
+
+void gsq_report_finish(void)
+{
+    if (!gsq_report_wanted())
+        return;
+    FILE *out = stderr;
+    report_line total = {0};
+    locale_t locale = gsq_c_locale_enter();
+    fprintf(out, "# gradsqueeze drop-in, rank 0 of %d\n", gsq_job.ranks);
+    if (line_count)
+        fprintf(out, "# %10s %8s %10s %10s %8s  %s\n", "elements", "calls", "plain MB", "sent MB",
+                "seconds", "tensor: codec");
+    for (size_t i = 0; i < line_count; i++)
+        print_line(out, &lines[i], &total);
+    for (size_t i = 0; i < GSQ_OUTCOMES; i++)
+        print_line(out, &overflow[i], &total);
+    fprintf(out,
+            "# Passed through: %" PRIuFAST64 " sums below min_size=%zu, %" PRIuFAST64
+            " calls with other types or operations.\n",
+            small_sums, gsq_job.min_size, other_calls);
+    print_conclusion(out, &total);
+    gsq_c_locale_leave(locale);
+    fflush(out);
+}
