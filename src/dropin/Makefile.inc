@@ -50,6 +50,10 @@ test_programs += tests/dropin/inference
 tests_dropin_inference_SOURCES = tests/dropin/inference.c
 tests_dropin_inference_LDADD = src/dropin/libinference.la tests/libunit.la
 
+test_programs += tests/dropin/host_regions
+tests_dropin_host_regions_SOURCES = tests/dropin/host_regions.c
+tests_dropin_host_regions_LDADD = src/dropin/libdropin.la tests/libunit.la
+
 test_programs += tests/dropin/failures_mpi
 tests_dropin_failures_mpi_SOURCES = tests/dropin/failures_mpi.c
 tests_dropin_failures_mpi_LDADD = src/dropin/libdropin.la tests/libparallel.la
@@ -68,6 +72,10 @@ tests_dropin_preloaded_SOURCES = tests/dropin/preloaded.c tests/dropin/preloaded
 tests_dropin_preloaded_LDADD = tests/libparallel.la
 tests_dropin_tiny_SOURCES = tests/dropin/tiny.c
 tests_dropin_tiny_LDADD = $(MPI_LIBS)
+
+test_programs += tests/dropin/threads_mpi
+tests_dropin_threads_mpi_SOURCES = tests/dropin/threads_mpi.c $(tests_dropin_preloaded_SOURCES)
+tests_dropin_threads_mpi_LDADD = src/dropin/libdropin.la tests/libparallel.la
 
 if HAVE_CXX
 # With the drop-in linked in, so that it has the mock's kernels in a build without nvcc too.

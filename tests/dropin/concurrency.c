@@ -167,7 +167,7 @@ END_TEST
 void add_concurrency_cases(Suite *suite)
 {
     TCase *tests = tcase_create("concurrency");
-    tcase_set_tags(tests, "int8");
+    tcase_set_tags(tests, "int8 threads");
     tcase_add_loop_test(tests, every_wait_and_test_finishes_a_mixed_array, 0, WAYS);
     tcase_add_test(tests, the_first_post_does_not_block_and_needs_no_wait);
     tcase_add_test(tests, communicators_may_be_used_in_any_order_and_freed_early);

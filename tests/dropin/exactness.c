@@ -215,11 +215,15 @@ void add_exactness_cases(Suite *suite)
     tcase_add_loop_test(tests, sums_that_are_no_gradients_stay_exact_among_gradients, 0,
                         NON_GRADIENTS);
     tcase_add_test(tests, a_gradient_is_found_after_a_long_run_of_weights);
-    tcase_add_test(tests, weights_stay_exact_however_ranks_wait);
     tcase_add_test(tests, other_calls_pass_through);
     tcase_add_test(tests, every_real_type_is_compressed);
     tcase_add_test(tests, errors_are_mpis_own);
     tcase_add_test(tests, an_intercommunicator_passes_through);
+    suite_add_tcase(suite, tests);
+
+    tests = tcase_create("lagging workers");
+    tcase_set_tags(tests, "int8 threads");
+    tcase_add_test(tests, weights_stay_exact_however_ranks_wait);
     suite_add_tcase(suite, tests);
 
     tests = tcase_create("assumed");

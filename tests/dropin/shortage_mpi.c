@@ -272,6 +272,33 @@ START_TEST(a_steady_state_goes_on_without_memory)
 }
 END_TEST
 
+/* Weights, which need no context. The end of the program shows that the heap gets all back. */
+START_TEST(more_communicators_and_requests_than_have_static_records)
+{
+    enum { MANY = GSQ_STATIC_RECORDS + 2, COMMS_WITH_REQUESTS = 2 };
+    static float weights[COUNT], results[MANY][COUNT];
+    MPI_Comm comms[MANY];
+    MPI_Request requests[MANY];
+    program self = begin(&(scenario){.options = "int8"});
+    random_fill(weights, COUNT, 0);
+    for (int i = 0; i < MANY; i++) {
+        MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
+        MPI_Allreduce(weights, results[i], COUNT, MPI_FLOAT, MPI_SUM, comms[i]);
+    }
+    /* Every count is new, so each sum is checked, by a worker. */
+    for (int i = 0; i < MANY; i++)
+        MPI_Iallreduce(MPI_IN_PLACE, results[i], COUNT - i, MPI_FLOAT, MPI_SUM,
+                       comms[MANY - 1 - i % COMMS_WITH_REQUESTS], &requests[i]);
+    for (int i = 0; i < MANY; i++) {
+        MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+        ck_assert_float_eq(results[i][0], 4 * weights[0]);
+    }
+    for (int i = 0; i < MANY; i++)
+        MPI_Comm_free(&comms[i]);
+    end(&self);
+}
+END_TEST
+
 /* The sixth sum is the first with a position, so the seventh needs a new record. */
 START_TEST(an_exact_sum_keeps_its_position)
 {
@@ -308,6 +335,7 @@ Suite *test_suite(void)
                         GSQ_COUNT_OF(scenarios));
     tcase_add_loop_test(tests, compression_resumes_after_a_lasting_shortage, 2, 4);
     tcase_add_loop_test(tests, a_steady_state_goes_on_without_memory, 2, 4);
+    tcase_add_test(tests, more_communicators_and_requests_than_have_static_records);
     tcase_add_test(tests, an_exact_sum_keeps_its_position);
     suite_add_tcase(suite, tests);
     return suite;
