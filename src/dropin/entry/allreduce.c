@@ -5,6 +5,7 @@
 #include "dropin/compress/reduce.h"
 #include "dropin/compress/report.h"
 #include "dropin/entry/init.h"
+#include "dropin/staging/host_regions.h"
 #include "dropin/staging/plain.h"
 
 #include <gradsqueeze/hint.h>
@@ -126,6 +127,14 @@ static inline bool take_sum(const gsq_mpi_call *call, bool hinted, bool nonblock
     return !is_erroneous(call, nonblocking, request) && take_large_sum(&sum, request, code);
 }
 
+static inline bool may_need_staging(const gsq_mpi_call *call)
+{
+    if (gsq_job.cuda_aware || (gsq_in_host_region(call->recv) &&
+                               (call->send == MPI_IN_PLACE || gsq_in_host_region(call->send))))
+        return false;
+    return gsq_cuda_driver() != NULL;
+}
+
 enum { BLOCKING = 0, NONBLOCKING = 1, LARGE_COUNT = 2 };
 
 /* False if the call is to go to PMPI. */
@@ -145,7 +154,7 @@ static inline bool take(const void *send, void *recv, MPI_Count count, MPI_Datat
         return true;
     if (hinted) /* so that its globs count as matched */
         gsq_options_tensor(gsq_job.options, next_hint.name, &(gsq_tensor_settings){0});
-    return !gsq_job.cuda_aware && !is_erroneous(&call, how & NONBLOCKING, request) &&
+    return may_need_staging(&call) && !is_erroneous(&call, how & NONBLOCKING, request) &&
            gsq_plain_stage(&call, request, code);
 }
 

@@ -4,7 +4,6 @@
 #include "base/memory.h"
 #include "dropin/async/worker.h"
 #include "dropin/job.h"
-#include "dropin/staging/host_regions.h"
 #include "gpu/selftest.h"
 
 #include <pthread.h>
@@ -83,7 +82,7 @@ static bool is_unreachable(gsq_location memory)
 
 bool gsq_is_unreachable(const void *pointer)
 {
-    return !gsq_in_host_region(pointer) && is_unreachable(gsq_locate(pointer));
+    return is_unreachable(gsq_locate(pointer));
 }
 
 gsq_buffers gsq_buffers_find(const gsq_mpi_call *call)

@@ -45,7 +45,7 @@ static void add_tensors(workload *w, const workload_spec *spec, size_t scale)
 {
     if (spec->kind == WORKLOAD_MODEL) {
         for (size_t copy = 0; copy < scale; copy++) {
-            char prefix[32] = "";
+            char prefix[32] = ""; /* so that the copies' names differ */
             if (copy > 0)
                 snprintf(prefix, sizeof prefix, "copy%zu.", copy);
             spec->model->add_tensors(w, prefix);
