@@ -168,10 +168,10 @@ void gsq_workers_run(gsq_workers *workers, size_t n, gsq_work_fn work, void *arg
             work(argument, index, 0);
         return;
     }
-    loop work = {work, argument, n};
+    loop all = {work, argument, n};
     keep_helpers_away(workers);
-    announce(workers, work, false);
-    share(workers, work, 0);
+    announce(workers, all, false);
+    share(workers, all, 0);
     close_loop(workers);
 }
 
