@@ -12,7 +12,7 @@ simulation_wraps = \
 	-Wl,--wrap=gsq_array_alloc,--wrap=gsq_array_free \
 	-Wl,--wrap=gsq_array_kernels_for,--wrap=gsq_block_kernels_for,--wrap=gsq_linear_kernels_for \
 	-Wl,--wrap=gsq_selection_preview,--wrap=gsq_selection_absorb,--wrap=gsq_selection_choose \
-	-Wl,--wrap=gsq_owners_deal,--wrap=gsq_owners_reduce,--wrap=gsq_owners_collect \
+	-Wl,--wrap=gsq_owners_scatter,--wrap=gsq_owners_reduce,--wrap=gsq_owners_collect \
 	-Wl,--wrap=gsq_entries_encode,--wrap=gsq_entries_decode,--wrap=gsq_entries_scatter \
 	-Wl,--wrap=gsq_transport_send,--wrap=gsq_transport_receive,--wrap=gsq_transport_poll
 

@@ -179,17 +179,17 @@ void wrap_gsq_selection_choose(const gsq_selection *selection, gsq_entries *list
 
 /* ---- Sparse entries ---- */
 
-SIM_WRAP(gsq_owners_deal);
+SIM_WRAP(gsq_owners_scatter);
 SIM_WRAP(gsq_owners_reduce);
 SIM_WRAP(gsq_owners_collect);
 SIM_WRAP(gsq_entries_encode);
 SIM_WRAP(gsq_entries_decode);
 SIM_WRAP(gsq_entries_scatter);
 
-void wrap_gsq_owners_deal(gsq_sparse *s, const gsq_sparse_part *part, gsq_entries chosen,
+void wrap_gsq_owners_scatter(gsq_sparse *s, const gsq_sparse_part *part, gsq_entries chosen,
                           gsq_sparse_slot *slot)
 {
-    ALWAYS(SIM_deal, chosen.count + s->ranks, real_gsq_owners_deal(s, part, chosen, slot));
+    ALWAYS(SIM_deal, chosen.count + s->ranks, real_gsq_owners_scatter(s, part, chosen, slot));
 }
 
 void wrap_gsq_owners_reduce(gsq_sparse *s, const gsq_sparse_part *part, gsq_sparse_slot *slot)

@@ -1,14 +1,14 @@
 libgsq_la_SOURCES += \
 	src/coll/block/batch.c src/coll/block/batch.h \
 	src/coll/block/collective.c \
-	src/coll/block/cut.c src/coll/block/cut.h \
 	src/coll/block/exchange.c src/coll/block/exchange.h \
-	src/coll/block/grid.c src/coll/block/grid.h \
 	src/coll/block/on_cpu.c src/coll/block/on_cpu.h \
 	src/coll/block/on_gpu.c src/coll/block/on_gpu.h \
+	src/coll/block/partition.c src/coll/block/partition.h \
+	src/coll/block/piece.c src/coll/block/piece.h \
 	src/coll/block/pipeline.c src/coll/block/pipeline.h \
-	src/coll/block/round.c src/coll/block/round.h \
 	src/coll/butterfly.c src/coll/butterfly.h \
+	src/coll/grid.c src/coll/grid.h \
 	src/coll/linear/collective.c \
 	src/coll/linear/sweep.c src/coll/linear/sweep.h \
 	src/coll/local.c \

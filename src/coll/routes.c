@@ -1,8 +1,8 @@
 #include "coll/routes.h"
 
 #include "base/error.h"
-#include "coll/block/grid.h"
 #include "coll/butterfly.h"
+#include "coll/grid.h"
 #include "coll/sparse/sparse.h"
 
 enum { FACTORS_CHANNEL = GSQ_LINEAR };
@@ -15,7 +15,8 @@ static gsq_task make_task(const gsq_task *common, const gsq_collective *collecti
     task.collective = collective;
     task.group = *group;
     task.tag = GSQ_TAG_TASKS + index * GSQ_TASK_TAGS;
-    task.access = (gsq_access){common->compute->kernels, channel};
+    task.channel = channel;
+    task.access = gsq_channel_access(channel, common->compute->kernels);
     return task;
 }
 
@@ -76,7 +77,7 @@ static gsq_kind kind_of(const gsq_item *item)
 
 static bool is_shared(const gsq_routes *routes, const gsq_item *item)
 {
-    return routes->tasks[kind_of(item)].access.shared != NULL;
+    return routes->tasks[kind_of(item)].channel != NULL;
 }
 
 bool gsq_routes_pay(const gsq_routes *routes, const gsq_item *item)
@@ -92,7 +93,7 @@ const char *gsq_routes_gpu_obstacle(const gsq_routes *routes, const gsq_item *it
         return "it is summed exactly";
     if (!task->collective->gpu_obstacle || !gsq_codec_is_built_in(item->codec))
         return "its codec has no GPU kernels";
-    if (task->access.shared)
+    if (task->channel)
         return "the ranks of a host add in its memory, unless topology=flat";
     return task->collective->gpu_obstacle(task, item, momentum);
 }
@@ -154,7 +155,7 @@ static gsq_status set_shards(gsq_routes *routes, const size_t *counts)
             shards[rank + 1] = shards[rank] + counts[rank];
     }
     for (int kind = GSQ_EXACT; kind <= GSQ_BLOCK; kind++)
-        routes->tasks[kind].shards = routes->tasks[kind].access.shared ? NULL : shards;
+        routes->tasks[kind].shards = routes->tasks[kind].channel ? NULL : shards;
     return GSQ_OK;
 }
 

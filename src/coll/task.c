@@ -1,6 +1,6 @@
 #include "coll/task.h"
 
-#include "shm/channel.h"
+#include <stdlib.h>
 
 gsq_status gsq_task_prepare(gsq_task *task, gsq_item **items, size_t item_count)
 {
@@ -12,25 +12,19 @@ gsq_status gsq_task_prepare(gsq_task *task, gsq_item **items, size_t item_count)
         return GSQ_OK;
     for (size_t i = 0; i < item_count; i++)
         items[i]->view.simd = task->compute->simd;
-    if (task->access.shared)
-        gsq_channel_open(task->access.shared, items, item_count);
+    if (task->channel)
+        gsq_channel_open(task->channel, items, item_count);
+    if (!task->self && !(task->self = gsq_calloc(1, task->collective->state_size)))
+        return GSQ_ERR_MEMORY;
     return task->collective->prepare(task);
-}
-
-gsq_gpu *gsq_task_gpu(const gsq_task *task)
-{
-    for (size_t i = 0; i < task->item_count; i++)
-        if (task->items[i]->buffers.gpu)
-            return task->items[i]->buffers.gpu;
-    return NULL;
 }
 
 gsq_step gsq_task_advance(gsq_task *task)
 {
     if (!task->item_count)
         return GSQ_FINISHED;
-    gsq_channel *channel = task->access.shared;
-    bool worked = channel && gsq_channel_pump(channel, task->access.kernels);
+    gsq_channel *channel = task->channel;
+    bool worked = channel && gsq_channel_pump(channel);
     if (!task->finished) {
         gsq_step step = task->collective->advance(task);
         task->finished = step == GSQ_FINISHED;
@@ -43,7 +37,8 @@ gsq_step gsq_task_advance(gsq_task *task)
 
 void gsq_task_destroy(gsq_task *task)
 {
-    if (task->self)
-        task->collective->destroy(task->self);
+    if (task->self && task->collective->free_buffers)
+        task->collective->free_buffers(task->self);
+    free(task->self);
     task->self = NULL;
 }

@@ -1,9 +1,10 @@
-/* A task takes the items of one kind through their collective. The tasks of a call advance in
- * turn, each with its own tags, so one's computation overlaps another's messages. */
+/* A task takes the items of one kind through their collective. The tasks of a call advance
+ * alternately, each with its own tags, so one's computation overlaps another's messages. */
 #ifndef GSQ_COLL_TASK_H
 #define GSQ_COLL_TASK_H
 
-#include "tensor/access.h"
+#include "shm/channel.h"
+#include "shm/slots.h"
 #include "tensor/compute.h"
 #include "transport/transport.h"
 
@@ -12,18 +13,19 @@ enum { GSQ_TASK_TAGS = 16 };
 typedef struct gsq_task gsq_task;
 
 typedef struct {
+    size_t state_size; /* of task->self, which starts as zeros and is kept between calls */
     /* Optional. Whether it beats an exact sum for this whole tensor among `ranks`. */
     bool (*pays)(const gsq_item *item, int ranks);
     /* Optional. NULL if it can work on the item in GPU memory, or else why not, as a phrase for the
      * summary. The item has a built-in codec and its view, but no state yet. */
     const char *(*gpu_obstacle)(const gsq_task *task, const gsq_item *item, bool momentum);
-    /* Allocates all that the call needs, in task->self, which is NULL at first and kept between
-     * calls, and sets task->transfers. The call may yet be refused, so this sends nothing and
-     * writes neither the caller's buffers nor any state. */
+    /* Allocates all that the call needs, and sets task->transfers. The call may yet be refused, so
+     * this sends nothing and writes neither the caller's buffers nor any state. */
     gsq_status (*prepare)(gsq_task *task);
     /* Does a bounded amount of work, about a message's worth, and never waits or allocates. */
     gsq_step (*advance)(gsq_task *task);
-    void (*destroy)(void *self);
+    /* Optional. Frees what the state holds. */
+    void (*free_buffers)(void *self);
 } gsq_collective;
 
 struct gsq_task {
@@ -34,13 +36,14 @@ struct gsq_task {
     size_t segment, fanout; /* the options, equal on all ranks */
     gsq_group group;        /* the ranks that hold the same parts: one of each host, or all */
     int tag;                /* the first of GSQ_TASK_TAGS */
+    gsq_channel *channel;   /* to the other ranks of this host, or NULL */
     gsq_access access;
-    struct gsq_slots *slots; /* block collective: stands in for messages on a single host */
-    gsq_item **items;        /* none has count 0, but a part may be empty */
+    gsq_slots *slots; /* block collective: stands in for messages on a single host */
+    gsq_item **items; /* none has count 0, but a part may be empty */
     size_t item_count;
     size_t transfers;     /* the most that are pending at once */
     const size_t *shards; /* block collective: rank r needs only [shards[r], shards[r + 1]) */
-    /* Linear collective only. Its own tensor access is never shared: every rank works on whole
+    /* Linear collective only. It has no channel: every rank works on whole
      * tensors and sums their factors over all ranks by running this task, which it prepares and
      * advances. */
     gsq_task *sums;
@@ -55,9 +58,6 @@ extern const gsq_collective gsq_linear_collective;
 /* Readies a task for these items. It allocates only for a larger call than any before, so
  * preparing again for one of several lists that were each prepared once cannot fail. */
 gsq_status gsq_task_prepare(gsq_task *task, gsq_item **items, size_t item_count);
-/* NULL if all its items are in host memory. */
-gsq_gpu *gsq_task_gpu(const gsq_task *task);
-
 gsq_step gsq_task_advance(gsq_task *task);
 void gsq_task_destroy(gsq_task *task);
 

@@ -1,6 +1,6 @@
-/* A local owner's stream is its parts in item order. Each part is padded to a cache line and
- * followed by one more, which carries its non-finite flag back. Input and results have the same
- * layout. */
+/* The rings to and from a local owner carry its parts in item order. Each part is padded to a cache
+ * line and followed by one more, which carries its non-finite flag back. Input and results have the
+ * same layout. */
 #include "shm/channel.h"
 
 #include "base/numbers.h"
@@ -12,20 +12,20 @@ enum { SMALLEST_PART = 8192, PART_ALIGNMENT = 1024 };
 
 typedef struct {
     size_t begin, count;
-} lane_part;
+} part_range;
 
 /* The part of a tensor that a local owner owns. It depends on the tensor alone, not on the call, so
  * a local owner's residual always meets the same elements. */
-static lane_part part_of(size_t count, uint64_t key, int lane, int local_owners)
+static part_range part_of(size_t count, uint64_t key, int owner, int local_owners)
 {
     size_t parts = gsq_max(1, gsq_min((size_t)local_owners, count / SMALLEST_PART));
-    size_t index = (key % (size_t)local_owners + (size_t)lane) % (size_t)local_owners;
-    if (lane >= local_owners || index >= parts)
-        return (lane_part){0, 0};
+    size_t index = (key % (size_t)local_owners + (size_t)owner) % (size_t)local_owners;
+    if (owner >= local_owners || index >= parts)
+        return (part_range){0, 0};
     size_t units = count / PART_ALIGNMENT;
     size_t begin = units * index / parts * PART_ALIGNMENT;
     size_t end = index + 1 == parts ? count : units * (index + 1) / parts * PART_ALIGNMENT;
-    return (lane_part){begin, end - begin};
+    return (part_range){begin, end - begin};
 }
 
 static size_t padded_bytes(const gsq_item *item, size_t count)
@@ -33,7 +33,8 @@ static size_t padded_bytes(const gsq_item *item, size_t count)
     return gsq_round_up(count * gsq_item_width(item), GSQ_CACHE_LINE) + GSQ_CACHE_LINE;
 }
 
-uint64_t gsq_channel_position(const gsq_item *item, size_t end)
+/* Where the rings stand after `end` elements of this rank's part. */
+static uint64_t position_after(const gsq_item *item, size_t end)
 {
     return item->part.position +
            (end == item->view.count ? padded_bytes(item, end) : end * gsq_item_width(item));
@@ -43,15 +44,15 @@ void gsq_channel_open(gsq_channel *channel, gsq_item **items, size_t item_count)
 {
     channel->items = items;
     channel->item_count = item_count;
-    for (int lane = 0; lane < channel->local_owners; lane++)
-        channel->push[lane].item = channel->pull[lane].item =
-            lane == channel->rank ? item_count : 0;
+    for (int owner = 0; owner < channel->local_owners; owner++)
+        channel->push[owner].item = channel->pull[owner].item =
+            owner == channel->rank ? item_count : 0;
 
     uint64_t position = gsq_counter_get(&channel->rings[channel->rank]->produced);
     size_t elements = 0;
     for (size_t i = 0; i < item_count; i++) {
         gsq_item *item = items[i];
-        lane_part part =
+        part_range part =
             part_of(item->buffers.count, item->key, channel->rank, channel->local_owners);
         item->part.begin = item->view.origin = part.begin;
         item->view.count = part.count;
@@ -79,12 +80,12 @@ typedef struct {
     bool last;
 } run;
 
-static bool take_run(const gsq_channel *channel, int lane, gsq_cursor *cursor, uint64_t limit,
+static bool take_run(const gsq_channel *channel, int owner, gsq_cursor *cursor, uint64_t limit,
                      size_t ring_bytes, run *next)
 {
     for (; cursor->item < channel->item_count; cursor->item++) {
         gsq_item *item = channel->items[cursor->item];
-        lane_part part = part_of(item->buffers.count, item->key, lane, channel->local_owners);
+        part_range part = part_of(item->buffers.count, item->key, owner, channel->local_owners);
         if (!part.count)
             continue;
         size_t width = gsq_item_width(item), room = limit - cursor->position;
@@ -108,9 +109,9 @@ static bool take_run(const gsq_channel *channel, int lane, gsq_cursor *cursor, u
 }
 
 /* A place in that rank's input ring to that local owner. */
-static void *input_at(const gsq_channel *channel, int rank, int lane, uint64_t position)
+static void *input_at(const gsq_channel *channel, int rank, int owner, uint64_t position)
 {
-    return channel->rings[rank]->inputs[lane] + position % GSQ_RING_BYTES;
+    return channel->rings[rank]->inputs[owner] + position % GSQ_RING_BYTES;
 }
 
 /* A ring that results pass through. */
@@ -119,11 +120,11 @@ typedef struct {
     size_t size;
 } result_ring;
 
-static result_ring results_of(const gsq_channel *channel, int lane, int reader)
+static result_ring results_of(const gsq_channel *channel, int owner, int reader)
 {
     if (channel->returns_in_place)
-        return (result_ring){input_at(channel, reader, lane, 0), GSQ_RING_BYTES};
-    return (result_ring){channel->rings[lane]->results, GSQ_RESULT_BYTES};
+        return (result_ring){input_at(channel, reader, owner, 0), GSQ_RING_BYTES};
+    return (result_ring){channel->rings[owner]->results, GSQ_RESULT_BYTES};
 }
 
 /* The non-finite flag of the part that ends at `position`. */
@@ -132,30 +133,28 @@ static char *flag_before(result_ring ring, uint64_t position)
     return &ring.bytes[(position - 1) % ring.size];
 }
 
-static void copy_to_ring(const gsq_channel *channel, const gsq_array_kernels *kernels, void *to,
-                         const void *from, size_t size)
+static void copy_to_ring(const gsq_channel *channel, void *to, const void *from, size_t size)
 {
     if (channel->nontemporal.active)
         gsq_nontemporal_copy(&channel->nontemporal, to, from, size);
     else
-        kernels->copy(size, from, to);
+        channel->access.kernels->copy(size, from, to);
 }
 
-static void push(const gsq_channel *channel, const gsq_array_kernels *kernels, int lane,
-                 const run *r)
+static void push(const gsq_channel *channel, int owner, const run *r)
 {
-    void *slot = input_at(channel, channel->rank, lane, r->position);
-    const void *values = gsq_values_load(kernels, r->item, r->first, r->n, slot);
+    void *slot = input_at(channel, channel->rank, owner, r->position);
+    const void *values = gsq_values_load(channel->access.kernels, r->item, r->first, r->n, slot);
     if (values != slot)
-        copy_to_ring(channel, kernels, slot, values, r->n * gsq_item_width(r->item));
+        copy_to_ring(channel, slot, values, r->n * gsq_item_width(r->item));
 }
 
-static void pull(const gsq_channel *channel, const gsq_array_kernels *kernels, int lane,
-                 const run *r)
+static void pull(const gsq_channel *channel, int owner, const run *r)
 {
-    result_ring ring = results_of(channel, lane, channel->rank);
-    gsq_values_store(kernels, r->item, r->first, r->n, ring.bytes + r->position % ring.size);
-    if (r->last && *flag_before(ring, channel->pull[lane].position))
+    result_ring ring = results_of(channel, owner, channel->rank);
+    gsq_values_store(channel->access.kernels, r->item, r->first, r->n,
+                     ring.bytes + r->position % ring.size);
+    if (r->last && *flag_before(ring, channel->pull[owner].position))
         r->item->outcome.nonfinite = true;
 }
 
@@ -169,43 +168,43 @@ static void skip_floats(run *r, size_t n)
 /* Where both runs are plain floats, moves them in one loop, and leaves them what one has over.
  * Lines from the other core and from memory are then awaited together, which saves a fifth of a
  * sum. The push is at most a lap ahead, so it overwrites only what has been pulled. */
-static void pull_while_pushing(const gsq_channel *channel, const gsq_array_kernels *kernels,
-                               int lane, run *in, run *out)
+static void pull_while_pushing(const gsq_channel *channel, int owner, run *in, run *out)
 {
     size_t n = gsq_min(in->n, out->n);
     float *output = gsq_values_place(in->item, in->first, n);
     if (!output || in->item->buffers.dtype != GSQ_F32 || out->item->buffers.dtype != GSQ_F32 ||
         out->item->pre.clip != 1)
         return;
-    kernels->divide_and_copy(n, input_at(channel, channel->rank, lane, in->position),
-                             in->item->post.divisor, output,
-                             (const float *)out->item->buffers.input + out->first,
-                             input_at(channel, channel->rank, lane, out->position));
+    channel->access.kernels->divide_and_copy(
+        n, input_at(channel, channel->rank, owner, in->position), in->item->post.divisor, output,
+        (const float *)out->item->buffers.input + out->first,
+        input_at(channel, channel->rank, owner, out->position));
     skip_floats(in, n);
     skip_floats(out, n);
 }
 
 /* Pulls a run and pushes a run, where the rings allow. Returns whether either moved. */
-static bool trade(gsq_channel *channel, const gsq_array_kernels *kernels, int lane)
+static bool pull_and_push(gsq_channel *channel, int owner)
 {
     gsq_rings *mine = channel->rings[channel->rank];
-    const gsq_rings *owner = channel->rings[lane];
-    gsq_cursor *pulled = &channel->pull[lane], *pushed = &channel->push[lane];
+    const gsq_rings *theirs = channel->rings[owner];
+    gsq_cursor *pulled = &channel->pull[owner], *pushed = &channel->push[owner];
     run in, out;
-    bool pulls = take_run(channel, lane, pulled, gsq_counter_get(&owner->produced),
-                          results_of(channel, lane, channel->rank).size, &in);
+    bool pulls = take_run(channel, owner, pulled, gsq_counter_get(&theirs->produced),
+                          results_of(channel, owner, channel->rank).size, &in);
     uint64_t free_from =
-        channel->returns_in_place ? pulled->position : gsq_counter_get(&owner->consumed);
-    bool pushes = take_run(channel, lane, pushed, free_from + GSQ_RING_BYTES, GSQ_RING_BYTES, &out);
+        channel->returns_in_place ? pulled->position : gsq_counter_get(&theirs->consumed);
+    bool pushes =
+        take_run(channel, owner, pushed, free_from + GSQ_RING_BYTES, GSQ_RING_BYTES, &out);
     if (pulls && pushes && channel->returns_in_place)
-        pull_while_pushing(channel, kernels, lane, &in, &out);
+        pull_while_pushing(channel, owner, &in, &out);
     if (pulls) {
-        pull(channel, kernels, lane, &in);
-        gsq_counter_set(&mine->pulled[lane], pulled->position);
+        pull(channel, owner, &in);
+        gsq_counter_set(&mine->pulled[owner], pulled->position);
     }
     if (pushes) {
-        push(channel, kernels, lane, &out);
-        gsq_counter_set(&mine->pushed[lane], pushed->position);
+        push(channel, owner, &out);
+        gsq_counter_set(&mine->pushed[owner], pushed->position);
     }
     return pulls || pushes;
 }
@@ -227,12 +226,12 @@ static void update_limits(gsq_channel *channel)
     }
 }
 
-bool gsq_channel_pump(gsq_channel *channel, const gsq_array_kernels *kernels)
+bool gsq_channel_pump(gsq_channel *channel)
 {
     bool moved = false;
     gsq_nontemporal_start(&channel->nontemporal);
     for (int i = 0; i < channel->local_owners; i++)
-        while (trade(channel, kernels, (channel->rank + i) % channel->local_owners))
+        while (pull_and_push(channel, (channel->rank + i) % channel->local_owners))
             moved = true;
     if (channel->rank < channel->local_owners)
         update_limits(channel);
@@ -241,22 +240,23 @@ bool gsq_channel_pump(gsq_channel *channel, const gsq_array_kernels *kernels)
 
 bool gsq_channel_finish(gsq_channel *channel)
 {
-    for (int lane = 0; lane < channel->local_owners; lane++)
-        if (channel->pull[lane].item < channel->item_count)
+    for (int owner = 0; owner < channel->local_owners; owner++)
+        if (channel->pull[owner].item < channel->item_count)
             return false;
     gsq_nontemporal_stop(&channel->nontemporal);
     return true;
 }
 
-/* Where this rank's local owner finds the input of the index-th other rank. */
+/* Where this rank, as a local owner, finds the input of the index-th other rank. */
 static void *input_of(const gsq_channel *channel, int index, uint64_t position)
 {
     return input_at(channel, index + (index >= channel->rank), channel->rank, position);
 }
 
-void gsq_channel_add(const gsq_channel *channel, const gsq_array_kernels *kernels,
-                     const gsq_item *item, size_t offset, size_t n, const void *own, void *sum)
+static void add_inputs(const void *host, const gsq_item *item, size_t offset, size_t n,
+                       const void *own, void *sum)
 {
+    const gsq_channel *channel = host;
     size_t width = gsq_item_width(item);
     for (size_t done = 0, step; done < n; done += step) {
         uint64_t position = item->part.position + (offset + done) * width;
@@ -264,19 +264,21 @@ void gsq_channel_add(const gsq_channel *channel, const gsq_array_kernels *kernel
         const void *so_far = (const char *)own + done * width;
         void *out = (char *)sum + done * width;
         for (int other = 0; other < channel->ranks - 1; other++, so_far = out)
-            gsq_values_add(kernels, item, step, so_far, input_of(channel, other, position), out);
+            gsq_values_add(channel->access.kernels, item, step, so_far,
+                           input_of(channel, other, position), out);
     }
 }
 
-/* Whether this rank's local owner writes a ring for that rank. One result ring serves all. */
+/* Whether this rank, as a local owner, writes a ring for that rank. One result ring serves all. */
 static bool writes_for(const gsq_channel *channel, int rank)
 {
     return channel->returns_in_place ? rank != channel->rank : rank == channel->rank;
 }
 
-void gsq_channel_put(const gsq_channel *channel, const gsq_array_kernels *kernels,
-                     const gsq_item *item, size_t offset, size_t n, const void *sums)
+static void share_sums(const void *host, const gsq_item *item, size_t offset, size_t n,
+                       const void *sums)
 {
+    const gsq_channel *channel = host;
     size_t width = gsq_item_width(item);
     uint64_t position = item->part.position + offset * width;
     for (int rank = 0; rank < channel->ranks; rank++) {
@@ -284,15 +286,25 @@ void gsq_channel_put(const gsq_channel *channel, const gsq_array_kernels *kernel
             continue;
         result_ring ring = results_of(channel, channel->rank, rank);
         size_t head = unwrapped(position, ring.size, width, n) * width;
-        copy_to_ring(channel, kernels, ring.bytes + position % ring.size, sums, head);
-        copy_to_ring(channel, kernels, ring.bytes, (const char *)sums + head, n * width - head);
+        copy_to_ring(channel, ring.bytes + position % ring.size, sums, head);
+        copy_to_ring(channel, ring.bytes, (const char *)sums + head, n * width - head);
     }
 }
 
-bool gsq_channel_add_and_put(const gsq_channel *channel, const gsq_array_kernels *kernels,
-                             const gsq_item *item, size_t offset, size_t n, const float *own,
-                             float *sum)
+gsq_access gsq_channel_access(gsq_channel *channel, const gsq_array_kernels *kernels)
 {
+    if (!channel)
+        return (gsq_access){.kernels = kernels};
+    channel->access =
+        (gsq_access){kernels, channel, channel->ranks > 1 ? add_inputs : NULL, share_sums};
+    return channel->access;
+}
+
+/* Both at once, for floats whose sums return in place. Returns whether the sum is finite. */
+static bool add_and_share(const gsq_channel *channel, const gsq_item *item, size_t offset, size_t n,
+                          const float *own, float *sum)
+{
+    const gsq_array_kernels *kernels = channel->access.kernels;
     int last = channel->ranks - 2;
     bool finite = true;
     for (size_t done = 0, step; done < n; done += step) {
@@ -309,14 +321,46 @@ bool gsq_channel_add_and_put(const gsq_channel *channel, const gsq_array_kernels
     return finite;
 }
 
-void gsq_channel_consumed(gsq_channel *channel, const gsq_item *item, size_t end)
+bool gsq_channel_sum(const gsq_channel *channel, const gsq_item *item, size_t offset, size_t n,
+                     void *scratch)
 {
-    gsq_counter_set(&channel->rings[channel->rank]->consumed, gsq_channel_position(item, end));
+    const gsq_access *access = &channel->access;
+    void *target = gsq_access_target(item, offset, n, scratch);
+    if (channel->returns_in_place && !gsq_item_is_wide(item) && !item->pre.velocity &&
+        !item->pre.drain) {
+        size_t first = item->part.begin + offset;
+        const float *own = gsq_values_load(access->kernels, item, first, n, target);
+        bool finite = add_and_share(channel, item, offset, n, own, target);
+        gsq_values_store(access->kernels, item, first, n, target);
+        return finite;
+    }
+    const void *sums = gsq_access_read(access, item, offset, n, target);
+    bool finite = gsq_values_finite(access->kernels, item, n, sums);
+    gsq_access_write(access, item, offset, n, sums);
+    return finite;
 }
 
-void gsq_channel_produced(gsq_channel *channel, const gsq_item *item, size_t end)
+bool gsq_channel_can_read(const gsq_channel *channel, const gsq_item *item, size_t end)
 {
-    uint64_t position = gsq_channel_position(item, end);
+    return !channel || position_after(item, end) <= channel->readable;
+}
+
+bool gsq_channel_can_write(const gsq_channel *channel, const gsq_item *item, size_t end)
+{
+    return !channel || position_after(item, end) <= channel->writable;
+}
+
+void gsq_channel_did_read(gsq_channel *channel, const gsq_item *item, size_t end)
+{
+    if (channel)
+        gsq_counter_set(&channel->rings[channel->rank]->consumed, position_after(item, end));
+}
+
+void gsq_channel_did_write(gsq_channel *channel, const gsq_item *item, size_t end)
+{
+    if (!channel)
+        return;
+    uint64_t position = position_after(item, end);
     for (int rank = 0; end == item->view.count && rank < channel->ranks; rank++)
         if (writes_for(channel, rank))
             *flag_before(results_of(channel, channel->rank, rank), position) =

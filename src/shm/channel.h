@@ -1,5 +1,17 @@
-/* One stream's traffic between the ranks of a host: each rank pushes its input to the local owners
- * that own it, and pulls their results into its output. */
+/* One task's traffic between the ranks of a host: each rank pushes its input to the local owners,
+ * and pulls their results into its output.
+ *
+ * The data passes through rings, so a local owner's collective reads each part once and writes it
+ * once, with items in order and offsets rising:
+ *
+ *     if (gsq_channel_can_read(channel, item, offset + n)) {
+ *         const float *x = gsq_access_read(access, item, offset, n, scratch);
+ *         ...
+ *         gsq_channel_did_read(channel, item, offset + n);
+ *     }
+ *
+ * Only the thread that drives the call uses the channel. Others may read and write in between.
+ */
 #ifndef GSQ_SHM_CHANNEL_H
 #define GSQ_SHM_CHANNEL_H
 
@@ -12,7 +24,8 @@ typedef struct {
     uint64_t position; /* in bytes; it carries on from call to call */
 } gsq_cursor;
 
-struct gsq_channel {
+typedef struct {
+    gsq_access access;
     int rank, ranks, local_owners; /* on this host */
     gsq_rings **rings;             /* of each rank */
     gsq_item **items;
@@ -20,34 +33,36 @@ struct gsq_channel {
     bool returns_in_place; /* results overwrite the input they came from; see rings.h */
     gsq_nontemporal nontemporal;
     gsq_cursor push[GSQ_MAX_LOCAL_OWNERS], pull[GSQ_MAX_LOCAL_OWNERS];
-    uint64_t readable, writable; /* how far this rank's own local owner may go for now */
-};
+    uint64_t readable, writable; /* how far this rank may go in its own parts for now */
+} gsq_channel;
+
+/* Tensor access through a channel, or for this rank alone if that is NULL. */
+gsq_access gsq_channel_access(gsq_channel *channel, const gsq_array_kernels *kernels);
 
 /* Narrows the items to this rank's parts. */
 void gsq_channel_open(gsq_channel *channel, gsq_item **items, size_t item_count);
 
 /* Moves what the rings allow. Returns whether anything moved. */
-bool gsq_channel_pump(gsq_channel *channel, const gsq_array_kernels *kernels);
+bool gsq_channel_pump(gsq_channel *channel);
 
-/* Once this rank's own local owner is done: whether the results of all others have arrived. */
+/* Once this rank has written its own parts: whether the results of all others have arrived. */
 bool gsq_channel_finish(gsq_channel *channel);
 
-/* ---- The local owner's side, for the tensor access ---- */
+/* ---- The local owner's side. `end` is an offset in the item's part. A NULL channel is always
+ * ready, in any order. ---- */
 
-/* Where the stream stands after `end` elements of this rank's part. */
-uint64_t gsq_channel_position(const gsq_item *item, size_t end);
+bool gsq_channel_can_read(const gsq_channel *channel, const gsq_item *item, size_t end);
+void gsq_channel_did_read(gsq_channel *channel, const gsq_item *item, size_t end);
+bool gsq_channel_can_write(const gsq_channel *channel, const gsq_item *item, size_t end);
+/* item->outcome.nonfinite must be final when `end` reaches the end of the part. */
+void gsq_channel_did_write(gsq_channel *channel, const gsq_item *item, size_t end);
 
-/* sum = own + the other ranks' input. */
-void gsq_channel_add(const gsq_channel *channel, const gsq_array_kernels *kernels,
-                     const gsq_item *item, size_t offset, size_t n, const void *own, void *sum);
-void gsq_channel_put(const gsq_channel *channel, const gsq_array_kernels *kernels,
-                     const gsq_item *item, size_t offset, size_t n, const void *sums);
-/* Both at once, for floats on a channel that returns in place. Returns whether the sum is finite.
- */
-bool gsq_channel_add_and_put(const gsq_channel *channel, const gsq_array_kernels *kernels,
-                             const gsq_item *item, size_t offset, size_t n, const float *own,
-                             float *sum);
-void gsq_channel_consumed(gsq_channel *channel, const gsq_item *item, size_t end);
-void gsq_channel_produced(gsq_channel *channel, const gsq_item *item, size_t end);
+/* gsq_channel_can_read or gsq_channel_can_write. */
+typedef bool (*gsq_channel_test)(const gsq_channel *channel, const gsq_item *item, size_t end);
+
+/* Reads the host's sum and writes it as the result, in one sweep where it can. Returns whether that
+ * is finite. */
+bool gsq_channel_sum(const gsq_channel *channel, const gsq_item *item, size_t offset, size_t n,
+                     void *scratch);
 
 #endif

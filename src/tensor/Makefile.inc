@@ -1,4 +1,3 @@
-libgsq_core_la_SOURCES += src/shm/channel.c src/shm/channel.h src/shm/nontemporal.c src/shm/nontemporal.h
 libgsq_core_la_SOURCES += \
 	src/tensor/access.c src/tensor/access.h \
 	src/tensor/compute.c src/tensor/compute.h \

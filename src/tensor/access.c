@@ -1,30 +1,6 @@
 #include "tensor/access.h"
 
-#include "shm/channel.h"
-
 #include <string.h>
-
-bool gsq_access_can_read(const gsq_access *access, const gsq_item *item, size_t end)
-{
-    return !access->shared || gsq_channel_position(item, end) <= access->shared->readable;
-}
-
-bool gsq_access_can_write(const gsq_access *access, const gsq_item *item, size_t end)
-{
-    return !access->shared || gsq_channel_position(item, end) <= access->shared->writable;
-}
-
-void gsq_access_did_read(gsq_access *access, const gsq_item *item, size_t end)
-{
-    if (access->shared)
-        gsq_channel_consumed(access->shared, item, end);
-}
-
-void gsq_access_did_write(gsq_access *access, const gsq_item *item, size_t end)
-{
-    if (access->shared)
-        gsq_channel_produced(access->shared, item, end);
-}
 
 /* u = momentum u + g; the result is u, or g + momentum u with Nesterov's look-ahead. */
 static const float *apply_momentum(const gsq_array_kernels *kernels, const gsq_item *item,
@@ -61,8 +37,8 @@ const void *gsq_access_read(const gsq_access *access, const gsq_item *item, size
 {
     size_t first = item->part.begin + offset;
     const void *values = gsq_values_load(access->kernels, item, first, n, scratch);
-    if (access->shared && access->shared->ranks > 1) {
-        gsq_channel_add(access->shared, access->kernels, item, offset, n, values, scratch);
+    if (access->add_inputs) {
+        access->add_inputs(access->host, item, offset, n, values, scratch);
         values = scratch;
     }
     if (item->pre.velocity)
@@ -95,32 +71,7 @@ void *gsq_access_target(const gsq_item *item, size_t offset, size_t n, void *scr
 void gsq_access_write(const gsq_access *access, const gsq_item *item, size_t offset, size_t n,
                       const void *sums)
 {
-    if (access->shared)
-        gsq_channel_put(access->shared, access->kernels, item, offset, n, sums);
+    if (access->share_sums)
+        access->share_sums(access->host, item, offset, n, sums);
     gsq_values_store(access->kernels, item, item->part.begin + offset, n, sums);
-}
-
-/* Whether the host's sum is the result, and can be returned while it is taken. */
-static bool can_pass_in_one_sweep(const gsq_access *access, const gsq_item *item)
-{
-    return access->shared && access->shared->returns_in_place && access->shared->ranks > 1 &&
-           !gsq_item_is_wide(item) && !item->pre.velocity && !item->pre.drain;
-}
-
-bool gsq_access_pass(const gsq_access *access, const gsq_item *item, size_t offset, size_t n,
-                     void *scratch)
-{
-    void *target = gsq_access_target(item, offset, n, scratch);
-    if (can_pass_in_one_sweep(access, item)) {
-        size_t first = item->part.begin + offset;
-        const float *own = gsq_values_load(access->kernels, item, first, n, target);
-        bool finite =
-            gsq_channel_add_and_put(access->shared, access->kernels, item, offset, n, own, target);
-        gsq_values_store(access->kernels, item, first, n, target);
-        return finite;
-    }
-    const void *sums = gsq_access_read(access, item, offset, n, target);
-    bool finite = gsq_values_finite(access->kernels, item, n, sums);
-    gsq_access_write(access, item, offset, n, sums);
-    return finite;
 }

@@ -1,19 +1,11 @@
-/* Where a collective gets its input and puts its output.
+/* Where a collective or a message gets its input and puts its output.
  *
- * The tensor access hides data types, clipping, momentum and the division of a mean. On a host with
- * several ranks it also hides them: reading gives the host's sum of this rank's part, and what is
- * written reaches them all. That data streams through rings, so a collective reads each part once
- * and writes it once, items in order and offsets rising, in chunks of at most GSQ_CHUNK elements:
+ * Tensor access hides data types, clipping, momentum and the division of a mean. On a host with
+ * several ranks it also hides those ranks: reading gives the host's sum of this rank's part, and
+ * what is written reaches them all. shm/channel.h then says when a chunk may be read or written.
  *
- *     if (gsq_access_can_read(tensor access, item, offset + n)) {
- *         const float *x = gsq_access_read(tensor access, item, offset, n, scratch);
- *         ...
- *         gsq_access_did_read(tensor access, item, offset + n);
- *     }
- *
- * Threads may read or write different chunks at once, between the can_ and did_ calls of the
- * driving thread. Reading has effects on state, so it must wait for advance(). An access that is
- * not `shared` is always ready, in any order. Elements are floats, or doubles if gsq_item_is_wide.
+ * Offsets count from the start of the item's part, and a chunk has at most GSQ_CHUNK elements. They
+ * are floats, or doubles if gsq_item_is_wide. Threads may work on different chunks at once.
  */
 #ifndef GSQ_TENSOR_ACCESS_H
 #define GSQ_TENSOR_ACCESS_H
@@ -22,24 +14,19 @@
 
 enum { GSQ_CHUNK = GSQ_CODEC_MAX_GRANULE };
 
-typedef struct gsq_channel gsq_channel;
-
 typedef struct {
     const gsq_array_kernels *kernels;
-    gsq_channel *shared; /* to the other ranks of this host, or NULL */
+    /* The other ranks of this host. All three are NULL if this rank works alone. */
+    const void *host;
+    void (*add_inputs)(const void *host, const gsq_item *item, size_t offset, size_t n,
+                       const void *own, void *sum);
+    void (*share_sums)(const void *host, const gsq_item *item, size_t offset, size_t n,
+                       const void *sums);
 } gsq_access;
 
-/* `end` is an offset in the item's part. */
-bool gsq_access_can_read(const gsq_access *access, const gsq_item *item, size_t end);
-void gsq_access_did_read(gsq_access *access, const gsq_item *item, size_t end);
-bool gsq_access_can_write(const gsq_access *access, const gsq_item *item, size_t end);
-/* item->nonfinite must be final when `end` reaches the end of the part. */
-void gsq_access_did_write(gsq_access *access, const gsq_item *item, size_t end);
-
-/* gsq_access_can_read or gsq_access_can_write. */
-typedef bool (*gsq_access_test)(const gsq_access *access, const gsq_item *item, size_t end);
-
-/* Returns the values: in scratch, which holds n elements, or where they already lie. */
+/* Returns the values: in scratch, which holds n elements, or where they already lie. Reading
+ * updates the momentum, so it happens once for each element, and only after the ranks have agreed.
+ */
 const void *gsq_access_read(const gsq_access *access, const gsq_item *item, size_t offset, size_t n,
                             void *scratch);
 
@@ -52,9 +39,5 @@ const float *gsq_access_peek(const gsq_access *access, const gsq_item *item, siz
 void *gsq_access_target(const gsq_item *item, size_t offset, size_t n, void *scratch);
 void gsq_access_write(const gsq_access *access, const gsq_item *item, size_t offset, size_t n,
                       const void *sums);
-
-/* Writes what reading gives, at once. Returns whether that is finite. */
-bool gsq_access_pass(const gsq_access *access, const gsq_item *item, size_t offset, size_t n,
-                     void *scratch);
 
 #endif

@@ -3,165 +3,103 @@
  * Each slice of a round has an owner. Ranks send it their encoded copy; it adds them, encodes the
  * sum, and sends that to all, so traffic stays near twice the encoded size at any number of ranks.
  * Many ranks do this over the levels of a grid, which costs one more rounding a level and saves
- * most messages. Two ranks just swap. A window of rounds is in flight, so encoding, the transport
- * and decoding overlap, in scratch that does not grow with the model.
+ * most messages. Two ranks just swap. A window of rounds is in flight, so encoding, sending and
+ * decoding overlap, in scratch that does not grow with the model. A round passes through
+ *
+ *     open -> encode -> reduce, on each level -> gather, on each level -> decode -> retire
+ *
+ * and advance(), at the end of this file, moves each of these stages on by one batch.
  */
 #include "coll/block/batch.h"
 #include "coll/block/exchange.h"
-
-/* ---- Stages. Each returns whether it did anything. ---- */
+#include "coll/block/on_cpu.h"
+#include "coll/block/on_gpu.h"
+#include "coll/block/piece.h"
 
 /* Receives are posted for the whole window, so that a rank that is ahead never waits for one. */
-static bool open_rounds(gsq_task *task)
+static bool open_rounds(gsq_pipeline *p)
 {
-    gsq_pipeline *p = task->self;
-    size_t before = p->cutter.round;
-    while (p->cutter.round < p->cutter.rounds && p->cutter.round < p->done.retired + p->window) {
-        gsq_round *round = gsq_round_at(p, p->cutter.round);
-        round->index = p->cutter.round;
-        round->next_piece = 0;
-        gsq_cutter_next(&p->cutter, round->slices, round->pieces);
+    gsq_partition *partition = &p->partition;
+    size_t before = partition->round;
+    while (partition->round < partition->rounds && partition->round < p->done.retired + p->window) {
+        gsq_round *round = gsq_round_at(p, partition->round);
+        round->index = partition->round;
+        gsq_partition_next(partition, round->slices, round->pieces);
+        for (size_t i = 0; i < round->slices[partition->slices].piece; i++)
+            round->pieces[i].round = round;
         for (int level = 0; level < p->grid.levels; level++)
-            gsq_exchange_expect_copies(task, round, level);
+            gsq_exchange_expect_copies(p, round, level);
         if (!gsq_pipeline_reuses_incoming(p))
-            gsq_exchange_expect_sums(task, round);
+            gsq_exchange_expect_sums(p, round);
     }
-    return p->cutter.round != before;
+    return partition->round != before;
 }
 
-static bool encode(gsq_task *task)
+static void after_encoding(gsq_pipeline *p, const gsq_batch *batch)
 {
-    gsq_pipeline *p = task->self;
-    gsq_turn *t = &p->encoding;
-    if (gsq_turn_start(t, GSQ_STAGE_ENCODE))
-        gsq_turn_add_ready(t, task, p->done.encoded, p->cutter.round, gsq_access_can_read);
-    gsq_step step = gsq_turn_run(task, t, GSQ_ENCODING);
-    if (step != GSQ_FINISHED)
-        return step == GSQ_WORKED;
-    for (const gsq_batch *b = t->batches; b < t->batches + t->batch_count; b++) {
-        if (b->end > b->first) {
-            const gsq_piece *last = &b->round->pieces[b->end - 1];
-            gsq_access_did_read(&task->access, last->item, last->offset + last->n);
-        }
-        if (gsq_batch_close(p, b)) {
-            gsq_exchange_send_copies(task, b->round, 0);
-            p->done.encoded++;
-        }
+    if (batch->count) {
+        const gsq_piece *last = batch->pieces[batch->count - 1];
+        gsq_channel_did_read(p->task->channel, last->item, last->offset + last->n);
     }
-    return t->batch_count != 0;
+    for (size_t i = 0; i < batch->rounds; i++)
+        gsq_exchange_send_copies(p, gsq_round_at(p, p->done.encoded++), 0);
 }
 
-static void collect_flags(const gsq_batch *batch)
+static void after_reducing(gsq_pipeline *p, const gsq_batch *batch)
 {
-    for (size_t i = batch->first; i < batch->end; i++) {
-        const gsq_piece *piece = &batch->round->pieces[i];
-        piece->item->outcome.nonfinite |= gsq_piece_flagged(batch, piece);
+    int level = batch->level;
+    bool last = level + 1 == p->grid.levels;
+    for (size_t i = 0; last && p->mode == GSQ_BLOCK_SHARDS && i < batch->count; i++)
+        batch->pieces[i]->item->outcome.nonfinite |= gsq_piece_flagged(p, batch->pieces[i]);
+    for (size_t i = 0; i < batch->rounds; i++) {
+        gsq_round *round = gsq_round_at(p, p->done.reduced[level]++);
+        if (level == 0 && gsq_pipeline_reuses_incoming(p))
+            gsq_exchange_expect_sums(p, round);
+        if (!last)
+            gsq_exchange_send_copies(p, round, level + 1);
+        else if (p->mode == GSQ_BLOCK_OWNERS)
+            gsq_exchange_send_sums(p, round, level);
     }
-}
-
-static void pass_sums_on(gsq_task *task, const gsq_batch *batch)
-{
-    gsq_pipeline *p = task->self;
-    if (batch->level == 0 && gsq_pipeline_reuses_incoming(p))
-        gsq_exchange_expect_sums(task, batch->round);
-    if (batch->level + 1 < p->grid.levels)
-        gsq_exchange_send_copies(task, batch->round, batch->level + 1);
-    else if (p->mode == GSQ_BLOCK_OWNERS)
-        gsq_exchange_send_sums(task, batch->round, batch->level);
-    else
-        collect_flags(batch);
-}
-
-static void add_arrived(gsq_task *task, gsq_turn *t, int level)
-{
-    gsq_pipeline *p = task->self;
-    size_t available = level ? p->done.reduced[level - 1] : p->done.encoded;
-    for (size_t next = p->done.reduced[level]; next < available && gsq_turn_has_room(task, t);
-         next++) {
-        gsq_round *round = gsq_round_at(p, next);
-        if (!gsq_exchange_has_copies(task, round, level))
-            return;
-        gsq_slice_range own = gsq_grid_range(&p->grid, level, 0);
-        if (p->mode == GSQ_BLOCK_SWAP) /* the copy is added while decoding */
-            p->done.reduced[level]++;
-        else
-            gsq_turn_add(t, task, round, level, round->slices[own.first].piece,
-                         round->slices[own.end].piece);
-    }
-}
-
-static bool reduce(gsq_task *task, int level)
-{
-    gsq_pipeline *p = task->self;
-    size_t before = p->done.reduced[level];
-    gsq_turn *t = &p->reducing[level];
-    if (gsq_turn_start(t, GSQ_STAGE_REDUCE))
-        add_arrived(task, t, level);
-    bool writes_output = p->mode == GSQ_BLOCK_SHARDS && level + 1 == p->grid.levels;
-    gsq_step step = gsq_turn_run(task, t, writes_output ? GSQ_DECODING : GSQ_ENCODING);
-    if (step != GSQ_FINISHED)
-        return step == GSQ_WORKED;
-    for (size_t i = 0; i < t->batch_count; i++)
-        pass_sums_on(task, &t->batches[i]);
-    p->done.reduced[level] += t->batch_count;
-    return p->done.reduced[level] != before;
 }
 
 /* Once a level's sums are all here, they form this rank's range on the level above. */
-static bool forward(gsq_task *task, int level)
+static bool gather(gsq_pipeline *p)
 {
-    gsq_pipeline *p = task->self;
-    bool last = level + 1 == p->grid.levels;
-    size_t available = last ? p->done.reduced[level] : p->done.gathered[level + 1];
-    size_t *next = &p->done.gathered[level], before = *next;
-    for (; *next < available && gsq_exchange_has_sums(task, gsq_round_at(p, *next), level); ++*next)
-        if (level && p->mode == GSQ_BLOCK_OWNERS)
-            gsq_exchange_send_sums(task, gsq_round_at(p, *next), level - 1);
-    return *next != before;
-}
-
-static bool decode(gsq_task *task)
-{
-    gsq_pipeline *p = task->self;
-    gsq_turn *t = &p->decoding;
-    if (gsq_turn_start(t, GSQ_STAGE_DECODE))
-        gsq_turn_add_ready(t, task, p->done.decoded, p->done.gathered[0], gsq_access_can_write);
-    gsq_step step = gsq_turn_run(task, t, GSQ_DECODING);
-    if (step != GSQ_FINISHED)
-        return step == GSQ_WORKED;
-    for (const gsq_batch *b = t->batches; b < t->batches + t->batch_count; b++) {
-        collect_flags(b);
-        for (size_t i = b->first; i < b->end; i++) {
-            const gsq_piece *piece = &b->round->pieces[i];
-            gsq_access_did_write(&task->access, piece->item, piece->offset + piece->n);
+    bool worked = false;
+    size_t available = p->done.reduced[p->grid.levels - 1];
+    for (int level = p->grid.levels - 1; level >= 0; available = p->done.gathered[level--]) {
+        size_t *next = &p->done.gathered[level];
+        for (; *next < available && gsq_exchange_has_sums(p, gsq_round_at(p, *next), level);
+             ++*next) {
+            if (level && p->mode == GSQ_BLOCK_OWNERS)
+                gsq_exchange_send_sums(p, gsq_round_at(p, *next), level - 1);
+            worked = true;
         }
-        if (gsq_batch_close(p, b))
-            gsq_exchange_release(task, gsq_round_at(p, p->done.decoded++));
     }
-    return t->batch_count != 0;
+    return worked;
 }
 
-/* The owners of shards have written their output already. */
-static bool skip_decoding(gsq_task *task)
+static void after_decoding(gsq_pipeline *p, const gsq_batch *batch)
 {
-    gsq_pipeline *p = task->self;
-    size_t before = p->done.decoded;
-    while (p->done.decoded < p->done.gathered[0])
-        gsq_exchange_release(task, gsq_round_at(p, p->done.decoded++));
-    return p->done.decoded != before;
+    for (size_t i = 0; i < batch->count; i++) {
+        const gsq_piece *piece = batch->pieces[i];
+        piece->item->outcome.nonfinite |= gsq_piece_flagged(p, piece);
+        gsq_channel_did_write(p->task->channel, piece->item, piece->offset + piece->n);
+    }
+    for (size_t i = 0; i < batch->rounds; i++)
+        gsq_exchange_release(p, gsq_round_at(p, p->done.decoded++));
 }
 
-static void retire(gsq_task *task)
+static void retire(gsq_pipeline *p)
 {
-    gsq_pipeline *p = task->self;
     while (p->done.retired < p->done.decoded &&
-           gsq_exchange_is_over(task, gsq_round_at(p, p->done.retired)))
+           gsq_exchange_is_over(p, gsq_round_at(p, p->done.retired)))
         p->done.retired++;
 }
 
-static gsq_step share_flag(gsq_task *task)
+static gsq_step share_flag(gsq_pipeline *p)
 {
-    gsq_pipeline *p = task->self;
+    const gsq_task *task = p->task;
     if (!p->flags.transport) {
         p->nonfinite[0] = task->items[0]->outcome.nonfinite;
         p->flags = gsq_butterfly_any(task->transport, &task->group, task->tag + GSQ_FLAG_TAG,
@@ -173,26 +111,46 @@ static gsq_step share_flag(gsq_task *task)
     return step;
 }
 
+static const struct {
+    gsq_work_fn work; /* on one piece in host memory */
+    void (*after)(gsq_pipeline *p, const gsq_batch *batch);
+} stages[] = {
+    [GSQ_STAGE_ENCODE] = {gsq_piece_encode, after_encoding},
+    [GSQ_STAGE_REDUCE] = {gsq_piece_reduce, after_reducing},
+    [GSQ_STAGE_DECODE] = {gsq_piece_decode, after_decoding},
+};
+
 static gsq_step advance(gsq_task *task)
 {
     gsq_pipeline *p = task->self;
-    retire(task);
-    if (p->done.retired == p->cutter.rounds)
-        return p->mode == GSQ_BLOCK_SHARDS ? share_flag(task) : GSQ_FINISHED;
+    retire(p);
+    if (p->done.retired == p->partition.rounds)
+        return p->mode == GSQ_BLOCK_SHARDS ? share_flag(p) : GSQ_FINISHED;
 
-    bool worked = open_rounds(task);
-    worked |= encode(task);
-    for (int level = 0; level < p->grid.levels; level++)
-        worked |= reduce(task, level);
-    for (int level = p->grid.levels - 1; level >= 0; level--)
-        worked |= forward(task, level);
-    worked |= p->mode == GSQ_BLOCK_SHARDS ? skip_decoding(task) : decode(task);
+    bool worked = open_rounds(p);
+    for (gsq_batch *batch = p->batches; batch < p->batches + p->batch_count; batch++) {
+        if (batch->stage == GSQ_STAGE_DECODE)
+            worked |= gather(p);
+        if (!batch->fence) {
+            if (!gsq_batch_fill(p, batch))
+                continue;
+            gsq_batch_start(batch);
+            gsq_workers_run(task->compute->workers, batch->cpu_count, stages[batch->stage].work,
+                            batch);
+            worked = true;
+        }
+        if (gsq_batch_finish(batch)) {
+            stages[batch->stage].after(p, batch);
+            worked = true;
+        }
+    }
     return worked ? GSQ_WORKED : GSQ_WAITING;
 }
 
 const gsq_collective gsq_block_collective = {
+    .state_size = sizeof(gsq_pipeline),
     .gpu_obstacle = gsq_block_gpu_obstacle,
     .prepare = gsq_pipeline_prepare,
     .advance = advance,
-    .destroy = gsq_pipeline_destroy,
+    .free_buffers = gsq_pipeline_free_buffers,
 };

@@ -24,18 +24,18 @@ static extent sums_of(const gsq_round *round, gsq_slice_range range)
     return (extent){at, round->slices[range.end].sum_at - at};
 }
 
-/* Empty messages are skipped on both sides. What a peer reads from the board counts as sent, so
- * that a codec tried on one machine shows the bytes it would send between hosts. */
-static void send_range(gsq_task *task, gsq_round *round, gsq_slice_range range, int peer, int tag)
+/* Empty messages are skipped on both sides. What a peer reads from the shared slots counts as sent,
+ * so that a codec tried on one machine shows the bytes it would send between hosts. */
+static void send_range(const gsq_pipeline *p, gsq_round *round, gsq_slice_range range, int peer,
+                       int tag)
 {
-    const gsq_pipeline *p = task->self;
-    gsq_transport *transport = task->transport;
+    gsq_transport *transport = p->task->transport;
     bool sums = tag >= GSQ_GATHER_TAG;
     extent bytes = sums ? sums_of(round, range) : copies_of(round, range);
     if (p->slots)
         transport->sent_bytes += bytes.size;
     else if (bytes.size)
-        gsq_transport_send(transport, &task->group, peer, task->tag + tag,
+        gsq_transport_send(transport, &p->task->group, peer, p->task->tag + tag,
                            (sums ? round->result : round->encoded) + bytes.at, bytes.size,
                            &round->sending);
     for (size_t i = round->slices[range.first].piece; i < round->slices[range.end].piece; i++) {
@@ -44,49 +44,46 @@ static void send_range(gsq_task *task, gsq_round *round, gsq_slice_range range, 
     }
 }
 
-static void receive(gsq_task *task, int peer, int tag, char *into, size_t size, size_t *pending)
+static void receive(const gsq_pipeline *p, int peer, int tag, char *into, size_t size,
+                    size_t *pending)
 {
-    const gsq_pipeline *p = task->self;
     if (size && !p->slots)
-        gsq_transport_receive(task->transport, &task->group, peer, task->tag + tag, into, size,
-                              pending);
+        gsq_transport_receive(p->task->transport, &p->task->group, peer, p->task->tag + tag, into,
+                              size, pending);
 }
 
-void gsq_exchange_expect_copies(gsq_task *task, gsq_round *round, int level)
+void gsq_exchange_expect_copies(const gsq_pipeline *p, gsq_round *round, int level)
 {
-    gsq_pipeline *p = task->self;
     size_t own_bytes = copies_of(round, range_of(p, level, 0)).size;
     for (int shift = p->grid.level[level].fanout - 1; shift > 0; shift--) {
         gsq_slice_range theirs = range_of(p, level, shift);
         char *copy = p->mode == GSQ_BLOCK_SWAP
                          ? round->result
                          : round->incoming[level] + (size_t)(shift - 1) * own_bytes;
-        receive(task, theirs.peer, GSQ_SCATTER_TAG + level, copy, own_bytes,
+        receive(p, theirs.peer, GSQ_SCATTER_TAG + level, copy, own_bytes,
                 &round->scattering[level]);
     }
 }
 
-void gsq_exchange_expect_sums(gsq_task *task, gsq_round *round)
+void gsq_exchange_expect_sums(const gsq_pipeline *p, gsq_round *round)
 {
-    gsq_pipeline *p = task->self;
     for (int level = 0; p->mode == GSQ_BLOCK_OWNERS && level < p->grid.levels; level++) {
         for (int shift = p->grid.level[level].fanout - 1; shift > 0; shift--) {
             gsq_slice_range theirs = range_of(p, level, shift);
             extent sums = sums_of(round, theirs);
-            receive(task, theirs.peer, GSQ_GATHER_TAG + level, round->result + sums.at, sums.size,
+            receive(p, theirs.peer, GSQ_GATHER_TAG + level, round->result + sums.at, sums.size,
                     &round->gathering[level]);
         }
     }
 }
 
 /* Each rank starts with the peer after it, so that they do not all send to one at once. */
-void gsq_exchange_send_copies(gsq_task *task, gsq_round *round, int level)
+void gsq_exchange_send_copies(const gsq_pipeline *p, gsq_round *round, int level)
 {
-    gsq_pipeline *p = task->self;
     for (int shift = 1; shift < p->grid.level[level].fanout; shift++) {
         gsq_slice_range theirs = range_of(p, level, shift);
         extent copies = copies_of(round, theirs);
-        send_range(task, round, theirs, theirs.peer, GSQ_SCATTER_TAG + level);
+        send_range(p, round, theirs, theirs.peer, GSQ_SCATTER_TAG + level);
         if (p->slots)
             gsq_slots_put(p->slots, round->index, copies.at, round->encoded + copies.at,
                           copies.size);
@@ -95,48 +92,43 @@ void gsq_exchange_send_copies(gsq_task *task, gsq_round *round, int level)
         gsq_slots_reach(p->slots, GSQ_PUT_COPIES, round->index);
 }
 
-void gsq_exchange_send_sums(gsq_task *task, gsq_round *round, int level)
+void gsq_exchange_send_sums(const gsq_pipeline *p, gsq_round *round, int level)
 {
-    gsq_pipeline *p = task->self;
     gsq_slice_range own = range_of(p, level, 0);
     for (int shift = 1; shift < p->grid.level[level].fanout; shift++)
-        send_range(task, round, own, range_of(p, level, shift).peer, GSQ_GATHER_TAG + level);
+        send_range(p, round, own, range_of(p, level, shift).peer, GSQ_GATHER_TAG + level);
     if (p->slots) {
         extent sums = sums_of(round, own);
-        gsq_slots_put(p->slots, round->index, round->pinned_sums_at + sums.at,
-                      round->result + sums.at, sums.size);
+        gsq_slots_put(p->slots, round->index, p->slot_sums_at + sums.at, round->result + sums.at,
+                      sums.size);
         gsq_slots_reach(p->slots, GSQ_PUT_SUMS, round->index);
     }
 }
 
-bool gsq_exchange_has_copies(const gsq_task *task, const gsq_round *round, int level)
+bool gsq_exchange_has_copies(const gsq_pipeline *p, const gsq_round *round, int level)
 {
-    const gsq_pipeline *p = task->self;
     if (p->slots)
         return gsq_slots_all_reached(p->slots, GSQ_PUT_COPIES, round->index);
     return !round->scattering[level];
 }
 
-bool gsq_exchange_has_sums(const gsq_task *task, const gsq_round *round, int level)
+bool gsq_exchange_has_sums(const gsq_pipeline *p, const gsq_round *round, int level)
 {
-    const gsq_pipeline *p = task->self;
     if (p->slots && p->mode == GSQ_BLOCK_OWNERS)
         return gsq_slots_all_reached(p->slots, GSQ_PUT_SUMS, round->index);
     return !round->gathering[level];
 }
 
-void gsq_exchange_release(gsq_task *task, const gsq_round *round)
+void gsq_exchange_release(const gsq_pipeline *p, const gsq_round *round)
 {
-    gsq_pipeline *p = task->self;
     if (!p->slots)
         return;
     gsq_slots_reach(p->slots, GSQ_READ_ALL, round->index);
-    if (round->index + 1 == p->cutter.rounds)
+    if (round->index + 1 == p->partition.rounds)
         gsq_nontemporal_stop(&p->slots->nontemporal);
 }
 
-bool gsq_exchange_is_over(const gsq_task *task, const gsq_round *round)
+bool gsq_exchange_is_over(const gsq_pipeline *p, const gsq_round *round)
 {
-    const gsq_pipeline *p = task->self;
     return p->slots ? gsq_slots_all_reached(p->slots, GSQ_READ_ALL, round->index) : !round->sending;
 }

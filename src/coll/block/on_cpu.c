@@ -4,6 +4,7 @@
 #include "coll/block/on_cpu.h"
 
 #include "base/numbers.h"
+#include "coll/block/piece.h"
 
 #include <string.h>
 
@@ -20,12 +21,12 @@ static size_t place_of(const tile *t, const gsq_coding *c)
     return GSQ_PIECE_HEADER + t->skip / t->piece->unit->elements * c->unit_bytes;
 }
 
-static bool next_tile(const gsq_batch *batch, tile *t)
+static bool next_tile(const gsq_pipeline *p, tile *t)
 {
     const gsq_piece *piece = t->piece;
     size_t unit = piece->unit->elements;
     t->skip += t->n;
-    t->n = gsq_min(piece->n - t->skip, gsq_max(unit, batch->task->compute->tile / unit * unit));
+    t->n = gsq_min(piece->n - t->skip, gsq_max(unit, p->task->compute->tile / unit * unit));
     t->offset = piece->offset + t->skip;
     return t->n != 0;
 }
@@ -39,7 +40,7 @@ static float *residual_of(const tile *t)
 }
 
 /* Returns whether a value was not finite. */
-static bool encode_tile(const gsq_batch *batch, const tile *t, const gsq_coding *c,
+static bool encode_tile(const gsq_pipeline *p, const tile *t, const gsq_coding *c,
                         const void *values, char *header)
 {
     const gsq_item *item = t->piece->item;
@@ -47,10 +48,10 @@ static bool encode_tile(const gsq_batch *batch, const tile *t, const gsq_coding 
     if (!gsq_item_is_wide(item))
         return c->codec->block->encode(&c->view, t->offset, t->n, values, residual_of(t), bytes);
     memcpy(bytes, values, t->n * sizeof(double));
-    return !gsq_values_finite(batch->task->access.kernels, item, t->n, values);
+    return !gsq_values_finite(p->task->access.kernels, item, t->n, values);
 }
 
-__attribute__((nonnull(6))) static void decode_tile(const gsq_batch *batch, const tile *t,
+__attribute__((nonnull(6))) static void decode_tile(const gsq_pipeline *p, const tile *t,
                                                     const gsq_coding *c, const char *header,
                                                     const void *addend, void *sum)
 {
@@ -59,70 +60,72 @@ __attribute__((nonnull(6))) static void decode_tile(const gsq_batch *batch, cons
     if (!gsq_item_is_wide(item))
         c->codec->block->decode(&c->view, t->offset, t->n, bytes, addend, sum);
     else if (addend)
-        gsq_values_add(batch->task->access.kernels, item, t->n, addend, bytes, sum);
+        gsq_values_add(p->task->access.kernels, item, t->n, addend, bytes, sum);
     else
         memcpy(sum, bytes, t->n * sizeof(double));
 }
 
-static void decode_two_tiles(const gsq_batch *batch, const tile *t, const gsq_coding *c,
+static void decode_two_tiles(const gsq_pipeline *p, const tile *t, const gsq_coding *c,
                              const char *const headers[2], void *sum)
 {
     const gsq_item *item = t->piece->item;
     const char *first = headers[0] + place_of(t, c), *second = headers[1] + place_of(t, c);
     if (gsq_item_is_wide(item))
-        gsq_values_add(batch->task->access.kernels, item, t->n, first, second, sum);
+        gsq_values_add(p->task->access.kernels, item, t->n, first, second, sum);
     else
         gsq_block_decode_sum(c->codec, &c->view, t->offset, t->n, first, second, sum);
 }
 
-static char *room_to_keep(const gsq_batch *batch, const gsq_piece *piece)
+static char *room_to_keep(const gsq_pipeline *p, const gsq_piece *piece)
 {
-    return batch->round->kept + gsq_piece_kept_at(batch, piece);
+    return piece->round->kept + gsq_piece_kept_at(p, piece);
 }
 
-void gsq_piece_encode(const gsq_batch *batch, size_t index, size_t worker)
+void gsq_piece_encode(void *argument, size_t index, size_t worker)
 {
-    const gsq_access *access = &batch->task->access;
-    gsq_piece *piece = &batch->round->pieces[index];
-    char *header = batch->round->encoded + piece->at;
+    const gsq_batch *batch = argument;
+    const gsq_pipeline *p = batch->pipeline;
+    const gsq_access *access = &p->task->access;
+    gsq_piece *piece = batch->on_cpu[index];
+    char *header = piece->round->encoded + piece->at;
     bool nonfinite = false;
-    if (batch->mode != GSQ_BLOCK_SWAP && gsq_piece_is_own(batch, 0, index)) {
-        piece->kept = gsq_access_read(access, piece->item, piece->offset, piece->n,
-                                      room_to_keep(batch, piece));
+    if (gsq_piece_is_own(p, piece, 0)) {
+        piece->kept =
+            gsq_access_read(access, piece->item, piece->offset, piece->n, room_to_keep(p, piece));
     } else {
-        void *scratch = gsq_compute_scratch(batch->task->compute, worker, 0);
-        gsq_coding own = gsq_piece_coding(batch, piece, 0);
-        for (tile t = {.piece = piece}; next_tile(batch, &t);) {
+        void *scratch = gsq_compute_scratch(p->task->compute, worker, 0);
+        gsq_coding own = gsq_piece_coding(p, piece, 0);
+        for (tile t = {.piece = piece}; next_tile(p, &t);) {
             const void *values = gsq_access_read(access, piece->item, t.offset, t.n, scratch);
-            nonfinite |= encode_tile(batch, &t, &own, values, header);
+            nonfinite |= encode_tile(p, &t, &own, values, header);
         }
     }
     gsq_piece_set_header(header, nonfinite);
 }
 
 /* In rank order, this rank's own share unencoded. */
-static const void *add_copies(const gsq_batch *batch, const tile *t, const gsq_coding *copies,
-                              void *scratch)
+static const void *add_copies(const gsq_pipeline *p, const tile *t, int level,
+                              const gsq_coding *copies, void *scratch)
 {
     const gsq_item *item = t->piece->item;
-    const gsq_level *level = &batch->grid->level[batch->level];
+    const gsq_level *peers = &p->grid.level[level];
     const void *own = (const char *)t->piece->kept + t->skip * gsq_item_width(item);
     const void *sum = own;
-    for (int digit = level->digit == 0; digit < level->fanout; digit++, sum = scratch) {
-        int shift = (digit - level->digit + level->fanout) % level->fanout;
+    for (int digit = peers->digit == 0; digit < peers->fanout; digit++, sum = scratch) {
+        int shift = (digit - peers->digit + peers->fanout) % peers->fanout;
         if (shift)
-            decode_tile(batch, t, copies, gsq_piece_copy(batch, t->piece, shift),
-                        digit ? sum : NULL, scratch);
+            decode_tile(p, t, copies, gsq_piece_copy(p, t->piece, level, shift), digit ? sum : NULL,
+                        scratch);
         else
-            gsq_values_add(batch->task->access.kernels, item, t->n, sum, own, scratch);
+            gsq_values_add(p->task->access.kernels, item, t->n, sum, own, scratch);
     }
     return sum;
 }
 
 /* A shard is never encoded again, so its owner holds nothing back. */
-static bool output_shard(const gsq_batch *batch, const tile *t, const void *sum, void *scratch)
+static bool output_shard(const gsq_pipeline *p, const tile *t, const void *sum, void *scratch)
 {
-    const gsq_access *access = &batch->task->access;
+    const gsq_access *access = &p->task->access;
     float *residual = residual_of(t);
     if (residual) {
         access->kernels->add(t->n, sum, residual, scratch);
@@ -134,48 +137,53 @@ static bool output_shard(const gsq_batch *batch, const tile *t, const void *sum,
     return nonfinite;
 }
 
-void gsq_piece_reduce(const gsq_batch *batch, size_t index, size_t worker)
+void gsq_piece_reduce(void *argument, size_t index, size_t worker)
 {
-    gsq_piece *piece = &batch->round->pieces[index];
-    void *scratch = gsq_compute_scratch(batch->task->compute, worker, 0);
-    gsq_fate fate = gsq_piece_fate(batch, index);
-    char *header = gsq_piece_sum_header(batch, piece);
-    gsq_coding copies = gsq_piece_coding(batch, piece, batch->level);
-    gsq_coding onward = gsq_piece_coding(batch, piece, batch->level + 1);
+    const gsq_batch *batch = argument;
+    const gsq_pipeline *p = batch->pipeline;
+    gsq_piece *piece = batch->on_cpu[index];
+    void *scratch = gsq_compute_scratch(p->task->compute, worker, 0);
+    int level = batch->level;
+    gsq_sum_destination destination = gsq_piece_destination(p, piece, level);
+    char *header = gsq_piece_sum_header(p, piece, level);
+    gsq_coding copies = gsq_piece_coding(p, piece, level);
+    gsq_coding onward = gsq_piece_coding(p, piece, level + 1);
     size_t width = gsq_item_width(piece->item);
 
-    bool nonfinite = gsq_piece_copies_flagged(batch, piece);
-    for (tile t = {.piece = piece}; next_tile(batch, &t);) {
-        const void *sum = add_copies(batch, &t, &copies, scratch);
-        if (fate == GSQ_SUM_KEPT)
-            memmove(room_to_keep(batch, piece) + t.skip * width, sum, t.n * width);
-        else if (fate == GSQ_SUM_OUTPUT)
-            nonfinite |= output_shard(batch, &t, sum, scratch);
+    bool nonfinite = gsq_piece_copies_flagged(p, piece, level);
+    for (tile t = {.piece = piece}; next_tile(p, &t);) {
+        const void *sum = add_copies(p, &t, level, &copies, scratch);
+        if (destination == GSQ_SUM_KEPT)
+            memmove(room_to_keep(p, piece) + t.skip * width, sum, t.n * width);
+        else if (destination == GSQ_SUM_OUTPUT)
+            nonfinite |= output_shard(p, &t, sum, scratch);
         else
-            nonfinite |= encode_tile(batch, &t, &onward, sum, header);
+            nonfinite |= encode_tile(p, &t, &onward, sum, header);
     }
-    piece->kept = room_to_keep(batch, piece);
+    piece->kept = room_to_keep(p, piece);
     gsq_piece_set_header(header, nonfinite);
 }
 
-void gsq_piece_decode(const gsq_batch *batch, size_t index, size_t worker)
+void gsq_piece_decode(void *argument, size_t index, size_t worker)
 {
-    const gsq_access *access = &batch->task->access;
-    const gsq_piece *piece = &batch->round->pieces[index];
-    void *scratch = gsq_compute_scratch(batch->task->compute, worker, 0);
+    const gsq_batch *batch = argument;
+    const gsq_pipeline *p = batch->pipeline;
+    const gsq_access *access = &p->task->access;
+    const gsq_piece *piece = batch->on_cpu[index];
+    void *scratch = gsq_compute_scratch(p->task->compute, worker, 0);
     const char *terms[2];
-    int count = gsq_piece_terms(batch, piece, terms);
-    gsq_coding c = gsq_piece_result_coding(batch, piece);
+    int count = gsq_piece_terms(p, piece, terms);
+    gsq_coding c = gsq_piece_result_coding(p, piece);
     /* An exact sum shows Inf and NaN where they are. */
-    bool lost = gsq_piece_flagged(batch, piece) && !gsq_item_is_exact(piece->item);
-    for (tile t = {.piece = piece}; next_tile(batch, &t);) {
+    bool lost = gsq_piece_flagged(p, piece) && !gsq_item_is_exact(piece->item);
+    for (tile t = {.piece = piece}; next_tile(p, &t);) {
         void *sum = gsq_access_target(piece->item, t.offset, t.n, scratch);
         if (lost)
             gsq_values_fill_nan(piece->item, t.n, sum);
         else if (count == 1)
-            decode_tile(batch, &t, &c, terms[0], NULL, sum);
+            decode_tile(p, &t, &c, terms[0], NULL, sum);
         else
-            decode_two_tiles(batch, &t, &c, terms, sum);
+            decode_two_tiles(p, &t, &c, terms, sum);
         gsq_access_write(access, piece->item, t.offset, t.n, sum);
     }
 }

@@ -1,5 +1,6 @@
 #include "coll/block/on_gpu.h"
 
+#include "coll/block/piece.h"
 #include "gpu/block.h"
 
 #include <string.h>
@@ -28,17 +29,17 @@ static float *residual_of(const gsq_piece *piece)
     return piece->item->residual ? piece->item->residual + piece->offset : NULL;
 }
 
-static char *kept_of(const gsq_batch *batch, const gsq_piece *piece)
+static char *kept_of(const gsq_pipeline *p, const gsq_piece *piece)
 {
-    return batch->round->kept_on_gpu + gsq_piece_kept_at(batch, piece);
+    return piece->round->kept_on_gpu + gsq_piece_kept_at(p, piece);
 }
 
 /* The caller's values, or what this rank has summed so far. The caller's stay where they are until
  * they are added, since a piece's result is written only after that. */
-static void read_values(gsq_gpu_task *task, const gsq_batch *batch, const gsq_piece *piece,
+static void read_values(gsq_gpu_task *task, const gsq_pipeline *p, const gsq_piece *piece,
                         bool summed)
 {
-    task->input = summed ? kept_of(batch, piece) : gsq_values_input_at(piece->item, piece->offset);
+    task->input = summed ? kept_of(p, piece) : gsq_values_input_at(piece->item, piece->offset);
     task->input_type = (uint8_t)(summed ? GSQ_F32 : piece->item->buffers.dtype);
 }
 
@@ -53,20 +54,21 @@ static void write_result(gsq_gpu_task *task, const gsq_piece *piece)
     task->excess_factor = item->post.excess_factor;
 }
 
-/* `stage` is that of gsq_piece_coding. */
-static void add_encoding(const gsq_batch *batch, gsq_piece *piece, int stage, char *header,
-                         gsq_task_lists *lists)
+/* `leg` is that of gsq_piece_coding. */
+static void add_encoding(gsq_batch *batch, gsq_piece *piece, int leg, char *header)
 {
-    gsq_gpu_task *task = new_task(lists->encodings, &lists->encoding_count, piece,
-                                  gsq_piece_coding(batch, piece, stage));
-    read_values(task, batch, piece, stage > 0);
+    const gsq_pipeline *p = batch->pipeline;
+    gsq_gpu_task *task =
+        new_task(batch->encodings, &batch->encoding_count, piece, gsq_piece_coding(p, piece, leg));
+    read_values(task, p, piece, leg > 0);
     task->residual = residual_of(piece);
     task->encoding = (uint8_t *)header + GSQ_PIECE_HEADER;
     piece->encoding = task;
 }
 
-/* A GPU cannot read the board, so what lies there goes where a message would have landed. */
-static const uint8_t *pin(char *inbox, const char *header, size_t size)
+/* A GPU cannot read the shared slots, so what lies in them goes where a message would have landed.
+ */
+static const uint8_t *to_pinned(char *inbox, const char *header, size_t size)
 {
     if (header != inbox)
         memcpy(inbox, header, size);
@@ -74,76 +76,77 @@ static const uint8_t *pin(char *inbox, const char *header, size_t size)
 }
 
 /* In rank order the peers before this rank, whose shifts wrap round, come first. */
-static void add_reduction(const gsq_batch *batch, size_t index, gsq_task_lists *lists)
+static void add_reduction(gsq_batch *batch, gsq_piece *piece)
 {
-    gsq_piece *piece = &batch->round->pieces[index];
-    const gsq_level *level = &batch->grid->level[batch->level];
-    gsq_gpu_task *task = new_task(lists->sums, &lists->sum_count, piece,
-                                  gsq_piece_coding(batch, piece, batch->level));
+    const gsq_pipeline *p = batch->pipeline;
+    const gsq_level *level = &p->grid.level[batch->level];
+    gsq_gpu_task *task =
+        new_task(batch->sums, &batch->sum_count, piece, gsq_piece_coding(p, piece, batch->level));
     int after = level->fanout - 1 - level->digit;
     for (int shift = level->fanout - 1; shift > 0; shift--)
-        task->terms[shift <= after] = pin(gsq_piece_inbox(batch, piece, shift),
-                                          gsq_piece_copy(batch, piece, shift), piece->size);
+        task->terms[shift <= after] =
+            to_pinned(gsq_piece_inbox(p, piece, batch->level, shift),
+                      gsq_piece_copy(p, piece, batch->level, shift), piece->size);
     task->term_counts[0] = (uint32_t)level->digit;
     task->term_counts[1] = (uint32_t)after;
-    task->term_stride = gsq_batch_copy_stride(batch);
-    read_values(task, batch, piece, batch->level > 0);
+    task->term_stride = gsq_piece_inbox_stride(p, piece, batch->level);
+    read_values(task, p, piece, batch->level > 0);
     piece->summing = task;
 
-    gsq_fate fate = gsq_piece_fate(batch, index);
-    task->drain = fate == GSQ_SUM_OUTPUT;
-    if (fate == GSQ_SUM_OUTPUT)
+    gsq_sum_destination destination = gsq_piece_destination(p, piece, batch->level);
+    task->drain = destination == GSQ_SUM_OUTPUT;
+    if (destination == GSQ_SUM_OUTPUT)
         write_result(task, piece);
     else
-        task->output = kept_of(batch, piece);
-    if (fate == GSQ_SUM_SENT)
-        add_encoding(batch, piece, batch->level + 1, gsq_piece_sum_header(batch, piece), lists);
+        task->output = kept_of(p, piece);
+    if (destination == GSQ_SUM_SENT)
+        add_encoding(batch, piece, batch->level + 1, gsq_piece_sum_header(p, piece, batch->level));
 }
 
-static void add_decoding(const gsq_batch *batch, gsq_piece *piece, gsq_task_lists *lists)
+static void add_decoding(gsq_batch *batch, gsq_piece *piece)
 {
-    if (gsq_piece_flagged(batch, piece)) {
+    const gsq_pipeline *p = batch->pipeline;
+    if (gsq_piece_flagged(p, piece)) {
         gsq_values_fill_gpu_nan(piece->item, piece->offset, piece->n);
         return;
     }
     gsq_gpu_task *task =
-        new_task(lists->sums, &lists->sum_count, piece, gsq_piece_result_coding(batch, piece));
-    char *own = batch->round->encoded + piece->at, *inbox = batch->round->result + piece->sum_at;
+        new_task(batch->sums, &batch->sum_count, piece, gsq_piece_result_coding(p, piece));
+    char *own = piece->round->encoded + piece->at, *inbox = piece->round->result + piece->sum_at;
     const char *terms[2];
-    for (int i = gsq_piece_terms(batch, piece, terms); i--;) {
-        task->terms[i] = pin(terms[i] == own ? own : inbox, terms[i], piece->sum_size);
+    for (int i = gsq_piece_terms(p, piece, terms); i--;) {
+        task->terms[i] = to_pinned(terms[i] == own ? own : inbox, terms[i], piece->sum_size);
         task->term_counts[i] = 1;
     }
     write_result(task, piece);
     piece->summing = task;
 }
 
-void gsq_piece_add_tasks(const gsq_batch *batch, size_t index, gsq_stage stage,
-                         gsq_task_lists *lists)
+void gsq_piece_add_gpu_tasks(gsq_batch *batch, gsq_piece *piece)
 {
-    gsq_piece *piece = &batch->round->pieces[index];
+    const gsq_pipeline *p = batch->pipeline;
     piece->summing = piece->encoding = NULL;
-    if (stage == GSQ_STAGE_REDUCE)
-        add_reduction(batch, index, lists);
-    else if (stage == GSQ_STAGE_DECODE)
-        add_decoding(batch, piece, lists);
-    else if (batch->mode == GSQ_BLOCK_SWAP || !gsq_piece_is_own(batch, 0, index))
-        add_encoding(batch, piece, 0, batch->round->encoded + piece->at, lists);
+    if (batch->stage == GSQ_STAGE_REDUCE)
+        add_reduction(batch, piece);
+    else if (batch->stage == GSQ_STAGE_DECODE)
+        add_decoding(batch, piece);
+    else if (!gsq_piece_is_own(p, piece, 0))
+        add_encoding(batch, piece, 0, piece->round->encoded + piece->at);
 }
 
 /* After a failure of the GPU this rank keeps to the protocol, and flags all that it sends. So the
  * others finish, with NaN in place of whatever the buffers held. */
-void gsq_piece_conclude(const gsq_batch *batch, size_t index, gsq_stage stage)
+void gsq_piece_take_gpu_results(const gsq_batch *batch, const gsq_piece *piece)
 {
-    const gsq_piece *piece = &batch->round->pieces[index];
+    const gsq_pipeline *p = batch->pipeline;
     bool nonfinite = gsq_gpu_has_failed(piece->item->buffers.gpu) ||
                      (piece->summing && piece->summing->nonfinite) ||
                      (piece->encoding && piece->encoding->nonfinite);
     if (piece->summing && piece->summing->saturated)
         *piece->item->post.saturated = true;
-    if (stage == GSQ_STAGE_ENCODE)
-        gsq_piece_set_header(batch->round->encoded + piece->at, nonfinite);
-    else if (stage == GSQ_STAGE_REDUCE)
-        gsq_piece_set_header(gsq_piece_sum_header(batch, piece),
-                             nonfinite || gsq_piece_copies_flagged(batch, piece));
+    if (batch->stage == GSQ_STAGE_ENCODE)
+        gsq_piece_set_header(piece->round->encoded + piece->at, nonfinite);
+    else if (batch->stage == GSQ_STAGE_REDUCE)
+        gsq_piece_set_header(gsq_piece_sum_header(p, piece, batch->level),
+                             nonfinite || gsq_piece_copies_flagged(p, piece, batch->level));
 }

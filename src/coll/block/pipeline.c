@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/numbers.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -33,7 +32,7 @@ static size_t plan_rounds(gsq_pipeline *p, const gsq_task *task)
     size_t segment = task->segment;
     size_t message_bytes = segment ? segment * sizeof(float) : MESSAGE_BYTES;
     size_t message_elements = segment ? segment : MESSAGE_ELEMENTS;
-    p->cutter = (gsq_cutter){
+    p->partition = (gsq_partition){
         .items = task->items,
         .units = p->units.data,
         .item_count = task->item_count,
@@ -41,10 +40,11 @@ static size_t plan_rounds(gsq_pipeline *p, const gsq_task *task)
         .slices = swap ? 1 : (size_t)task->group.size,
         .returns = p->mode == GSQ_BLOCK_OWNERS,
     };
-    size_t bytes = gsq_min(p->cutter.slices * message_bytes, gsq_max(ROUND_BYTES, message_bytes));
+    size_t bytes =
+        gsq_min(p->partition.slices * message_bytes, gsq_max(ROUND_BYTES, message_bytes));
     size_t elements =
-        gsq_min(p->cutter.slices * message_elements, gsq_max(ROUND_ELEMENTS, message_elements));
-    gsq_cutter_plan(&p->cutter, bytes, elements);
+        gsq_min(p->partition.slices * message_elements, gsq_max(ROUND_ELEMENTS, message_elements));
+    gsq_partition_plan(&p->partition, bytes, elements);
     return bytes;
 }
 
@@ -52,11 +52,11 @@ static size_t plan_rounds(gsq_pipeline *p, const gsq_task *task)
 static round_sizes measure_rounds(const gsq_pipeline *p, gsq_slice *slices)
 {
     round_sizes most = {0};
-    for (gsq_cutter cutter = p->cutter; cutter.round < cutter.rounds;) {
-        gsq_cutter_next(&cutter, slices, NULL);
-        most.pieces = gsq_max(most.pieces, slices[cutter.slices].piece);
-        most.encoded = gsq_max(most.encoded, slices[cutter.slices].at);
-        most.result = gsq_max(most.result, slices[cutter.slices].sum_at);
+    for (gsq_partition partition = p->partition; partition.round < partition.rounds;) {
+        gsq_partition_next(&partition, slices, NULL);
+        most.pieces = gsq_max(most.pieces, slices[partition.slices].piece);
+        most.encoded = gsq_max(most.encoded, slices[partition.slices].at);
+        most.result = gsq_max(most.result, slices[partition.slices].sum_at);
         for (int l = 0; p->mode != GSQ_BLOCK_SWAP && l < p->grid.levels; l++) {
             gsq_slice_range own = gsq_grid_range(&p->grid, l, 0);
             size_t peers = (size_t)p->grid.level[l].fanout - 1;
@@ -66,12 +66,6 @@ static round_sizes measure_rounds(const gsq_pipeline *p, gsq_slice *slices)
         }
     }
     return most;
-}
-
-/* In one layout, a rank's sums fill the gap that its own range leaves among its copies. */
-static size_t pinned_sums_at(const gsq_pipeline *p, const round_sizes *sizes)
-{
-    return p->cutter.recodes ? sizes->encoded : 0;
 }
 
 static void *carve(char *memory, size_t *used, size_t bytes)
@@ -88,8 +82,7 @@ static size_t lay_out_window(gsq_pipeline *p, const round_sizes *sizes, char *me
     for (size_t i = 0; i < p->window; i++) {
         gsq_round *round = &p->rounds[i];
         *round = (gsq_round){0};
-        round->pinned_sums_at = pinned_sums_at(p, sizes);
-        round->slices = carve(memory, &used, (p->cutter.slices + 1) * sizeof(gsq_slice));
+        round->slices = carve(memory, &used, (p->partition.slices + 1) * sizeof(gsq_slice));
         round->pieces = carve(memory, &used, sizes->pieces * sizeof(gsq_piece));
         round->encoded = carve(memory, &used, sizes->encoded);
         round->kept = carve(memory, &used, sizes->kept);
@@ -103,33 +96,48 @@ static size_t lay_out_window(gsq_pipeline *p, const round_sizes *sizes, char *me
     return used;
 }
 
-/* Reducing takes whole ranges, so a turn may end a round past its limit. */
-static size_t lay_out_tasks(gsq_pipeline *p, const round_sizes *sizes, char *memory)
+/* Reducing takes whole ranges, so a batch may end a round past its limit. */
+static size_t lay_out_batches(gsq_pipeline *p, const round_sizes *sizes, char *memory)
 {
-    size_t used = 0, bytes = (GSQ_PIECES_A_TURN + sizes->pieces) * sizeof(gsq_gpu_task);
-    for (int i = -2; i < p->grid.levels; i++) {
-        gsq_turn *turn = i == -2 ? &p->encoding : i == -1 ? &p->decoding : &p->reducing[i];
-        turn->tasks.sums = carve(memory, &used, bytes);
-        turn->tasks.encodings = carve(memory, &used, bytes);
+    size_t used = 0, most = GSQ_BATCH_PIECES + sizes->pieces, gpu_tasks = p->gpu ? most : 0;
+    p->batch_count = p->grid.levels + 2;
+    for (int i = 0; i < p->batch_count; i++) {
+        gsq_batch *batch = &p->batches[i];
+        *batch = (gsq_batch){.pipeline = p, .stage = GSQ_STAGE_REDUCE, .level = i - 1};
+        batch->pieces = carve(memory, &used, most * sizeof(gsq_piece *));
+        batch->on_cpu = carve(memory, &used, most * sizeof(gsq_piece *));
+        batch->sums = carve(memory, &used, gpu_tasks * sizeof(gsq_gpu_task));
+        batch->encodings = carve(memory, &used, gpu_tasks * sizeof(gsq_gpu_task));
     }
+    p->batches[0].stage = GSQ_STAGE_ENCODE;
+    p->batches[p->batch_count - 1].stage = GSQ_STAGE_DECODE;
     return used;
 }
 
 static gsq_status allocate_window(gsq_pipeline *p, const round_sizes *sizes)
 {
-    size_t bytes = lay_out_window(p, sizes, NULL);
-    if (!p->gpu) {
+    size_t window_bytes = lay_out_window(p, sizes, NULL);
+    size_t bytes = window_bytes + lay_out_batches(p, sizes, NULL);
+    if (p->gpu) {
+        GSQ_TRY(gsq_gpu_reserve(p->gpu, GSQ_PINNED, &p->pinned, bytes));
+        GSQ_TRY(gsq_gpu_reserve(p->gpu, GSQ_ON_GPU, &p->kept_on_gpu, p->window * sizes->kept));
+    } else {
         GSQ_TRY(gsq_buffer_reserve(&p->memory, bytes, 1));
-        lay_out_window(p, sizes, p->memory.data);
-        return GSQ_OK;
     }
-    GSQ_TRY(gsq_gpu_reserve(p->gpu, GSQ_PINNED, &p->pinned, bytes + lay_out_tasks(p, sizes, NULL)));
-    GSQ_TRY(gsq_gpu_reserve(p->gpu, GSQ_ON_GPU, &p->kept_on_gpu, p->window * sizes->kept));
-    lay_out_window(p, sizes, p->pinned.data);
-    lay_out_tasks(p, sizes, (char *)p->pinned.data + bytes);
-    for (size_t i = 0; sizes->kept && i < p->window; i++)
+    char *memory = p->gpu ? p->pinned.data : p->memory.data;
+    lay_out_window(p, sizes, memory);
+    lay_out_batches(p, sizes, memory + window_bytes);
+    for (size_t i = 0; p->gpu && sizes->kept && i < p->window; i++)
         p->rounds[i].kept_on_gpu = (char *)p->kept_on_gpu.data + i * sizes->kept;
     return GSQ_OK;
+}
+
+static gsq_gpu *gpu_of(const gsq_task *task)
+{
+    for (size_t i = 0; i < task->item_count; i++)
+        if (task->items[i]->buffers.gpu)
+            return task->items[i]->buffers.gpu;
+    return NULL;
 }
 
 static size_t count_transfers(const gsq_pipeline *p)
@@ -141,7 +149,7 @@ static size_t count_transfers(const gsq_pipeline *p)
     return GSQ_MAX_WINDOW * peers * 4 + GSQ_BUTTERFLY_TRANSFERS;
 }
 
-/* The board takes calls of one level, if a round can be pinned while another is read. */
+/* The shared slots take calls of one level, if a round can be written while another is read. */
 static void choose_slots(gsq_pipeline *p, const gsq_task *task, size_t round_bytes)
 {
     p->slots = NULL;
@@ -151,7 +159,7 @@ static void choose_slots(gsq_pipeline *p, const gsq_task *task, size_t round_byt
     for (size_t i = 0; i < task->item_count; i++)
         elements += task->items[i]->view.count;
     size_t slots = gsq_slots_open(task->slots, round_bytes, GSQ_MAX_WINDOW, elements);
-    if (slots < gsq_min(2, p->cutter.rounds))
+    if (slots < gsq_min(2, p->partition.rounds))
         return;
     p->slots = task->slots;
     p->window = gsq_min(p->window, slots);
@@ -159,10 +167,9 @@ static void choose_slots(gsq_pipeline *p, const gsq_task *task, size_t round_byt
 
 gsq_status gsq_pipeline_prepare(gsq_task *task)
 {
-    if (!task->self && !(task->self = gsq_calloc(1, sizeof(gsq_pipeline))))
-        return GSQ_ERR_MEMORY;
     gsq_pipeline *p = task->self;
     const gsq_group *group = &task->group;
+    p->task = task;
     p->mode = group->size <= 2 ? GSQ_BLOCK_SWAP : GSQ_BLOCK_OWNERS;
     if (task->shards)
         p->mode = GSQ_BLOCK_SHARDS;
@@ -176,24 +183,25 @@ gsq_status gsq_pipeline_prepare(gsq_task *task)
     GSQ_TRY(gsq_buffer_reserve(&p->units, task->item_count, sizeof(gsq_unit)));
     size_t round_bytes = plan_rounds(p, task);
     p->window = gsq_max(SMALLEST_WINDOW, gsq_min(GSQ_MAX_WINDOW, WINDOW_BYTES / round_bytes));
-    p->window = gsq_min(p->window, p->cutter.rounds);
+    p->window = gsq_min(p->window, p->partition.rounds);
     task->transfers = count_transfers(p);
 
-    GSQ_TRY(gsq_buffer_reserve(&p->memory, p->cutter.slices + 1, sizeof(gsq_slice)));
+    GSQ_TRY(gsq_buffer_reserve(&p->memory, p->partition.slices + 1, sizeof(gsq_slice)));
     round_sizes sizes = measure_rounds(p, p->memory.data);
-    choose_slots(p, task, pinned_sums_at(p, &sizes) + sizes.result);
+    /* If both have one layout, a rank's sums fill the gap that its range leaves in its copies. */
+    p->slot_sums_at = p->partition.recodes ? sizes.encoded : 0;
+    choose_slots(p, task, p->slot_sums_at + sizes.result);
     while (p->window > 1 && lay_out_window(p, &sizes, NULL) > MOST_SCRATCH)
         p->window--;
-    p->gpu = gsq_task_gpu(task);
+    p->gpu = gpu_of(task);
     return allocate_window(p, &sizes);
 }
 
-void gsq_pipeline_destroy(void *self)
+void gsq_pipeline_free_buffers(void *self)
 {
     gsq_pipeline *p = self;
     gsq_buffer_free(&p->units);
     gsq_buffer_free(&p->memory);
     gsq_gpu_buffer_free(&p->pinned);
     gsq_gpu_buffer_free(&p->kept_on_gpu);
-    free(p);
 }

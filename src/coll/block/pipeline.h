@@ -2,36 +2,73 @@
 #ifndef GSQ_COLL_BLOCK_PIPELINE_H
 #define GSQ_COLL_BLOCK_PIPELINE_H
 
-#include "coll/block/on_gpu.h"
+#include "coll/block/partition.h"
 #include "coll/butterfly.h"
+#include "coll/grid.h"
+#include "gpu/task.h"
 
-enum { GSQ_MAX_WINDOW = 8 };
+enum {
+    GSQ_MAX_WINDOW = 8,
+    /* MPI moves long messages only while it is polled, so a large round takes several batches. */
+    GSQ_BATCH_PIECES = 128
+};
 
-/* MPI moves long messages only while it is polled, so a large round takes several turns. */
-enum { GSQ_PIECES_A_TURN = 128 };
+typedef enum {
+    GSQ_BLOCK_SWAP,   /* one or two ranks: both encode everything and add both encodings */
+    GSQ_BLOCK_OWNERS, /* reduce-scatter, then allgather */
+    GSQ_BLOCK_SHARDS  /* reduce-scatter alone */
+} gsq_block_mode;
 
-/* The pieces that a stage works on at once; see turn.h. */
+typedef enum { GSQ_STAGE_ENCODE, GSQ_STAGE_REDUCE, GSQ_STAGE_DECODE } gsq_stage;
+
+typedef struct gsq_round {
+    size_t index; /* in the call */
+    gsq_slice *slices;
+    gsq_piece *pieces;
+    char *encoded; /* this rank's values, for their owners */
+    /* The peers' copies of this rank's range, nearest shift first. */
+    char *incoming[GSQ_MAX_LEVELS];
+    char *kept;        /* this rank's unencoded share of its range on level 0 */
+    char *kept_on_gpu; /* the same for pieces in GPU memory */
+    char *result;      /* the owners' sums; between two ranks, the other's values */
+    /* Transfers pending. */
+    size_t scattering[GSQ_MAX_LEVELS], gathering[GSQ_MAX_LEVELS], sending;
+} gsq_round;
+
+typedef struct gsq_pipeline gsq_pipeline;
+
+/* The pieces that one stage works on between two polls of the transport. Threads finish theirs at
+ * once. Those in GPU memory go in one launch, and the batch lasts until that ends. */
 typedef struct {
+    const gsq_pipeline *pipeline;
     gsq_stage stage;
-    size_t batch_count, pieces;
-    gsq_batch batches[GSQ_MAX_WINDOW]; /* of consecutive rounds */
-    gsq_task_lists tasks;
+    int level;                    /* of the grid, when reducing */
+    gsq_piece **pieces, **on_cpu; /* all in order, and those of them in host memory */
+    size_t count, cpu_count;
+    size_t rounds;                  /* that these pieces take to the end of the stage */
+    size_t next_piece;              /* in the round after those, where the next batch goes on */
+    gsq_gpu_task *sums, *encodings; /* in pinned memory; the sums run first */
+    size_t sum_count, encoding_count;
     uint64_t fence; /* 0 unless the GPU is at work on it */
     double started;
-} gsq_turn;
+} gsq_batch;
 
-typedef struct {
+struct gsq_pipeline {
+    const gsq_task *task;
     gsq_block_mode mode;
     gsq_grid grid;
-    gsq_slots *slots; /* NULL if this call goes in messages */
-    gsq_cutter cutter;
+    gsq_slots *slots;    /* NULL if this call goes in messages */
+    size_t slot_sums_at; /* where a round's `result` starts in its slot */
+    gsq_partition partition;
     gsq_round rounds[GSQ_MAX_WINDOW];
     size_t window;
     gsq_buffer units, memory;
-    gsq_turn encoding, reducing[GSQ_MAX_LEVELS], decoding;
+    /* One for each stage, in order: encode, reduce on each level, decode. */
+    gsq_batch batches[GSQ_MAX_LEVELS + 2];
+    int batch_count;
 
     gsq_gpu *gpu;          /* NULL if all of this call's items are in host memory */
-    gsq_gpu_buffer pinned; /* with a GPU, the window lies here instead, and the turns' tasks */
+    gsq_gpu_buffer pinned; /* with a GPU, this takes the place of `memory` */
     gsq_gpu_buffer kept_on_gpu;
 
     /* Rounds that have passed each stage. A stage takes rounds in order, so that messages with one
@@ -43,7 +80,7 @@ typedef struct {
     /* Shards only: nothing comes back from the owners, so the flag needs its own exchange. */
     gsq_butterfly flags;
     bool nonfinite[2];
-} gsq_pipeline;
+};
 
 static inline gsq_round *gsq_round_at(gsq_pipeline *p, size_t index)
 {
@@ -59,6 +96,6 @@ static inline bool gsq_pipeline_reuses_incoming(const gsq_pipeline *p)
 
 /* Plans the rounds of task->items and allocates the window. */
 gsq_status gsq_pipeline_prepare(gsq_task *task);
-void gsq_pipeline_destroy(void *self);
+void gsq_pipeline_free_buffers(void *self);
 
 #endif

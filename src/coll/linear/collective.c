@@ -16,8 +16,6 @@
 #include "base/numbers.h"
 #include "coll/linear/sweep.h"
 
-#include <stdlib.h>
-
 enum {
     /* Every piece costs the latency of two allreduces, so there are few, and none is tiny. */
     PIECES = 8,
@@ -46,7 +44,7 @@ typedef struct {
 } schedule;
 
 typedef struct {
-    gsq_buffer tensors, memory, tasks, pieces;
+    gsq_buffer tensors, memory, jobs, pieces;
     gsq_buffer sums,
         sum_list; /* an exact item for each tensor and round or stripe, and their addresses */
     schedule plan;
@@ -194,16 +192,12 @@ static gsq_status make_room(gsq_task *task, gsq_item **sums, size_t count)
 
 static gsq_status prepare(gsq_task *task)
 {
-    if (!task->self)
-        task->self = gsq_calloc(1, sizeof(linear));
     linear *self = task->self;
-    if (!self)
-        return GSQ_ERR_MEMORY;
     size_t most_sums = (GSQ_LINEAR_ROUNDS + 1) * task->item_count;
     GSQ_TRY(gsq_buffer_reserve(&self->sums, most_sums, sizeof(gsq_item)));
     GSQ_TRY(gsq_buffer_reserve(&self->sum_list, most_sums, sizeof(gsq_item *)));
     GSQ_TRY(gsq_buffer_reserve(&self->pieces, task->item_count, sizeof(piece)));
-    GSQ_TRY(gsq_linear_sweep_reserve(task->compute, &self->tasks));
+    GSQ_TRY(gsq_linear_sweep_reserve(task->compute, &self->jobs));
     GSQ_TRY(set_up_tensors(self, task));
 
     schedule *plan = &self->plan;
@@ -269,14 +263,14 @@ static bool advance_sums(schedule *plan, gsq_task *sums)
     return starting || step != GSQ_WAITING;
 }
 
-/* Runs a wave of a pass, unless that has been through all the pieces that are `ready` for it. */
+/* Runs a batch of a pass, unless that has been through all the pieces that are `ready` for it. */
 static bool try_pass(linear *self, const gsq_compute *compute, gsq_linear_pass pass, size_t ready)
 {
     size_t *swept = &self->plan.swept[pass];
     if (*swept == ready)
         return false;
     gsq_linear_sweep *sweep = &self->plan.pieces[*swept].sweeps[pass];
-    gsq_linear_sweep_advance(sweep, compute, &self->tasks);
+    gsq_linear_sweep_advance(sweep, compute, &self->jobs);
     *swept += sweep->next == sweep->end;
     return true;
 }
@@ -300,18 +294,15 @@ static gsq_step advance(gsq_task *task)
     return worked ? GSQ_WORKED : GSQ_WAITING;
 }
 
-static void destroy(void *memory)
+static void free_buffers(void *memory)
 {
     linear *self = memory;
-    if (!self)
-        return;
     gsq_buffer_free(&self->tensors);
     gsq_buffer_free(&self->memory);
-    gsq_buffer_free(&self->tasks);
+    gsq_buffer_free(&self->jobs);
     gsq_buffer_free(&self->pieces);
     gsq_buffer_free(&self->sums);
     gsq_buffer_free(&self->sum_list);
-    free(self);
 }
 
 static bool pays(const gsq_item *item, int ranks)
@@ -321,4 +312,9 @@ static bool pays(const gsq_item *item, int ranks)
 }
 
 const gsq_collective gsq_linear_collective = {
-    .pays = pays, .prepare = prepare, .advance = advance, .destroy = destroy};
+    .state_size = sizeof(linear),
+    .pays = pays,
+    .prepare = prepare,
+    .advance = advance,
+    .free_buffers = free_buffers,
+};

@@ -1,6 +1,6 @@
-/* A tensor's grid is cut into slabs of about a wave each, taken top to bottom and then left to
- * right. A slab is shared out along the axis that its pass allows, and a wave holds one slab of
- * each of its tensors, so the tasks of a wave never add to the same sum.
+/* A tensor's grid is cut into slabs of about a batch each, taken top to bottom and then left to
+ * right. A slab is split along the axis that its pass allows, and a batch holds one slab of
+ * each of its tensors, so the jobs of a batch never add to the same sum.
  *
  * Where rows are independent, the first and third pass go bottom to top instead. Each pass then
  * starts on what the one before has left in the cache, also if that is not the whole tensor. */
@@ -10,8 +10,8 @@
 #include "base/numbers.h"
 
 enum {
-    WORKER_TILES = 16, /* in a wave; about 0.1 ms */
-    WORKER_TASKS = 16, /* in a wave, at most */
+    WORKER_TILES = 16, /* in a batch; about 0.1 ms */
+    WORKER_JOBS = 16,  /* in a batch, at most */
     MIN_STRIP = 64     /* columns; threads then rarely share a cache line */
 };
 
@@ -19,20 +19,19 @@ typedef struct {
     gsq_linear_tensor *tensor;
     gsq_linear_region region;
     double start, end;
-} task;
+} job;
 
 typedef struct {
     const gsq_compute *compute;
     gsq_linear_pass pass;
     size_t workers;
-    task *tasks;
-    size_t task_count, tiles;
-} wave;
+    job *jobs;
+    size_t job_count, tiles;
+} batch;
 
-gsq_status gsq_linear_sweep_reserve(const gsq_compute *compute, gsq_buffer *tasks)
+gsq_status gsq_linear_sweep_reserve(const gsq_compute *compute, gsq_buffer *jobs)
 {
-    return gsq_buffer_reserve(tasks, gsq_workers_count(compute->workers) * WORKER_TASKS,
-                              sizeof(task));
+    return gsq_buffer_reserve(jobs, gsq_workers_count(compute->workers) * WORKER_JOBS, sizeof(job));
 }
 
 static void note(const gsq_linear_tensor *tensor, gsq_linear_pass pass, double start, double end)
@@ -69,8 +68,8 @@ static bool takes_part(const gsq_linear_tensor *tensor, gsq_linear_pass pass)
     return pass != GSQ_LINEAR_BASIS || tensor->step.ops->basis;
 }
 
-static void share_out(wave *w, gsq_linear_tensor *tensor, gsq_linear_region slab, size_t parts,
-                      bool by_columns)
+static void split_slab(batch *b, gsq_linear_tensor *tensor, gsq_linear_region slab, size_t parts,
+                       bool by_columns)
 {
     size_t begin = by_columns ? slab.column : slab.band;
     size_t end = by_columns ? slab.column_end : slab.band_end;
@@ -79,17 +78,17 @@ static void share_out(wave *w, gsq_linear_tensor *tensor, gsq_linear_region slab
         gsq_linear_region part = slab;
         *(by_columns ? &part.column : &part.band) = at;
         *(by_columns ? &part.column_end : &part.band_end) = gsq_min(at + share, end);
-        w->tasks[w->task_count++] = (task){.tensor = tensor, .region = part};
+        b->jobs[b->job_count++] = (job){.tensor = tensor, .region = part};
     }
 }
 
 /* Returns whether this is the tensor's last slab. */
-static bool add_slab(wave *w, gsq_linear_tensor *tensor, size_t index)
+static bool add_slab(batch *b, gsq_linear_tensor *tensor, size_t index)
 {
     const gsq_linear_grid *grid = &tensor->step.grid;
-    gsq_linear_split split = gsq_linear_split_of(&tensor->step, w->pass);
+    gsq_linear_split split = gsq_linear_split_of(&tensor->step, b->pass);
     bool by_columns = split == GSQ_LINEAR_BY_COLUMNS;
-    size_t workers = by_columns || split == GSQ_LINEAR_BY_ROWS ? w->workers : 1;
+    size_t workers = by_columns || split == GSQ_LINEAR_BY_ROWS ? b->workers : 1;
 
     size_t tiles = workers * WORKER_TILES;
     size_t panels = gsq_min(gsq_max(tiles / grid->bands, by_columns ? workers : 1), grid->panels);
@@ -97,7 +96,7 @@ static bool add_slab(wave *w, gsq_linear_tensor *tensor, size_t index)
     size_t slabs_down = gsq_div_up(grid->bands, bands);
     size_t down = index % slabs_down;
     bool upwards = split == GSQ_LINEAR_BY_ROWS &&
-                   (w->pass == GSQ_LINEAR_BASIS || w->pass == GSQ_LINEAR_RESIDUAL);
+                   (b->pass == GSQ_LINEAR_BASIS || b->pass == GSQ_LINEAR_RESIDUAL);
 
     gsq_linear_region slab = {.band = (upwards ? slabs_down - 1 - down : down) * bands,
                               .column = index / slabs_down * panels * grid->panel_width};
@@ -105,53 +104,52 @@ static bool add_slab(wave *w, gsq_linear_tensor *tensor, size_t index)
     slab.column_end = gsq_min(slab.column + panels * grid->panel_width, grid->columns);
 
     tiles = (slab.band_end - slab.band) * panels;
-    share_out(w, tensor, slab, gsq_min(workers, tiles), by_columns);
-    w->tiles += tiles;
+    split_slab(b, tensor, slab, gsq_min(workers, tiles), by_columns);
+    b->tiles += tiles;
     return down == slabs_down - 1 && slab.column_end == grid->columns;
 }
 
-static bool has_room(const wave *w)
+static bool has_room(const batch *b)
 {
-    return w->tiles < w->workers * WORKER_TILES &&
-           w->task_count + w->workers <= w->workers * WORKER_TASKS;
+    return b->tiles < b->workers * WORKER_TILES &&
+           b->job_count + b->workers <= b->workers * WORKER_JOBS;
 }
 
-static void fill(wave *w, gsq_linear_sweep *sweep)
+static void fill(batch *b, gsq_linear_sweep *sweep)
 {
-    for (; sweep->next != sweep->end && has_room(w); sweep->next++, sweep->slab = 0) {
-        if (!takes_part(sweep->next, w->pass))
+    for (; sweep->next != sweep->end && has_room(b); sweep->next++, sweep->slab = 0) {
+        if (!takes_part(sweep->next, b->pass))
             continue;
         if (sweep->slab == 0)
-            open_tensor(sweep->next, w->pass);
-        if (!add_slab(w, sweep->next, sweep->slab++))
+            open_tensor(sweep->next, b->pass);
+        if (!add_slab(b, sweep->next, sweep->slab++))
             return;
     }
 }
 
-static void run_task(void *argument, size_t index, size_t worker)
+static void run_job(void *argument, size_t index, size_t worker)
 {
-    const wave *w = argument;
-    task *t = &w->tasks[index];
+    const batch *b = argument;
+    job *t = &b->jobs[index];
     t->start = gsq_now();
-    gsq_linear_work(&t->tensor->step, w->pass, &t->region,
-                    gsq_compute_scratch(w->compute, worker, 0));
+    gsq_linear_work(&t->tensor->step, b->pass, &t->region,
+                    gsq_compute_scratch(b->compute, worker, 0));
     t->end = gsq_now();
 }
 
-void gsq_linear_sweep_advance(gsq_linear_sweep *sweep, const gsq_compute *compute,
-                              gsq_buffer *tasks)
+void gsq_linear_sweep_advance(gsq_linear_sweep *sweep, const gsq_compute *compute, gsq_buffer *jobs)
 {
-    wave w = {.compute = compute,
-              .pass = sweep->pass,
-              .workers = gsq_workers_count(compute->workers),
-              .tasks = tasks->data};
+    batch b = {.compute = compute,
+               .pass = sweep->pass,
+               .workers = gsq_workers_count(compute->workers),
+               .jobs = jobs->data};
     gsq_linear_tensor *first = sweep->next;
-    fill(&w, sweep);
-    gsq_workers_run(compute->workers, w.task_count, run_task, &w);
+    fill(&b, sweep);
+    gsq_workers_run(compute->workers, b.job_count, run_job, &b);
 
-    for (size_t i = 0; i < w.task_count; i++)
-        note(w.tasks[i].tensor, w.pass, w.tasks[i].start, w.tasks[i].end);
+    for (size_t i = 0; i < b.job_count; i++)
+        note(b.jobs[i].tensor, b.pass, b.jobs[i].start, b.jobs[i].end);
     for (gsq_linear_tensor *done = first; done != sweep->next; done++)
-        if (takes_part(done, w.pass))
-            gsq_linear_close(&done->step, w.pass);
+        if (takes_part(done, b.pass))
+            gsq_linear_close(&done->step, b.pass);
 }

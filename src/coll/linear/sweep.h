@@ -1,4 +1,4 @@
-/* A sweep takes some tensors through one pass of their linear codecs, a bounded wave of work at a
+/* A sweep takes some tensors through one pass of their linear codecs, a bounded batch of work at a
  * time, which the workers share. The results do not depend on their number. */
 #ifndef GSQ_COLL_LINEAR_SWEEP_H
 #define GSQ_COLL_LINEAR_SWEEP_H
@@ -18,11 +18,11 @@ typedef struct {
     size_t slab; /* the first of `next` that is still to do */
 } gsq_linear_sweep;
 
-/* Makes room for the tasks of any wave. */
-gsq_status gsq_linear_sweep_reserve(const gsq_compute *compute, gsq_buffer *tasks);
+/* Makes room for the jobs of any batch. */
+gsq_status gsq_linear_sweep_reserve(const gsq_compute *compute, gsq_buffer *jobs);
 
-/* Runs one wave. The sums that the pass needs must have arrived for all the sweep's tensors. */
+/* Runs one batch. The sums that the pass needs must have arrived for all the sweep's tensors. */
 void gsq_linear_sweep_advance(gsq_linear_sweep *sweep, const gsq_compute *compute,
-                              gsq_buffer *tasks);
+                              gsq_buffer *jobs);
 
 #endif

@@ -105,8 +105,9 @@ static gsq_step advance(gsq_task *task)
 }
 
 const gsq_collective gsq_sparse_collective = {
+    .state_size = sizeof(gsq_sparse),
     .pays = gsq_sparse_pays,
     .prepare = gsq_sparse_prepare,
     .advance = advance,
-    .destroy = gsq_sparse_destroy,
+    .free_buffers = gsq_sparse_free_buffers,
 };

@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 #include "codecs/sparse/entries.h"
-#include "coll/block/grid.h"
+#include "coll/grid.h"
 #include "coll/task.h"
 
 typedef struct {

@@ -47,8 +47,8 @@ static unsigned bits_for(size_t range)
     return bits;
 }
 
-void gsq_owners_deal(gsq_sparse *s, const gsq_sparse_part *part, gsq_entries chosen,
-                     gsq_sparse_slot *slot)
+void gsq_owners_scatter(gsq_sparse *s, const gsq_sparse_part *part, gsq_entries chosen,
+                        gsq_sparse_slot *slot)
 {
     const ownership o = ownership_of(s, part);
     const unsigned row_bits = bits_for(part->range);

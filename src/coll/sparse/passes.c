@@ -7,8 +7,8 @@
 
 #include "base/clock.h"
 
-/* For each thread, between two looks at the transport. */
-enum { CHUNKS_A_TURN = 8 };
+/* For each thread, between two polls of the transport. */
+enum { CHUNKS_AT_ONCE = 8 };
 
 typedef struct {
     gsq_sparse *s;
@@ -16,15 +16,15 @@ typedef struct {
     size_t begin, end;
 } pass;
 
-/* The next chunks that the tensor access is ready for. */
-static pass next_chunks(gsq_sparse *s, const gsq_sparse_cursor *cursor, gsq_access_test ready)
+/* The next chunks that the channel is ready for. */
+static pass next_chunks(gsq_sparse *s, const gsq_sparse_cursor *cursor, gsq_channel_test ready)
 {
     pass p = {s, &s->parts[cursor->part], cursor->offset, cursor->offset};
     const gsq_item *item = p.part->item;
-    size_t most = CHUNKS_A_TURN * gsq_workers_count(s->task->compute->workers);
+    size_t most = CHUNKS_AT_ONCE * gsq_workers_count(s->task->compute->workers);
     for (size_t i = 0; i < most && p.end < item->view.count; i++) {
         size_t end = gsq_min(p.end + GSQ_CHUNK, item->view.count);
-        if (!ready(&s->task->access, item, end))
+        if (!ready(s->task->channel, item, end))
             break;
         p.end = end;
     }
@@ -50,7 +50,7 @@ static void start_reading(const pass *p, gsq_sparse_part *part)
     part->selection.view.work = p->s->work.data;
     part->selection.held = item->residual + item->part.begin;
     part->selection.velocity = item->pre.velocity ? item->pre.velocity + item->part.begin : NULL;
-    if (!p->s->task->access.shared && item->buffers.input == item->buffers.output)
+    if (!p->s->task->channel && item->buffers.input == item->buffers.output)
         part->cleared = gsq_values_place(item, 0, item->buffers.count);
     p->s->input_nonfinite = false;
     gsq_selection_preview(&part->selection, peek, p,
@@ -76,7 +76,7 @@ static void finish_reading(gsq_sparse *s, const gsq_sparse_part *part, gsq_spars
     if (!chosen.nonfinite)
         gsq_selection_choose(&part->selection, &chosen);
     if (s->owners) {
-        gsq_owners_deal(s, part, chosen, slot);
+        gsq_owners_scatter(s, part, chosen, slot);
         return;
     }
     gsq_selection_release(&part->selection, &chosen);
@@ -86,7 +86,7 @@ static void finish_reading(gsq_sparse *s, const gsq_sparse_part *part, gsq_spars
 
 bool gsq_sparse_read(gsq_sparse *s, gsq_sparse_slot *slot)
 {
-    pass p = next_chunks(s, &s->reading, gsq_access_can_read);
+    pass p = next_chunks(s, &s->reading, gsq_channel_can_read);
     if (p.end == p.begin)
         return false;
     gsq_item *item = p.part->item;
@@ -94,7 +94,7 @@ bool gsq_sparse_read(gsq_sparse *s, gsq_sparse_slot *slot)
     if (p.begin == 0)
         start_reading(&p, &s->parts[s->reading.part]);
     run_chunks(&p, read_chunk);
-    gsq_access_did_read(&s->task->access, item, p.end);
+    gsq_channel_did_read(s->task->channel, item, p.end);
     if (p.end == item->view.count)
         finish_reading(s, p.part, slot);
     s->reading.offset = p.end;
@@ -168,7 +168,7 @@ static void write_chunk(void *argument, size_t index, size_t worker)
 
 bool gsq_sparse_write(gsq_sparse *s, gsq_sparse_slot *slot)
 {
-    pass p = next_chunks(s, &s->writing, gsq_access_can_write);
+    pass p = next_chunks(s, &s->writing, gsq_channel_can_write);
     if (p.end == p.begin)
         return false;
     gsq_item *item = p.part->item;
@@ -177,7 +177,7 @@ bool gsq_sparse_write(gsq_sparse *s, gsq_sparse_slot *slot)
         start_writing(s, p.part, slot);
     run_chunks(&p, write_chunk);
     item->outcome.nonfinite |= s->sum_flagged || s->sum_overflow;
-    gsq_access_did_write(&s->task->access, item, p.end);
+    gsq_channel_did_write(s->task->channel, item, p.end);
     s->writing.offset = p.end;
     gsq_item_note(item, GSQ_DECODING, start, gsq_now());
     return true;

@@ -3,8 +3,6 @@
 
 #include "base/error.h"
 
-#include <stdlib.h>
-
 enum {
     /* A batch ends once its messages, or bundles of them, may be this long, so many ranks make few
      * batches. */
@@ -154,8 +152,6 @@ static bool ends_warmup(const gsq_sparse *s)
 
 gsq_status gsq_sparse_prepare(gsq_task *task)
 {
-    if (!task->self && !(task->self = gsq_calloc(1, sizeof(gsq_sparse))))
-        return GSQ_ERR_MEMORY;
     gsq_sparse *s = task->self;
     s->task = task;
     s->rank = (size_t)task->group.rank;
@@ -177,14 +173,11 @@ gsq_status gsq_sparse_prepare(gsq_task *task)
     return reserve_scratch(s);
 }
 
-void gsq_sparse_destroy(void *self)
+void gsq_sparse_free_buffers(void *self)
 {
     gsq_sparse *s = self;
-    if (!s)
-        return;
     free_scratch(s);
     gsq_buffer_free(&s->part_memory);
     gsq_buffer_free(&s->batch_memory);
     gsq_buffer_free(&s->tallies);
-    free(s);
 }

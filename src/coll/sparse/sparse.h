@@ -79,7 +79,7 @@ static inline gsq_entries gsq_sparse_list(const gsq_buffer *buffer, size_t index
 /* plan.c */
 bool gsq_sparse_pays(const gsq_item *item, int ranks);
 gsq_status gsq_sparse_prepare(gsq_task *task);
-void gsq_sparse_destroy(void *self);
+void gsq_sparse_free_buffers(void *self);
 /* Lays a batch's mailboxes out in memory, and returns their bytes. With NULL it only counts. */
 size_t gsq_sparse_lay_out(const gsq_sparse *s, const gsq_sparse_batch *batch, gsq_sparse_slot *slot,
                           char *memory);
@@ -92,8 +92,8 @@ bool gsq_sparse_write(gsq_sparse *s, gsq_sparse_slot *slot);
 
 /* owners.c: encodes a rank's chosen entries for their owners; turns the offers to this owner into
  * its result; and decodes all owners' results into s->sums. */
-void gsq_owners_deal(gsq_sparse *s, const gsq_sparse_part *part, gsq_entries chosen,
-                     gsq_sparse_slot *slot);
+void gsq_owners_scatter(gsq_sparse *s, const gsq_sparse_part *part, gsq_entries chosen,
+                        gsq_sparse_slot *slot);
 void gsq_owners_reduce(gsq_sparse *s, const gsq_sparse_part *part, gsq_sparse_slot *slot);
 void gsq_owners_collect(gsq_sparse *s, const gsq_sparse_part *part, gsq_sparse_slot *slot);
 

@@ -5,8 +5,8 @@
  * then its encoding, padded to 8 bytes. A slice is its pieces in a row. The owners' sums may come
  * back in another codec, so they have a layout of their own.
  */
-#ifndef GSQ_COLL_BLOCK_CUT_H
-#define GSQ_COLL_BLOCK_CUT_H
+#ifndef GSQ_COLL_BLOCK_PARTITION_H
+#define GSQ_COLL_BLOCK_PARTITION_H
 
 #include "coll/task.h"
 
@@ -22,6 +22,7 @@ typedef struct {
 } gsq_unit;
 
 typedef struct {
+    struct gsq_round *round; /* the pipeline sets it */
     gsq_item *item;
     const gsq_unit *unit;
     size_t offset, n;        /* n is at most GSQ_CHUNK */
@@ -30,7 +31,7 @@ typedef struct {
     int owner;               /* its slice */
     size_t raw_at;           /* bytes in the round's unencoded values */
     const void *kept;        /* this rank's share of the sum, while it waits for the others' */
-    /* On a GPU: the tasks of the stage under way. Either may be NULL. */
+    /* On a GPU: the kernels' tasks in the stage under way. Either may be NULL. */
     const struct gsq_gpu_task *summing, *encoding;
 } gsq_piece;
 
@@ -50,12 +51,12 @@ typedef struct {
     bool recodes; /* whether some item's sums come back in another codec */
     /* How far it has come. */
     size_t round, item, offset, cost;
-} gsq_cutter;
+} gsq_partition;
 
 /* Fills in the units and the number of rounds, so that a round stays near both limits. */
-void gsq_cutter_plan(gsq_cutter *cutter, size_t round_bytes, size_t round_elements);
+void gsq_partition_plan(gsq_partition *partition, size_t round_bytes, size_t round_elements);
 
 /* Cuts the next round. `slices` gets one more entry, for the end. `pieces` may be NULL. */
-void gsq_cutter_next(gsq_cutter *cutter, gsq_slice *slices, gsq_piece *pieces);
+void gsq_partition_next(gsq_partition *partition, gsq_slice *slices, gsq_piece *pieces);
 
 #endif

@@ -1,4 +1,4 @@
-#include "coll/block/grid.h"
+#include "coll/grid.h"
 
 #include <stdbool.h>
 

@@ -4,8 +4,8 @@
  * `fanout` ranges, keeps the one that holds its own, and sends the others to their peers. The next
  * level does the same within the kept range, until only its own slice is left.
  */
-#ifndef GSQ_COLL_BLOCK_GRID_H
-#define GSQ_COLL_BLOCK_GRID_H
+#ifndef GSQ_COLL_GRID_H
+#define GSQ_COLL_GRID_H
 
 #include <stddef.h>
 
