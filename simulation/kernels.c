@@ -187,9 +187,10 @@ SIM_WRAP(gsq_entries_decode);
 SIM_WRAP(gsq_entries_scatter);
 
 void wrap_gsq_owners_scatter(gsq_sparse *s, const gsq_sparse_part *part, gsq_entries chosen,
-                          gsq_sparse_slot *slot)
+                             gsq_sparse_slot *slot)
 {
-    ALWAYS(SIM_deal, chosen.count + s->ranks, real_gsq_owners_scatter(s, part, chosen, slot));
+    ALWAYS(SIM_sort_by_owner, chosen.count + s->ranks,
+           real_gsq_owners_scatter(s, part, chosen, slot));
 }
 
 void wrap_gsq_owners_reduce(gsq_sparse *s, const gsq_sparse_part *part, gsq_sparse_slot *slot)

@@ -25,7 +25,7 @@ void sg_actor_sleep_for(double seconds);
     X(encode_warm) X(encode_cold) X(decode_warm) X(decode_cold)                                    \
     X(pack_warm) X(pack_cold) X(unpack_warm) X(unpack_cold) /* the same for exact fp32 */          \
     X(add) X(project_left) X(project_right) X(withdraw) X(expand)                                  \
-    X(preview) X(absorb) X(choose) X(deal) X(select_again) X(collect)                              \
+    X(preview) X(absorb) X(choose) X(sort_by_owner) X(select_again) X(collect)                     \
     X(put_entries) X(take_entries) X(scatter_entries)                                              \
     X(other)           /* the library's remaining time, for each call of a kernel */               \
     X(send) X(receive) /* a message */                                                             \
@@ -67,7 +67,7 @@ void sim_reset_measurements(void);
 /* As a JSON object. */
 void sim_print_prices(void);
 
-/* wire.c: messages that all ranks' libraries have sent. */
+/* transport.c: messages that all ranks' libraries have sent. */
 size_t sim_messages(void);
 
 #endif

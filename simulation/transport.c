@@ -1,5 +1,4 @@
-/* Takes the place of transport/transport.c's transfers, to charge for each message and to simulate
- * faster.
+/* Takes the place of the library's transport, to charge for each message and to simulate faster.
  *
  * SMPI's MPI_Testsome switches context once for each request, and a rank has hundreds. A collective
  * acts only when a counter of transfers reaches zero, so it is enough to watch the oldest transfer
@@ -80,7 +79,7 @@ static void charge_message(sim_account message, sim_account byte, size_t size)
     }
 }
 
-/* Agreements and sparse entries are read on arrival; the bytes of other streams do not matter. */
+/* Negotiations and sparse entries are read on arrival; the bytes of other tasks do not matter. */
 static bool contents_matter(int tag)
 {
     return sim.measuring || tag < GSQ_TAG_TASKS ||

@@ -1,4 +1,5 @@
 libgsq_la_SOURCES += \
+	src/coll/arena.h \
 	src/coll/block/batch.c src/coll/block/batch.h \
 	src/coll/block/collective.c \
 	src/coll/block/exchange.c src/coll/block/exchange.h \

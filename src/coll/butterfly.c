@@ -34,25 +34,25 @@ static void receive_from(gsq_butterfly *b, int peer, void *into)
     b->received = into == b->incoming;
 }
 
-/* Ranks past the largest power of two hand their record to a twin below it in the first round, and
- * get the result from it in the last. Returns false after the last round. */
+/* Ranks past the largest power of two hand their record to a partner below it in the first round,
+ * and get the result from it in the last. Returns false after the last round. */
 static bool post_round(gsq_butterfly *b, int round)
 {
     int rank = b->group->rank, doublings = 0;
     while (b->group->size >> (doublings + 1))
         doublings++;
     bool spare = rank >> doublings;
-    int twin = rank ^ (1 << doublings);
-    if (twin >= b->group->size)
-        twin = NOBODY;
+    int partner = rank ^ (1 << doublings);
+    if (partner >= b->group->size)
+        partner = NOBODY;
 
     if (round > doublings + 1)
         return false;
     if (round == 0 || round == doublings + 1) {
-        if (twin != NOBODY && spare == (round == 0))
-            send_to(b, twin);
-        else if (twin != NOBODY)
-            receive_from(b, twin, spare ? b->record : b->incoming);
+        if (partner != NOBODY && spare == (round == 0))
+            send_to(b, partner);
+        else if (partner != NOBODY)
+            receive_from(b, partner, spare ? b->record : b->incoming);
     } else if (!spare) {
         int peer = rank ^ (1 << (round - 1));
         receive_from(b, peer, b->incoming);

@@ -10,8 +10,8 @@ static int largest_prime_factor(int n)
     return n;
 }
 
-/* Deals the prime factors, largest first, each to the level that is smallest so far. */
-static bool deal_factors(gsq_grid *grid, int ranks, size_t fanout)
+/* Assigns the prime factors, largest first, each to the level that is smallest so far. */
+static bool assign_factors(gsq_grid *grid, int ranks, size_t fanout)
 {
     bool fits = true;
     for (int l = 0; l < grid->levels; l++)
@@ -32,7 +32,7 @@ static bool deal_factors(gsq_grid *grid, int ranks, size_t fanout)
 gsq_grid gsq_grid_make(int rank, int ranks, size_t fanout)
 {
     gsq_grid grid = {.rank = rank, .levels = 1};
-    while (!deal_factors(&grid, ranks, fanout) && grid.levels < GSQ_MAX_LEVELS)
+    while (!assign_factors(&grid, ranks, fanout) && grid.levels < GSQ_MAX_LEVELS)
         grid.levels++;
     for (int l = 0, stride = ranks; l < grid.levels; l++) {
         gsq_level *level = &grid.level[l];

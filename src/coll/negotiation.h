@@ -1,6 +1,6 @@
 /* The exchange that opens every collective call: did all ranks make the same call, and can all go
- * on? It costs one small butterfly, and tiny tensors ride along. Only after a "no" do the ranks
- * work out the sentence that all of them then report. */
+ * on? It costs one small butterfly, whose payload sums tiny tensors as well. Only after a "no" do
+ * the ranks work out the sentence that all of them then report. */
 #ifndef GSQ_COLL_NEGOTIATION_H
 #define GSQ_COLL_NEGOTIATION_H
 
@@ -10,7 +10,7 @@
 
 enum { GSQ_PAYLOAD_BYTES = 16 << 10, GSQ_FACT_SIZE = 400 };
 
-/* What a rank transactions about its call, as a list, so that the first difference can be named. */
+/* What a rank states about its call, as a list, so that the first difference can be named. */
 typedef struct {
     const void *self;
     size_t count;                                     /* at least 1 */
@@ -27,7 +27,7 @@ typedef struct {
     int32_t rank[2];  /* the first to give each */
     int32_t failed_rank, status;
     double largest;           /* a number of the caller's; the largest comes out */
-    uint32_t doubles, floats; /* that ride along to be summed, in this order */
+    uint32_t doubles, floats; /* in the payload, in this order, which are summed */
     double payload[GSQ_PAYLOAD_BYTES / sizeof(double)];
 } gsq_proposal;
 
@@ -48,7 +48,7 @@ typedef struct {
     char message[GSQ_ERROR_SIZE];
 } gsq_negotiation;
 
-/* Casts this rank's negotiation: `status`, explained by gsq_last_error(), or else its facts, which
+/* Makes this rank's proposal: `status`, explained by gsq_last_error(), or else its facts, which
  * must stay valid. The caller may then fill in the proposal's payload before the first advance. */
 void gsq_negotiation_start(gsq_negotiation *negotiation, gsq_transport *transport,
                            const gsq_group *group, gsq_status status, gsq_facts facts);
@@ -56,7 +56,7 @@ void gsq_negotiation_start(gsq_negotiation *negotiation, gsq_transport *transpor
 /* When it finishes, `verdict` and `message` are the same on all ranks. */
 gsq_step gsq_negotiation_advance(gsq_negotiation *negotiation);
 
-/* A whole negotiation that needs no context. A rank that has no memory for it still negotiations,
+/* A whole negotiation that needs no context. A rank that has no memory for it still takes part,
  * with GSQ_ERR_MEMORY. */
 gsq_status gsq_negotiate(const gsq_group *group, gsq_status status, const char *text);
 

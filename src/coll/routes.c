@@ -26,7 +26,7 @@ void gsq_routes_init(gsq_routes *routes, const gsq_task *common, const gsq_group
                      gsq_hosts *hosts)
 {
     bool two_levels = hosts->shared && hosts->count > 1;
-    const gsq_group *group = two_levels ? &hosts->lane : world;
+    const gsq_group *group = two_levels ? &hosts->across : world;
     const gsq_collective *exact =
         hosts->shared && !two_levels ? &gsq_local_collective : &gsq_block_collective;
     gsq_channel *channel[GSQ_CHANNELS];
@@ -177,8 +177,7 @@ gsq_status gsq_routes_prepare(gsq_routes *routes, gsq_transaction *txns, size_t 
     }
     GSQ_TRY(
         gsq_transport_reserve(routes->factors.transport, transfers + routes->factors.transfers));
-    /* Last, since it borrows the factors' channel, which their task opens again for each round.
-     */
+    /* Last, since it borrows the factors' channel, which their task opens for each round. */
     return prepare_redistribution(routes, txns, n, list);
 }
 

@@ -20,7 +20,7 @@ typedef struct {
     bool has_network;               /* an exact sum would send messages */
 } gsq_routes;
 
-/* `common` gives what all tasks share: the transport, the compute and the options. */
+/* `common` gives what all tasks share: the transport, the threads and the options. */
 void gsq_routes_init(gsq_routes *routes, const gsq_task *common, const gsq_group *world,
                      gsq_hosts *hosts);
 void gsq_routes_free(gsq_routes *routes);

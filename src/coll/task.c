@@ -24,7 +24,7 @@ gsq_step gsq_task_advance(gsq_task *task)
     if (!task->item_count)
         return GSQ_FINISHED;
     gsq_channel *channel = task->channel;
-    bool worked = channel && gsq_channel_pump(channel);
+    bool worked = channel && gsq_channel_progress(channel);
     if (!task->finished) {
         gsq_step step = task->collective->advance(task);
         task->finished = step == GSQ_FINISHED;

@@ -63,7 +63,8 @@ void gsq_nonfinite_fill(const gsq_transaction *txn, bool is_shard, const gsq_com
     if (!needs_nan(txn, is_shard))
         return;
     if (item->buffers.gpu) {
-        gsq_values_fill_gpu_nan(item, item->buffers.output_begin, item->buffers.output_count);
+        gsq_values_fill_gpu_nan(&item->buffers, item->buffers.output_begin,
+                                item->buffers.output_count);
         return;
     }
     void *nans = gsq_compute_scratch(compute, 0, 0);

@@ -74,7 +74,7 @@ static size_t bytes_of(const gsq_item *item, size_t count)
 
 static bool is_in_place(const gsq_item *item)
 {
-    return item->buffers.output == gsq_values_input_at(item, item->buffers.output_begin);
+    return item->buffers.output == gsq_values_input_at(&item->buffers, item->buffers.output_begin);
 }
 
 /* With NULL memory it only counts. */

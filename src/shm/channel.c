@@ -226,7 +226,7 @@ static void update_limits(gsq_channel *channel)
     }
 }
 
-bool gsq_channel_pump(gsq_channel *channel)
+bool gsq_channel_progress(gsq_channel *channel)
 {
     bool moved = false;
     gsq_nontemporal_start(&channel->nontemporal);

@@ -43,7 +43,7 @@ gsq_access gsq_channel_access(gsq_channel *channel, const gsq_array_kernels *ker
 void gsq_channel_open(gsq_channel *channel, gsq_item **items, size_t item_count);
 
 /* Moves what the rings allow. Returns whether anything moved. */
-bool gsq_channel_pump(gsq_channel *channel);
+bool gsq_channel_progress(gsq_channel *channel);
 
 /* Once this rank has written its own parts: whether the results of all others have arrived. */
 bool gsq_channel_finish(gsq_channel *channel);

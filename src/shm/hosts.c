@@ -19,12 +19,12 @@ gsq_status gsq_hosts_init(gsq_hosts *hosts, const gsq_group *world)
         .count = world->size,
         .local_owners = 1,
         .local = {.comm = MPI_COMM_NULL},
-        .lane = {.comm = MPI_COMM_NULL},
+        .across = {.comm = MPI_COMM_NULL},
         .window = MPI_WIN_NULL,
         .rings = gsq_calloc((size_t)world->size, GSQ_CHANNELS * sizeof(gsq_rings *)),
-        .slots.pages = gsq_calloc((size_t)world->size, sizeof(gsq_slot_ring *)),
+        .slots.rings = gsq_calloc((size_t)world->size, sizeof(gsq_slot_ring *)),
     };
-    return hosts->rings && hosts->slots.pages ? GSQ_OK : GSQ_ERR_MEMORY;
+    return hosts->rings && hosts->slots.rings ? GSQ_OK : GSQ_ERR_MEMORY;
 }
 
 static gsq_status split(MPI_Comm comm, int colour, int order, gsq_group *group)
@@ -113,7 +113,7 @@ static bool has_concurrent_callers(void)
 /* `chain` has the ranks of a host in the order of MPI_COMM_WORLD. They lock one after another, so
  * that no two contexts can each hold a lock that the other waits for. All ranks are already inside
  * the library, so no lock is held while a rank waits for the program. */
-static gsq_status allocate_window_in_turn(gsq_hosts *hosts, const gsq_group *chain)
+static gsq_status allocate_window_in_order(gsq_hosts *hosts, const gsq_group *chain)
 {
     int before = chain->rank > 0 ? chain->rank - 1 : MPI_PROC_NULL;
     int after = chain->rank + 1 < chain->size ? chain->rank + 1 : MPI_PROC_NULL;
@@ -135,7 +135,7 @@ static gsq_status open_window(gsq_hosts *hosts)
     gsq_group chain;
     TRY_MPI(MPI_Comm_rank(MPI_COMM_WORLD, &order));
     GSQ_TRY(split(hosts->local.comm, 0, order, &chain));
-    gsq_status status = allocate_window_in_turn(hosts, &chain);
+    gsq_status status = allocate_window_in_order(hosts, &chain);
     MPI_Comm_free(&chain.comm);
     return status;
 }
@@ -152,7 +152,7 @@ static gsq_status find_areas(gsq_hosts *hosts)
         for (size_t c = 0; c < GSQ_CHANNELS; c++)
             hosts->rings[c * ranks + rank] = (void *)(base + c * area_bytes(hosts));
         if (area_count(hosts) > GSQ_CHANNELS)
-            hosts->slots.pages[rank] = (void *)(base + GSQ_CHANNELS * area_bytes(hosts));
+            hosts->slots.rings[rank] = (void *)(base + GSQ_CHANNELS * area_bytes(hosts));
     }
     return GSQ_OK;
 }
@@ -168,7 +168,7 @@ static gsq_status open_areas(gsq_hosts *hosts, const gsq_machine *machine)
                                            .rings = hosts->rings + c * (size_t)hosts->local.size};
     hosts->slots = (gsq_slots){.rank = hosts->local.rank,
                                .ranks = hosts->local.size,
-                               .pages = hosts->slots.pages,
+                               .rings = hosts->slots.rings,
                                .page_bytes = area_bytes(hosts)};
     void *mine = hosts->rings[hosts->local.rank];
     gsq_machine_place(machine, mine, area_count(hosts) * area_bytes(hosts));
@@ -234,24 +234,24 @@ gsq_status gsq_hosts_connect(gsq_hosts *hosts, const gsq_group *world, const gsq
     if (!hosts->shared)
         return GSQ_OK;
 
-    /* Every local owner orders the hosts by their lowest rank, however the ranks were dealt. */
+    /* Every local owner orders the hosts by their lowest rank, however the ranks were placed. */
     TRY_MPI(MPI_Bcast(&leader, 1, MPI_INT, 0, hosts->local.comm));
-    GSQ_TRY(split(world->comm, hosts->local.rank, leader, &hosts->lane));
+    GSQ_TRY(split(world->comm, hosts->local.rank, leader, &hosts->across));
     return open_areas(hosts, machine);
 }
 
 void gsq_hosts_close(gsq_hosts *hosts, bool together)
 {
-    free(hosts->slots.pages);
-    hosts->slots.pages = NULL;
+    free(hosts->slots.rings);
+    hosts->slots.rings = NULL;
     if (!hosts->rings)
         return;
     if (together && hosts->window != MPI_WIN_NULL) {
         MPI_Win_unlock_all(hosts->window);
         MPI_Win_free(&hosts->window);
     }
-    if (together && hosts->lane.comm != MPI_COMM_NULL)
-        MPI_Comm_free(&hosts->lane.comm);
+    if (together && hosts->across.comm != MPI_COMM_NULL)
+        MPI_Comm_free(&hosts->across.comm);
     if (together && hosts->local.comm != MPI_COMM_NULL)
         MPI_Comm_free(&hosts->local.comm);
     free(hosts->rings);

@@ -16,7 +16,7 @@ typedef struct {
     int count;         /* of hosts */
     int local_owners;  /* ranks of each host that encode: as many as the smallest host has */
     gsq_group local;   /* this host's ranks, if `shared` */
-    gsq_group lane;    /* the ranks with this rank's place on each host, if `shared` */
+    gsq_group across;  /* the ranks with this rank's place on each host, if `shared` */
     gsq_channel channels[GSQ_CHANNELS];
     gsq_slots slots; /* if `shared` and there is one host */
     MPI_Win window;

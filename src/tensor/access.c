@@ -3,19 +3,19 @@
 #include <string.h>
 
 /* u = momentum u + g; the result is u, or g + momentum u with Nesterov's look-ahead. */
-static const float *apply_momentum(const gsq_array_kernels *kernels, const gsq_item *item,
+static const float *apply_momentum(const gsq_array_kernels *kernels, const gsq_preprocessing *pre,
                                    size_t first, size_t n, const float *gradient, float *scratch)
 {
-    float *velocity = item->pre.velocity + first;
+    float *velocity = pre->velocity + first;
     const float *values = velocity;
-    kernels->scale_add(n, item->pre.momentum, velocity, gradient, velocity);
-    if (item->pre.nesterov) {
-        kernels->scale_add(n, item->pre.momentum, velocity, gradient, scratch);
+    kernels->scale_add(n, pre->momentum, velocity, gradient, velocity);
+    if (pre->nesterov) {
+        kernels->scale_add(n, pre->momentum, velocity, gradient, scratch);
         values = scratch;
     }
-    if (item->pre.correction == 1)
+    if (pre->correction == 1)
         return values;
-    kernels->scale(n, values, item->pre.correction, scratch);
+    kernels->scale(n, values, pre->correction, scratch);
     return scratch;
 }
 
@@ -42,7 +42,7 @@ const void *gsq_access_read(const gsq_access *access, const gsq_item *item, size
         values = scratch;
     }
     if (item->pre.velocity)
-        values = apply_momentum(access->kernels, item, first, n, values, scratch);
+        values = apply_momentum(access->kernels, &item->pre, first, n, values, scratch);
     if (item->pre.drain)
         values = drain_residual(access->kernels, item, first, n, values, scratch);
     return values;

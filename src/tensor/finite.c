@@ -2,11 +2,11 @@
 
 #include "base/numbers.h"
 #include "base/tensor.h"
-#include "kernels/array.h"
+#include "tensor/values.h"
 
 #include <math.h>
 
-enum { TASK = 1 << 16 }; /* elements */
+enum { JOB_ELEMENTS = 1 << 16 };
 
 typedef struct {
     const gsq_item *item;
@@ -15,25 +15,18 @@ typedef struct {
     atomic_bool found;
 } search;
 
-static bool doubles_are_finite(size_t n, const double *values)
-{
-    bool finite = true;
-    for (size_t i = 0; i < n; i++)
-        finite &= isfinite(values[i]) != 0;
-    return finite;
-}
-
 /* From the end, so that the start is in the cache for the pass that follows. */
-static void search_task(void *argument, size_t index, size_t worker)
+static void search_job(void *argument, size_t index, size_t worker)
 {
     search *s = argument;
     gsq_dtype dtype = s->item->buffers.dtype;
-    size_t at = (gsq_div_up(s->count, TASK) - 1 - index) * TASK, n = gsq_min(TASK, s->count - at);
+    size_t at = (gsq_div_up(s->count, JOB_ELEMENTS) - 1 - index) * JOB_ELEMENTS,
+           n = gsq_min(JOB_ELEMENTS, s->count - at);
     const void *values = s->values + at * gsq_dtype_size(dtype);
     (void)worker;
     bool finite =
         dtype == GSQ_F64
-            ? doubles_are_finite(n, values)
+            ? gsq_doubles_finite(n, values)
             : isfinite(gsq_array_kernels_for(s->item->view.simd)->largest(n, values, dtype));
     if (!finite)
         s->found = true;
@@ -42,15 +35,15 @@ static void search_task(void *argument, size_t index, size_t worker)
 static void run(search *s, gsq_workers *workers, float *probe)
 {
     const gsq_item *item = s->item;
-    size_t tasks = gsq_div_up(s->count, TASK);
+    size_t jobs = gsq_div_up(s->count, JOB_ELEMENTS);
     if (item->buffers.gpu)
         gsq_gpu_measure_in_batch(item->buffers.gpu, s->count, s->values, item->buffers.dtype,
                                  probe);
-    else if (workers && tasks > 1)
-        gsq_workers_run(workers, tasks, search_task, s);
+    else if (workers && jobs > 1)
+        gsq_workers_run(workers, jobs, search_job, s);
     else
-        for (size_t index = 0; index < tasks; index++)
-            search_task(s, index, 0);
+        for (size_t index = 0; index < jobs; index++)
+            search_job(s, index, 0);
     if (s->found)
         *probe = INFINITY;
 }

@@ -1,4 +1,4 @@
-/* Looking through a tensor's buffers for Inf and NaN. No MPI. */
+/* Looking through a tensor's buffers for Inf and NaN. */
 #ifndef GSQ_TENSOR_FINITE_H
 #define GSQ_TENSOR_FINITE_H
 

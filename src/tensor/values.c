@@ -62,22 +62,22 @@ const void *gsq_values_load(const gsq_array_kernels *kernels, const gsq_item *it
     return scratch;
 }
 
-const void *gsq_values_input_at(const gsq_item *item, size_t first)
+const void *gsq_values_input_at(const gsq_item_buffers *buffers, size_t first)
 {
-    return (const char *)item->buffers.input + first * gsq_dtype_size(item->buffers.dtype);
+    return (const char *)buffers->input + first * gsq_dtype_size(buffers->dtype);
 }
 
-void *gsq_values_output_at(const gsq_item *item, size_t first)
+void *gsq_values_output_at(const gsq_item_buffers *buffers, size_t first)
 {
-    return (char *)item->buffers.output +
-           (first - item->buffers.output_begin) * gsq_dtype_size(item->buffers.dtype);
+    return (char *)buffers->output +
+           (first - buffers->output_begin) * gsq_dtype_size(buffers->dtype);
 }
 
 void *gsq_values_place(const gsq_item *item, size_t first, size_t n)
 {
     bool inside = first >= item->buffers.output_begin &&
                   first + n <= item->buffers.output_begin + item->buffers.output_count;
-    return inside && has_working_type(item) ? gsq_values_output_at(item, first) : NULL;
+    return inside && has_working_type(item) ? gsq_values_output_at(&item->buffers, first) : NULL;
 }
 
 static void store_in_shard(const gsq_array_kernels *kernels, const gsq_item *item, size_t first,
@@ -88,7 +88,7 @@ static void store_in_shard(const gsq_array_kernels *kernels, const gsq_item *ite
     if (begin >= end)
         return;
     const void *from = (const char *)sums + (begin - first) * gsq_item_width(item);
-    void *to = gsq_values_output_at(item, begin);
+    void *to = gsq_values_output_at(&item->buffers, begin);
     if (item->post.divisor == 1 && has_working_type(item)) {
         if (from != to)
             kernels->copy((end - begin) * gsq_item_width(item), from, to);
@@ -105,7 +105,7 @@ static void store_saturating(const gsq_array_kernels *kernels, const gsq_item *i
 {
     enum { RUN = 256 };
     const float limit = GSQ_F16_MAX * item->post.divisor;
-    /* The other parts are their own local owners' to hold. */
+    /* Each local owner holds back the excess of its own part only. */
     bool holds = item->post.excess_factor != 0 && first - item->part.begin < item->view.count;
     float fitting[RUN] = {0};
     for (size_t at = 0; at < n; at += RUN) {
@@ -143,15 +143,18 @@ void gsq_values_add(const gsq_array_kernels *kernels, const gsq_item *item, size
         kernels->add(n, a, b, sum);
 }
 
+bool gsq_doubles_finite(size_t n, const double *values)
+{
+    bool finite = true;
+    for (size_t i = 0; i < n; i++)
+        finite &= isfinite(values[i]) != 0;
+    return finite;
+}
+
 bool gsq_values_finite(const gsq_array_kernels *kernels, const gsq_item *item, size_t n,
                        const void *values)
 {
-    if (!gsq_item_is_wide(item))
-        return kernels->all_finite(n, values);
-    bool finite = true;
-    for (size_t i = 0; i < n; i++)
-        finite &= isfinite(((const double *)values)[i]) != 0;
-    return finite;
+    return gsq_item_is_wide(item) ? gsq_doubles_finite(n, values) : kernels->all_finite(n, values);
 }
 
 void gsq_values_fill_nan(const gsq_item *item, size_t n, void *values)
@@ -165,11 +168,11 @@ void gsq_values_fill_nan(const gsq_item *item, size_t n, void *values)
     }
 }
 
-void gsq_values_fill_gpu_nan(const gsq_item *item, size_t first, size_t n)
+void gsq_values_fill_gpu_nan(const gsq_item_buffers *buffers, size_t first, size_t n)
 {
-    uint32_t bits = item->buffers.dtype == GSQ_F32   ? GSQ_NAN_BITS
-                    : item->buffers.dtype == GSQ_F16 ? gsq_to_f16(NAN)
-                                                     : gsq_to_bf16(NAN);
-    gsq_gpu_fill(item->buffers.gpu, gsq_values_output_at(item, first), bits,
-                 gsq_dtype_size(item->buffers.dtype), n);
+    uint32_t bits = buffers->dtype == GSQ_F32   ? GSQ_NAN_BITS
+                    : buffers->dtype == GSQ_F16 ? gsq_to_f16(NAN)
+                                                : gsq_to_bf16(NAN);
+    gsq_gpu_fill(buffers->gpu, gsq_values_output_at(buffers, first), bits,
+                 gsq_dtype_size(buffers->dtype), n);
 }

@@ -27,7 +27,7 @@ static inline size_t gsq_item_width(const gsq_item *item)
 }
 
 /* Elements of the item's input or output buffer as floats: in scratch, or where they lie. Of all
- * functions here, only this and gsq_values_fill_gpu_nan take an item on a GPU. */
+ * functions here, only this and gsq_values_fill_gpu_nan take buffers on a GPU. */
 const float *gsq_values_floats(const gsq_array_kernels *kernels, const gsq_item *item,
                                const void *buffer, size_t first, size_t n, float *scratch);
 
@@ -44,15 +44,16 @@ void gsq_values_store(const gsq_array_kernels *kernels, const gsq_item *item, si
 
 void gsq_values_add(const gsq_array_kernels *kernels, const gsq_item *item, size_t n, const void *a,
                     const void *b, void *sum);
+bool gsq_doubles_finite(size_t n, const double *values);
 bool gsq_values_finite(const gsq_array_kernels *kernels, const gsq_item *item, size_t n,
                        const void *values);
 void gsq_values_fill_nan(const gsq_item *item, size_t n, void *values);
 
 /* Queues NaN for these elements of the output. */
-void gsq_values_fill_gpu_nan(const gsq_item *item, size_t first, size_t n);
+void gsq_values_fill_gpu_nan(const gsq_item_buffers *buffers, size_t first, size_t n);
 
 /* Where the input or the output has that element. */
-const void *gsq_values_input_at(const gsq_item *item, size_t first);
-void *gsq_values_output_at(const gsq_item *item, size_t first);
+const void *gsq_values_input_at(const gsq_item_buffers *buffers, size_t first);
+void *gsq_values_output_at(const gsq_item_buffers *buffers, size_t first);
 
 #endif

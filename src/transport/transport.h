@@ -1,6 +1,6 @@
 /* Non-blocking messages. All of a context's MPI requests live here, so one call drives them all.
  * Messages with the same peer and tag match in the order they were posted. Failures are sticky:
- * the driver sees them in gsq_transport_poll, so collectives need not check. */
+ * whoever drives the call sees them in gsq_transport_poll, so collectives need not check. */
 #ifndef GSQ_TRANSPORT_TRANSPORT_H
 #define GSQ_TRANSPORT_TRANSPORT_H
 

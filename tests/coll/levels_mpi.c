@@ -106,7 +106,7 @@ START_TEST(only_exact_sums_take_levels_below_the_fanout)
 }
 END_TEST
 
-/* The round has more pieces than one turn takes. */
+/* The round has more pieces than one batch takes. */
 START_TEST(levels_do_not_shorten_rounds)
 {
     assert_dense_sum("onebit, fanout=4", 1200000, 0.9);

@@ -165,7 +165,7 @@ static float plain_value(size_t i, size_t columns)
     return (float)(1 + i / columns % 3) * ((float)(i % columns % 7) - 3);
 }
 
-START_TEST(other_types_go_through_the_access)
+START_TEST(other_types_are_converted)
 {
     enum { ROWS = 17, COLUMNS = 6001, COUNT = ROWS * COLUMNS };
     static uint16_t half[COUNT];
@@ -304,7 +304,7 @@ Suite *test_suite(void)
     tcase_add_test(tcase, hosts_change_only_the_rounding);
     tcase_add_test(tcase, sends_little_but_the_factors);
     tcase_add_loop_test(tcase, nonfinite_stays_in_its_tensor, 0, 3);
-    tcase_add_test(tcase, other_types_go_through_the_access);
+    tcase_add_test(tcase, other_types_are_converted);
     tcase_add_test(tcase, reduce_scatter_gives_a_slice);
     tcase_add_test(tcase, plug_in_shares_the_rounds);
     if (world_size == 3)

@@ -53,11 +53,11 @@ static void accumulate(const model *m, const float *input, float *velocity, floa
 
 static void apply_quotas(const model *m, size_t share, float *sent)
 {
-    size_t *offered = calloc(m->hosts, sizeof *offered);
+    size_t *per_owner = calloc(m->hosts, sizeof *per_owner);
     for (size_t i = 0; i < m->n; i++)
-        if (sent[i] != 0 && ++offered[model_owner(m, i)] > share + share / 2 + 16)
+        if (sent[i] != 0 && ++per_owner[model_owner(m, i)] > share + share / 2 + 16)
             sent[i] = 0;
-    free(offered);
+    free(per_owner);
 }
 
 static void select_again(model *m, size_t owner, size_t share, float *sum, float *sent)

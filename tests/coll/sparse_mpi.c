@@ -62,7 +62,8 @@ static double one_in_ten(const gsq_codec_view *view)
     return 0.1;
 }
 
-static size_t select_in_turn(const gsq_codec_view *view, const float *held, size_t k, size_t *out)
+static size_t select_round_robin(const gsq_codec_view *view, const float *held, size_t k,
+                                 size_t *out)
 {
     (void)held;
     for (size_t i = 0; i < k; i++)
@@ -83,7 +84,7 @@ static void register_plugin(void)
 {
     static const gsq_sparse_ops ops = {.size = offsetof(gsq_sparse_ops, absorb_and_clear),
                                        .ratio = one_in_ten,
-                                       .select = select_in_turn,
+                                       .select = select_round_robin,
                                        .absorb_and_clear = past_the_end};
     static const gsq_codec codec = {
         .abi = GSQ_CODEC_ABI, .version = 1, .name = "inturn", .feedback = 1, .sparse = &ops};
@@ -298,11 +299,11 @@ START_TEST(dense_is_used_where_it_is_smaller)
 }
 END_TEST
 
-static size_t scratch_at(gsq_task *stream, gsq_item *item, uint64_t step)
+static size_t scratch_at(gsq_task *task, gsq_item *item, uint64_t step)
 {
     item->view.step = step;
-    assert_ok(gsq_task_prepare(stream, &item, 1));
-    const gsq_sparse *s = stream->self;
+    assert_ok(gsq_task_prepare(task, &item, 1));
+    const gsq_sparse *s = task->self;
     return s->work.capacity + s->lists.capacity + s->sum_memory.capacity +
            s->slots[0].memory.capacity;
 }

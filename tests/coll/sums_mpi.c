@@ -77,7 +77,7 @@ START_TEST(types_mix_in_one_call)
             for (size_t i = 0; i < n; i++)
                 element_put(tensors[t].data, tensors[t].dtype, i, (double)(i % 13) + world_rank);
         }
-        /* The exact tensors alone are few enough to ride in the agreement. */
+        /* The exact tensors alone are few enough to be summed in the negotiation. */
         assert_ok(gsq_allreduce_many(ctx, tensors, TYPES, GSQ_SUM));
         assert_ok(gsq_allreduce_many(ctx, tensors + TYPES, TYPES, GSQ_SUM));
         for (int t = 0; t < 2 * TYPES; t++) {

@@ -1,13 +1,13 @@
-/* A host with more ranks than lanes: some only push their input and pull the results. */
+/* A host with more ranks than local owners: some only push their input and pull the results. */
 #include "support/job.h"
 
 #include "shm/rings.h"
 
 const char test_rank_counts[] = "18";
 
-START_TEST(ranks_without_a_lane_get_the_sum_and_its_flag)
+START_TEST(ranks_that_own_nothing_get_the_sum_and_its_flag)
 {
-    /* Every lane has a part, and the steps together wrap its input rings. */
+    /* Every local owner has a part, and the steps together wrap its input rings. */
     enum { N = GSQ_MAX_LOCAL_OWNERS * (GSQ_RING_BYTES / sizeof(float)) / 2 + 77, STEPS = 3 };
     bool is_apart = _i == 1 && world_rank == 1;
     ck_assert_int_gt(world_size - 1, GSQ_MAX_LOCAL_OWNERS);
@@ -31,9 +31,9 @@ END_TEST
 
 Suite *test_suite(void)
 {
-    Suite *suite = suite_create("lanes");
-    TCase *cases = tcase_create("lanes");
-    tcase_add_loop_test(cases, ranks_without_a_lane_get_the_sum_and_its_flag, 0, 2);
+    Suite *suite = suite_create("owners");
+    TCase *cases = tcase_create("owners");
+    tcase_add_loop_test(cases, ranks_that_own_nothing_get_the_sum_and_its_flag, 0, 2);
     suite_add_tcase(suite, cases);
     return suite;
 }

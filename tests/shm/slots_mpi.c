@@ -1,4 +1,4 @@
-/* On a single host the board must give what messages give, without sending any. */
+/* On a single host the shared slots must give what messages give, without sending any. */
 #include "support/job.h"
 
 #include "base/numbers.h"
@@ -26,37 +26,37 @@ static const struct {
     {"bf16, segment=400000", false},
 };
 
-/* The sizes change the layout from call to call. The first two write each way through the board. */
-START_TEST(the_slots_gives_the_bytes_of_messages)
+/* The sizes change the layout from call to call. The first two write each way through the slots. */
+START_TEST(the_slots_give_the_bytes_of_messages)
 {
     static const size_t sizes[] = {1100003, 1100003, 5000, 300001};
-    gsq_context *pinning = job_open(ONE_HOST, "%s", variants[_i].options);
+    gsq_context *sharing = job_open(ONE_HOST, "%s", variants[_i].options);
     gsq_context *sending = job_open(FLAT, "%s, threads=1", variants[_i].options);
     size_t largest = 0;
     for (int step = 0; step < (int)GSQ_COUNT_OF(sizes); step++) {
         size_t n = sizes[step];
-        float *pinned = job_inputs(step, n), *sent = job_alloc(n, sizeof *sent);
-        memcpy(sent, pinned, n * sizeof *sent);
+        float *shared = job_inputs(step, n), *sent = job_alloc(n, sizeof *sent);
+        memcpy(sent, shared, n * sizeof *sent);
         largest_message = 0;
-        job_sum(pinning, "w", pinned, n);
+        job_sum(sharing, "w", shared, n);
         largest = gsq_max(largest, largest_message);
         job_sum(sending, "w", sent, n);
-        ck_assert(memcmp(pinned, sent, n * sizeof *sent) == 0);
-        free(pinned);
+        ck_assert(memcmp(shared, sent, n * sizeof *sent) == 0);
+        free(shared);
         free(sent);
     }
     ck_assert_int_eq(largest < 1000, variants[_i].fits);
-    ck_assert_uint_eq(job_stats(pinning).sent_bytes, job_stats(sending).sent_bytes);
-    job_close(pinning);
+    ck_assert_uint_eq(job_stats(sharing).sent_bytes, job_stats(sending).sent_bytes);
+    job_close(sharing);
     job_close(sending);
 }
 END_TEST
 
 Suite *test_suite(void)
 {
-    Suite *suite = suite_create("board");
-    TCase *cases = tcase_create("board");
-    tcase_add_loop_test(cases, the_slots_gives_the_bytes_of_messages, 0, GSQ_COUNT_OF(variants));
+    Suite *suite = suite_create("slots");
+    TCase *cases = tcase_create("slots");
+    tcase_add_loop_test(cases, the_slots_give_the_bytes_of_messages, 0, GSQ_COUNT_OF(variants));
     suite_add_tcase(suite, cases);
     return suite;
 }

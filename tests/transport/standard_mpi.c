@@ -204,16 +204,16 @@ END_TEST
 
 enum { LATER_TAG = 1000 };
 
-/* Lets rank 1 vote, with the stack that the failed agreement used filled anew. */
-static __attribute__((noinline)) void assert_late_vote_spares_the_stack(const gsq_group *pair)
+/* Lets rank 1 propose, with the stack that the failed negotiation used filled anew. */
+static __attribute__((noinline)) void assert_late_proposal_spares_the_stack(const gsq_group *pair)
 {
     static const char zeros[2 * sizeof(gsq_negotiation)];
     char stack[sizeof zeros] = {0};
-    const gsq_proposal *vote = last_receive_buffer;
+    const gsq_proposal *proposal = last_receive_buffer;
     MPI_Send(NULL, 0, MPI_BYTE, 1, LATER_TAG, pair->comm);
     MPI_Recv(stack, 1, MPI_BYTE, 1, LATER_TAG, pair->comm, MPI_STATUS_IGNORE);
     ck_assert(memcmp(stack, zeros, sizeof zeros) == 0);
-    ck_assert_int_eq(vote->rank[0], 1);
+    ck_assert_int_eq(proposal->rank[0], 1);
 }
 
 START_TEST(a_failed_negotiation_leaves_mpi_its_buffers)
@@ -226,7 +226,7 @@ START_TEST(a_failed_negotiation_leaves_mpi_its_buffers)
         assert_fails(gsq_negotiate(&pair, GSQ_OK, ""), GSQ_ERR_MPI, "transfer");
         waits_fail = cancels_fail = false;
         kept = last_receive_buffer;
-        assert_late_vote_spares_the_stack(&pair);
+        assert_late_proposal_spares_the_stack(&pair);
         (void)kept;
     } else if (world_rank == 1) {
         MPI_Recv(NULL, 0, MPI_BYTE, 0, LATER_TAG, pair.comm, MPI_STATUS_IGNORE);

@@ -39,14 +39,15 @@ static char *kept_of(const gsq_pipeline *p, const gsq_piece *piece)
 static void read_values(gsq_gpu_task *task, const gsq_pipeline *p, const gsq_piece *piece,
                         bool summed)
 {
-    task->input = summed ? kept_of(p, piece) : gsq_values_input_at(piece->item, piece->offset);
+    task->input =
+        summed ? kept_of(p, piece) : gsq_values_input_at(&piece->item->buffers, piece->offset);
     task->input_type = (uint8_t)(summed ? GSQ_F32 : piece->item->buffers.dtype);
 }
 
 static void write_result(gsq_gpu_task *task, const gsq_piece *piece)
 {
     const gsq_item *item = piece->item;
-    task->output = gsq_values_output_at(item, piece->offset);
+    task->output = gsq_values_output_at(&item->buffers, piece->offset);
     task->output_type = (uint8_t)item->buffers.dtype;
     task->divisor = item->post.divisor;
     task->residual = residual_of(piece);
@@ -66,8 +67,7 @@ static void add_encoding(gsq_batch *batch, gsq_piece *piece, int leg, char *head
     piece->encoding = task;
 }
 
-/* A GPU cannot read the shared slots, so what lies in them goes where a message would have landed.
- */
+/* A GPU cannot read the shared slots, so their bytes go where a message would have landed. */
 static const uint8_t *to_pinned(char *inbox, const char *header, size_t size)
 {
     if (header != inbox)
@@ -107,7 +107,7 @@ static void add_decoding(gsq_batch *batch, gsq_piece *piece)
 {
     const gsq_pipeline *p = batch->pipeline;
     if (gsq_piece_flagged(p, piece)) {
-        gsq_values_fill_gpu_nan(piece->item, piece->offset, piece->n);
+        gsq_values_fill_gpu_nan(&piece->item->buffers, piece->offset, piece->n);
         return;
     }
     gsq_gpu_task *task =

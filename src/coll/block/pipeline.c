@@ -1,7 +1,7 @@
 #include "coll/block/pipeline.h"
 
 #include "base/error.h"
-#include "base/numbers.h"
+#include "coll/arena.h"
 
 #include <string.h>
 
@@ -68,67 +68,58 @@ static round_sizes measure_rounds(const gsq_pipeline *p, gsq_slice *slices)
     return most;
 }
 
-static void *carve(char *memory, size_t *used, size_t bytes)
+static void lay_out_round(const gsq_pipeline *p, const round_sizes *sizes, gsq_arena *arena,
+                          gsq_round *round)
 {
-    void *start = memory ? memory + *used : NULL;
-    *used += gsq_round_up(bytes, GSQ_CACHE_LINE);
-    return start;
-}
-
-/* Returns the bytes needed. With NULL memory it only counts. */
-static size_t lay_out_window(gsq_pipeline *p, const round_sizes *sizes, char *memory)
-{
-    size_t used = 0;
-    for (size_t i = 0; i < p->window; i++) {
-        gsq_round *round = &p->rounds[i];
-        *round = (gsq_round){0};
-        round->slices = carve(memory, &used, (p->partition.slices + 1) * sizeof(gsq_slice));
-        round->pieces = carve(memory, &used, sizes->pieces * sizeof(gsq_piece));
-        round->encoded = carve(memory, &used, sizes->encoded);
-        round->kept = carve(memory, &used, sizes->kept);
-        bool reuse = gsq_pipeline_reuses_incoming(p);
-        round->result =
-            carve(memory, &used, gsq_max(sizes->result, reuse ? sizes->incoming[0] : 0));
-        for (int l = 0; l < p->grid.levels; l++)
-            round->incoming[l] =
-                reuse && l == 0 ? round->result : carve(memory, &used, sizes->incoming[l]);
-    }
-    return used;
+    bool reuse = gsq_pipeline_reuses_incoming(p);
+    *round = (gsq_round){0};
+    round->slices = gsq_arena_take(arena, (p->partition.slices + 1) * sizeof(gsq_slice));
+    round->pieces = gsq_arena_take(arena, sizes->pieces * sizeof(gsq_piece));
+    round->encoded = gsq_arena_take(arena, sizes->encoded);
+    round->kept = gsq_arena_take(arena, sizes->kept);
+    round->result = gsq_arena_take(arena, gsq_max(sizes->result, reuse ? sizes->incoming[0] : 0));
+    for (int l = 0; l < p->grid.levels; l++)
+        round->incoming[l] =
+            reuse && l == 0 ? round->result : gsq_arena_take(arena, sizes->incoming[l]);
 }
 
 /* Reducing takes whole ranges, so a batch may end a round past its limit. */
-static size_t lay_out_batches(gsq_pipeline *p, const round_sizes *sizes, char *memory)
+static void lay_out_batches(gsq_pipeline *p, const round_sizes *sizes, gsq_arena *arena)
 {
-    size_t used = 0, most = GSQ_BATCH_PIECES + sizes->pieces, gpu_tasks = p->gpu ? most : 0;
+    size_t most = GSQ_BATCH_PIECES + sizes->pieces, gpu_tasks = p->gpu ? most : 0;
     p->batch_count = p->grid.levels + 2;
     for (int i = 0; i < p->batch_count; i++) {
         gsq_batch *batch = &p->batches[i];
         *batch = (gsq_batch){.pipeline = p, .stage = GSQ_STAGE_REDUCE, .level = i - 1};
-        batch->pieces = carve(memory, &used, most * sizeof(gsq_piece *));
-        batch->on_cpu = carve(memory, &used, most * sizeof(gsq_piece *));
-        batch->sums = carve(memory, &used, gpu_tasks * sizeof(gsq_gpu_task));
-        batch->encodings = carve(memory, &used, gpu_tasks * sizeof(gsq_gpu_task));
+        batch->pieces = gsq_arena_take(arena, most * sizeof(gsq_piece *));
+        batch->on_cpu = gsq_arena_take(arena, most * sizeof(gsq_piece *));
+        batch->sums = gsq_arena_take(arena, gpu_tasks * sizeof(gsq_gpu_task));
+        batch->encodings = gsq_arena_take(arena, gpu_tasks * sizeof(gsq_gpu_task));
     }
     p->batches[0].stage = GSQ_STAGE_ENCODE;
     p->batches[p->batch_count - 1].stage = GSQ_STAGE_DECODE;
-    return used;
 }
 
 static gsq_status allocate_window(gsq_pipeline *p, const round_sizes *sizes)
 {
-    size_t window_bytes = lay_out_window(p, sizes, NULL);
-    size_t bytes = window_bytes + lay_out_batches(p, sizes, NULL);
+    gsq_arena arena = {0};
+    lay_out_round(p, sizes, &arena, p->rounds);
+    p->window = gsq_min(p->window, gsq_max(1, MOST_SCRATCH / arena.used));
+    arena.used *= p->window;
+    lay_out_batches(p, sizes, &arena);
     if (p->gpu) {
-        GSQ_TRY(gsq_gpu_reserve(p->gpu, GSQ_PINNED, &p->pinned, bytes));
+        GSQ_TRY(gsq_gpu_reserve(p->gpu, GSQ_PINNED, &p->pinned, arena.used));
         GSQ_TRY(gsq_gpu_reserve(p->gpu, GSQ_ON_GPU, &p->kept_on_gpu, p->window * sizes->kept));
     } else {
-        GSQ_TRY(gsq_buffer_reserve(&p->memory, bytes, 1));
+        GSQ_TRY(gsq_buffer_reserve(&p->memory, arena.used, 1));
     }
-    char *memory = p->gpu ? p->pinned.data : p->memory.data;
-    lay_out_window(p, sizes, memory);
-    lay_out_batches(p, sizes, memory + window_bytes);
-    for (size_t i = 0; p->gpu && sizes->kept && i < p->window; i++)
-        p->rounds[i].kept_on_gpu = (char *)p->kept_on_gpu.data + i * sizes->kept;
+    arena = (gsq_arena){.memory = p->gpu ? p->pinned.data : p->memory.data};
+    lay_out_batches(p, sizes, &arena);
+    for (size_t i = 0; i < p->window; i++) {
+        lay_out_round(p, sizes, &arena, &p->rounds[i]);
+        if (p->gpu && sizes->kept)
+            p->rounds[i].kept_on_gpu = (char *)p->kept_on_gpu.data + i * sizes->kept;
+    }
     return GSQ_OK;
 }
 
@@ -191,8 +182,6 @@ gsq_status gsq_pipeline_prepare(gsq_task *task)
     /* If both have one layout, a rank's sums fill the gap that its range leaves in its copies. */
     p->slot_sums_at = p->partition.recodes ? sizes.encoded : 0;
     choose_slots(p, task, p->slot_sums_at + sizes.result);
-    while (p->window > 1 && lay_out_window(p, &sizes, NULL) > MOST_SCRATCH)
-        p->window--;
     p->gpu = gpu_of(task);
     return allocate_window(p, &sizes);
 }

@@ -2,7 +2,7 @@
  * place in the mailbox has that peer's digit, and keeps what it gets from the peer in those same
  * places. That turns a digit of the addressee into one of the sender, so after the last level each
  * message lies at its sender's place. Messages for all spread the other way, from the last level to
- * the first, and cross the transport no more often than if they were sent directly.
+ * the first, and cross the network no more often than if they were sent directly.
  *
  * A bundle is its messages in a row, each after its length in 8 little-endian bytes. */
 #include "coll/sparse/alltoall.h"
@@ -40,20 +40,18 @@ static size_t place_of(const gsq_alltoall *alltoall, const gsq_level *level, siz
     return higher_digits * span + digit * stride + index % stride;
 }
 
-size_t gsq_alltoall_lay_out(gsq_alltoall *alltoall, char *memory)
+void gsq_alltoall_lay_out(gsq_alltoall *alltoall, gsq_arena *arena)
 {
-    size_t used = 0;
     for (int l = 0; !is_direct(alltoall) && l < alltoall->grid->levels; l++) {
         const gsq_level *level = &alltoall->grid->level[l];
         size_t capacity =
             bundle_messages(alltoall, level) * (sizeof(uint64_t) + alltoall->to->capacity);
         if (alltoall->to->capacity == 0)
             capacity = 0;
-        alltoall->incoming[l] = gsq_mailbox_carve(memory, &used, *level, capacity);
+        alltoall->incoming[l] = gsq_mailbox_make(arena, *level, capacity);
         if (!is_for_all(alltoall))
-            alltoall->outgoing[l] = gsq_mailbox_carve(memory, &used, *level, capacity);
+            alltoall->outgoing[l] = gsq_mailbox_make(arena, *level, capacity);
     }
-    return used;
 }
 
 static gsq_mailbox *inbox(gsq_alltoall *alltoall, int level)
@@ -117,8 +115,8 @@ static void send_hop(gsq_alltoall *alltoall, const gsq_mailbox *messages)
     for (int digit = 0; !is_direct(alltoall) && digit < box->peers.fanout; digit++)
         if (!is_for_all(alltoall) || digit == box->peers.digit)
             pack(alltoall, messages, box, (size_t)digit);
-    (is_for_all(alltoall) ? gsq_mailbox_share : gsq_mailbox_scatter)(
-        box, alltoall->task, alltoall->tag + level, alltoall->sending);
+    gsq_mailbox_send(box, is_for_all(alltoall), alltoall->task, alltoall->tag + level,
+                     alltoall->sending);
 }
 
 void gsq_alltoall_send(gsq_alltoall *alltoall)

@@ -18,13 +18,13 @@ typedef struct {
     int hops_done;
 } gsq_alltoall;
 
-/* Places the bundles in memory and returns their bytes. With NULL memory it only counts. */
-size_t gsq_alltoall_lay_out(gsq_alltoall *alltoall, char *memory);
+/* Makes room for the bundles. */
+void gsq_alltoall_lay_out(gsq_alltoall *alltoall, gsq_arena *arena);
 
 /* The most that it has pending, once it is laid out. */
 size_t gsq_alltoall_transfers(const gsq_alltoall *alltoall);
 
-/* Couriers that share a tag must make each of these calls in the same order on all ranks, and one
+/* Exchanges that share a tag must make each of these calls in the same order on all ranks, and one
  * must finish before the next advances. Finishing leaves the messages ready to be taken. */
 void gsq_alltoall_receive(gsq_alltoall *alltoall);
 void gsq_alltoall_send(gsq_alltoall *alltoall);

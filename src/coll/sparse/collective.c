@@ -1,12 +1,11 @@
 /* The sparse collective. Each rank chooses k entries of each tensor. A few ranks then gather each
  * other's, and send (ranks - 1) k words. More go through owners (owners.c), in two rounds of about
- * k words each, whatever their number. Many ranks forward these messages over a grid
- * (all-to-all.c).
+ * k words each, whatever their number. Many ranks forward these messages over a grid (alltoall.c).
  *
  * Tensors travel in batches, and a window of batches moves through three stages, so that the
- * transport is busy while later tensors are read and earlier ones written:
+ * network is busy while later tensors are read and earlier ones written:
  *
- *     read and select -> [offers -> reduce as an owner ->] results -> write
+ *     read and select -> [scatter -> reduce as an owner ->] gather -> write
  */
 #include "coll/sparse/sparse.h"
 
@@ -24,8 +23,8 @@ static void move_window(gsq_sparse *s)
     for (; s->opened < gsq_min(s->batch_count, s->closed + GSQ_SPARSE_WINDOW); s->opened++) {
         gsq_sparse_slot *slot = slot_of(s, s->opened);
         gsq_sparse_lay_out(s, &s->batches[s->opened], slot, slot->memory.data);
-        gsq_alltoall_receive(&slot->offering);
-        gsq_alltoall_receive(&slot->sharing);
+        gsq_alltoall_receive(&slot->scattering);
+        gsq_alltoall_receive(&slot->gathering);
     }
 }
 
@@ -57,11 +56,11 @@ static bool try_reading(gsq_sparse *s)
     if (!ends_batch(s, &s->reading))
         return true;
     if (s->owners) {
-        gsq_alltoall_send(&slot->offering);
+        gsq_alltoall_send(&slot->scattering);
     } else {
-        gsq_alltoall_send(&slot->sharing);
+        gsq_alltoall_send(&slot->gathering);
         s->reducing = s->reading;
-        s->offered++;
+        s->scattered++;
     }
     return true;
 }
@@ -69,7 +68,7 @@ static bool try_reading(gsq_sparse *s)
 static bool try_reducing(gsq_sparse *s)
 {
     gsq_sparse_slot *slot = slot_of(s, s->reducing.batch);
-    if (s->reducing.batch == s->offered)
+    if (s->reducing.batch == s->scattered)
         return false;
     const gsq_sparse_part *part = &s->parts[s->reducing.part];
     double start = gsq_now();
@@ -77,14 +76,14 @@ static bool try_reducing(gsq_sparse *s)
     gsq_item_note(part->item, GSQ_ENCODING, start, gsq_now());
     s->reducing.offset = part->item->view.count;
     if (ends_batch(s, &s->reducing))
-        gsq_alltoall_send(&slot->sharing);
+        gsq_alltoall_send(&slot->gathering);
     return true;
 }
 
 static bool try_writing(gsq_sparse *s)
 {
     gsq_sparse_slot *slot = slot_of(s, s->writing.batch);
-    if (s->writing.batch == s->shared || !gsq_sparse_write(s, slot))
+    if (s->writing.batch == s->gathered || !gsq_sparse_write(s, slot))
         return false;
     ends_batch(s, &s->writing);
     return true;
@@ -98,8 +97,8 @@ static gsq_step advance(gsq_task *task)
     if (s->closed == s->batch_count)
         return GSQ_FINISHED;
     bool worked =
-        try_forwarding(&slot_of(s, s->shared)->sharing, &s->shared, s->reducing.batch) ||
-        try_forwarding(&slot_of(s, s->offered)->offering, &s->offered, s->reading.batch) ||
+        try_forwarding(&slot_of(s, s->gathered)->gathering, &s->gathered, s->reducing.batch) ||
+        try_forwarding(&slot_of(s, s->scattered)->scattering, &s->scattered, s->reading.batch) ||
         try_reducing(s) || try_reading(s) || try_writing(s);
     return worked ? GSQ_WORKED : GSQ_WAITING;
 }

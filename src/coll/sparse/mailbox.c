@@ -1,16 +1,15 @@
 #include "coll/sparse/mailbox.h"
 
-enum { SMALLEST_PIECE = 4096 };
+enum { SMALLEST_SEGMENT = 4096 };
 
-gsq_mailbox gsq_mailbox_carve(char *memory, size_t *used, gsq_level peers, size_t capacity)
+gsq_mailbox gsq_mailbox_make(gsq_arena *arena, gsq_level peers, size_t capacity)
 {
     gsq_mailbox box = {.peers = peers, .capacity = capacity};
-    if (memory) {
-        box.used = (void *)(memory + *used);
+    box.used = gsq_arena_take(arena, (size_t)peers.fanout * (sizeof(size_t) + capacity));
+    if (box.used) {
         box.data = (uint8_t *)(box.used + peers.fanout);
         gsq_mailbox_rewind(&box);
     }
-    *used += gsq_round_up((size_t)peers.fanout * (sizeof(size_t) + capacity), GSQ_CACHE_LINE);
     return box;
 }
 
@@ -35,17 +34,17 @@ void gsq_mailbox_take(gsq_mailbox *box, size_t rank, size_t limit, size_t range,
     list->nonfinite |= size == 0;
 }
 
-static size_t piece_size(const gsq_task *task)
+static size_t segment_bytes(const gsq_task *task)
 {
     size_t segment = task->segment;
     if (segment == 0 || segment > GSQ_MAX_MESSAGE / sizeof(float))
         return GSQ_MAX_MESSAGE;
-    return gsq_max(segment * sizeof(float), SMALLEST_PIECE);
+    return gsq_max(segment * sizeof(float), SMALLEST_SEGMENT);
 }
 
 size_t gsq_mailbox_transfers(const gsq_mailbox *box, const gsq_task *task)
 {
-    return 2 * (size_t)(box->peers.fanout - 1) * gsq_div_up(box->capacity, piece_size(task));
+    return 2 * (size_t)(box->peers.fanout - 1) * gsq_div_up(box->capacity, segment_bytes(task));
 }
 
 /* Each rank starts with its own neighbour, so that they do not all send to the same one at once. */
@@ -61,36 +60,26 @@ static int rank_of(const gsq_mailbox *box, const gsq_task *task, int peer)
 
 void gsq_mailbox_receive(gsq_mailbox *box, gsq_task *task, int tag)
 {
-    size_t piece = piece_size(task);
+    size_t segment = segment_bytes(task);
     for (int distance = box->peers.fanout - 1; distance > 0; distance--) {
         int peer = neighbour(box, distance);
-        for (size_t at = 0; at < box->capacity; at += piece)
+        for (size_t at = 0; at < box->capacity; at += segment)
             gsq_transport_receive(task->transport, &task->group, rank_of(box, task, peer), tag,
                                   gsq_mailbox_message(box, (size_t)peer) + at,
-                                  gsq_min(piece, box->capacity - at), &box->arriving);
+                                  gsq_min(segment, box->capacity - at), &box->arriving);
     }
 }
 
-static void send_message(const gsq_mailbox *box, int which, gsq_task *task, int peer, int tag,
-                         size_t *pending)
+void gsq_mailbox_send(const gsq_mailbox *box, bool for_all, gsq_task *task, int tag,
+                      size_t *pending)
 {
-    size_t piece = piece_size(task), used = box->used[which];
-    for (size_t at = 0; at < box->capacity; at += piece)
-        gsq_transport_send(task->transport, &task->group, rank_of(box, task, peer), tag,
-                           gsq_mailbox_message(box, (size_t)which) + at,
-                           at < used ? gsq_min(piece, used - at) : 0, pending);
-}
-
-void gsq_mailbox_scatter(const gsq_mailbox *box, gsq_task *task, int tag, size_t *pending)
-{
+    size_t segment = segment_bytes(task);
     for (int distance = 1; distance < box->peers.fanout; distance++) {
         int peer = neighbour(box, distance);
-        send_message(box, peer, task, peer, tag, pending);
+        size_t which = (size_t)(for_all ? box->peers.digit : peer), used = box->used[which];
+        for (size_t at = 0; at < box->capacity; at += segment)
+            gsq_transport_send(task->transport, &task->group, rank_of(box, task, peer), tag,
+                               gsq_mailbox_message(box, which) + at,
+                               at < used ? gsq_min(segment, used - at) : 0, pending);
     }
-}
-
-void gsq_mailbox_share(const gsq_mailbox *box, gsq_task *task, int tag, size_t *pending)
-{
-    for (int distance = 1; distance < box->peers.fanout; distance++)
-        send_message(box, box->peers.digit, task, neighbour(box, distance), tag, pending);
 }

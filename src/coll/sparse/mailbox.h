@@ -2,8 +2,8 @@
 #ifndef GSQ_COLL_SPARSE_MAILBOX_H
 #define GSQ_COLL_SPARSE_MAILBOX_H
 
-#include "base/numbers.h"
 #include "codecs/sparse/entries.h"
+#include "coll/arena.h"
 #include "coll/grid.h"
 #include "coll/task.h"
 
@@ -15,9 +15,7 @@ typedef struct {
     size_t arriving; /* receives that have not finished */
 } gsq_mailbox;
 
-/* Places an empty mailbox at memory + *used, and adds its bytes to *used. With NULL memory it only
- * counts. */
-gsq_mailbox gsq_mailbox_carve(char *memory, size_t *used, gsq_level peers, size_t capacity);
+gsq_mailbox gsq_mailbox_make(gsq_arena *arena, gsq_level peers, size_t capacity);
 
 static inline uint8_t *gsq_mailbox_message(const gsq_mailbox *box, size_t index)
 {
@@ -39,8 +37,8 @@ size_t gsq_mailbox_transfers(const gsq_mailbox *box, const gsq_task *task);
 /* Receives every other peer's message. */
 void gsq_mailbox_receive(gsq_mailbox *box, gsq_task *task, int tag);
 
-/* Sends every other peer its message, or this rank's. */
-void gsq_mailbox_scatter(const gsq_mailbox *box, gsq_task *task, int tag, size_t *pending);
-void gsq_mailbox_share(const gsq_mailbox *box, gsq_task *task, int tag, size_t *pending);
+/* Sends every other peer its message, or this rank's if that is `for_all`. */
+void gsq_mailbox_send(const gsq_mailbox *box, bool for_all, gsq_task *task, int tag,
+                      size_t *pending);
 
 #endif

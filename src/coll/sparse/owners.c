@@ -52,31 +52,31 @@ void gsq_owners_scatter(gsq_sparse *s, const gsq_sparse_part *part, gsq_entries 
 {
     const ownership o = ownership_of(s, part);
     const unsigned row_bits = bits_for(part->range);
-    size_t *tallies = memset(s->tallies.data, 0, s->ranks * sizeof *tallies);
-    gsq_entries dealt = gsq_sparse_list(&s->lists, 1, s->list_capacity);
+    size_t *counts = memset(s->counts.data, 0, s->ranks * sizeof *counts);
+    gsq_entries by_owner = gsq_sparse_list(&s->lists, 1, s->list_capacity);
     size_t count = chosen.count;
     chosen.count = 0;
     for (size_t i = 0; i < count; i++) {
         size_t index = chosen.indices[i], owner = owner_of(o, index);
-        if (tallies[owner] == part->quota)
+        if (counts[owner] == part->quota)
             continue;
-        tallies[owner]++;
-        gsq_entries_push(&dealt, owner << row_bits | index / o.ranks, chosen.values[i]);
+        counts[owner]++;
+        gsq_entries_push(&by_owner, owner << row_bits | index / o.ranks, chosen.values[i]);
         gsq_entries_push(&chosen, index, chosen.values[i]);
     }
     gsq_selection_release(&part->selection, &chosen);
 
-    dealt.nonfinite = chosen.nonfinite;
-    gsq_entries_sort(&dealt, &chosen, row_bits, s->ranks << row_bits);
-    for (size_t i = 0; i < dealt.count; i++)
-        dealt.indices[i] &= ((size_t)1 << row_bits) - 1;
+    by_owner.nonfinite = chosen.nonfinite;
+    gsq_entries_sort(&by_owner, &chosen, row_bits, s->ranks << row_bits);
+    for (size_t i = 0; i < by_owner.count; i++)
+        by_owner.indices[i] &= ((size_t)1 << row_bits) - 1;
     for (size_t owner = 0; owner < s->ranks; owner++) {
-        dealt.count = tallies[owner];
-        size_t size = gsq_mailbox_put(&slot->outgoing, owner, &dealt);
+        by_owner.count = counts[owner];
+        size_t size = gsq_mailbox_put(&slot->outgoing, owner, &by_owner);
         /* A rank passes on about as much for others as they do for it. */
         part->item->outcome.sent_bytes += size * (size_t)gsq_grid_hops(&s->grid, (int)owner);
-        dealt.indices += dealt.count;
-        dealt.values += dealt.count;
+        by_owner.indices += by_owner.count;
+        by_owner.values += by_owner.count;
     }
 }
 
@@ -121,7 +121,7 @@ void gsq_owners_reduce(gsq_sparse *s, const gsq_sparse_part *part, gsq_sparse_sl
     gsq_entries sums = gsq_sparse_list(&s->lists, 0, s->list_capacity);
     gsq_entries spare = gsq_sparse_list(&s->lists, 1, s->list_capacity);
     for (size_t rank = 0; rank < s->ranks; rank++)
-        gsq_mailbox_take(rank == s->rank ? &slot->outgoing : &slot->offers, rank, part->quota,
+        gsq_mailbox_take(rank == s->rank ? &slot->outgoing : &slot->incoming, rank, part->quota,
                          part->range, &sums);
     gsq_entries_sort(&sums, &spare, 0, part->range);
     add_equal_indices(&sums);

@@ -102,7 +102,7 @@ bool gsq_sparse_read(gsq_sparse *s, gsq_sparse_slot *slot)
     return true;
 }
 
-static void gather(gsq_sparse *s, const gsq_sparse_part *part, gsq_sparse_slot *slot)
+static void take_all_lists(gsq_sparse *s, const gsq_sparse_part *part, gsq_sparse_slot *slot)
 {
     s->sum_count = s->ranks;
     for (size_t rank = 0; rank < s->ranks; rank++) {
@@ -113,7 +113,7 @@ static void gather(gsq_sparse *s, const gsq_sparse_part *part, gsq_sparse_slot *
 
 static void start_writing(gsq_sparse *s, const gsq_sparse_part *part, gsq_sparse_slot *slot)
 {
-    (s->owners ? gsq_owners_collect : gather)(s, part, slot);
+    (s->owners ? gsq_owners_collect : take_all_lists)(s, part, slot);
     s->sum_flagged = false;
     s->sum_overflow = false;
     for (size_t i = 0; i < s->sum_count; i++)

@@ -7,12 +7,12 @@ enum {
     /* A batch ends once its messages, or bundles of them, may be this long, so many ranks make few
      * batches. */
     BATCH_BYTES = 32 << 10,
-    /* An owner's due varies by chance, and relatively more when it is small. */
+    /* The number of entries for an owner varies by chance, and relatively more if it is small. */
     QUOTA_SLACK = 16
 };
 
-enum { OFFER_TAG = 0, RESULT_TAG = GSQ_MAX_LEVELS };
-_Static_assert(RESULT_TAG + GSQ_MAX_LEVELS <= GSQ_TASK_TAGS, "a stream has too few tags");
+enum { SCATTER_TAG = 0, GATHER_TAG = GSQ_MAX_LEVELS };
+_Static_assert(GATHER_TAG + GSQ_MAX_LEVELS <= GSQ_TASK_TAGS, "a task has too few tags");
 
 static gsq_sparse_part plan_part(const gsq_item *item, size_t ranks)
 {
@@ -61,9 +61,9 @@ static void plan_batches(gsq_sparse *s)
     for (size_t i = 0; i < s->part_count; i++) {
         const gsq_sparse_part *part = &s->parts[i];
         batch.end = i + 1;
-        batch.offer_bytes += s->owners ? gsq_entries_bound(part->quota, part->range) : 0;
+        batch.scatter_bytes += s->owners ? gsq_entries_bound(part->quota, part->range) : 0;
         batch.result_bytes += gsq_entries_bound(part->share, part->range);
-        if (gsq_max(batch.offer_bytes, batch.result_bytes) * bundled >= BATCH_BYTES ||
+        if (gsq_max(batch.scatter_bytes, batch.result_bytes) * bundled >= BATCH_BYTES ||
             batch.end == s->part_count) {
             s->batches[s->batch_count++] = batch;
             batch = (gsq_sparse_batch){0};
@@ -75,20 +75,21 @@ size_t gsq_sparse_lay_out(const gsq_sparse *s, const gsq_sparse_batch *batch, gs
                           char *memory)
 {
     const gsq_level all = {.fanout = (int)s->ranks, .stride = 1, .digit = (int)s->rank};
-    size_t used = 0;
-    slot->outgoing = gsq_mailbox_carve(memory, &used, all, batch->offer_bytes);
-    slot->offers = gsq_mailbox_carve(memory, &used, all, batch->offer_bytes);
-    slot->results = gsq_mailbox_carve(memory, &used, all, batch->result_bytes);
+    gsq_arena arena = {.memory = memory};
+    slot->outgoing = gsq_mailbox_make(&arena, all, batch->scatter_bytes);
+    slot->incoming = gsq_mailbox_make(&arena, all, batch->scatter_bytes);
+    slot->results = gsq_mailbox_make(&arena, all, batch->result_bytes);
 
-    slot->offering = slot->sharing =
+    slot->scattering = slot->gathering =
         (gsq_alltoall){.task = s->task, .grid = &s->grid, .sending = &slot->sending};
-    slot->offering.tag = s->task->tag + OFFER_TAG;
-    slot->offering.from = &slot->outgoing;
-    slot->offering.to = &slot->offers;
-    slot->sharing.tag = s->task->tag + RESULT_TAG;
-    slot->sharing.from = slot->sharing.to = &slot->results;
-    used += gsq_alltoall_lay_out(&slot->offering, memory ? memory + used : NULL);
-    return used + gsq_alltoall_lay_out(&slot->sharing, memory ? memory + used : NULL);
+    slot->scattering.tag = s->task->tag + SCATTER_TAG;
+    slot->scattering.from = &slot->outgoing;
+    slot->scattering.to = &slot->incoming;
+    slot->gathering.tag = s->task->tag + GATHER_TAG;
+    slot->gathering.from = slot->gathering.to = &slot->results;
+    gsq_alltoall_lay_out(&slot->scattering, &arena);
+    gsq_alltoall_lay_out(&slot->gathering, &arena);
+    return arena.used;
 }
 
 static gsq_status reserve_slots(gsq_sparse *s)
@@ -97,8 +98,8 @@ static gsq_status reserve_slots(gsq_sparse *s)
     for (size_t i = 0; i < s->batch_count; i++) {
         gsq_sparse_slot trial = {0};
         size = gsq_max(size, gsq_sparse_lay_out(s, &s->batches[i], &trial, NULL));
-        transfers = gsq_max(transfers, gsq_alltoall_transfers(&trial.offering) +
-                                           gsq_alltoall_transfers(&trial.sharing));
+        transfers = gsq_max(transfers, gsq_alltoall_transfers(&trial.scattering) +
+                                           gsq_alltoall_transfers(&trial.gathering));
     }
     size_t slots = gsq_min(s->batch_count, GSQ_SPARSE_WINDOW);
     s->task->transfers = slots * transfers;
@@ -124,7 +125,7 @@ static gsq_status reserve_scratch(gsq_sparse *s)
             gsq_max(s->list_capacity, gsq_max(part->selection.k, s->ranks * part->quota));
     }
     GSQ_TRY(gsq_buffer_reserve(&s->work, work, 1));
-    GSQ_TRY(gsq_buffer_reserve(&s->tallies, s->ranks, sizeof(size_t)));
+    GSQ_TRY(gsq_buffer_reserve(&s->counts, s->ranks, sizeof(size_t)));
     GSQ_TRY(reserve_lists(&s->lists, s->owners ? 2 : 1, s->list_capacity));
     return s->owners ? reserve_lists(&s->sum_memory, 2, s->ranks * share)
                      : reserve_lists(&s->sum_memory, s->ranks, share);
@@ -158,7 +159,7 @@ gsq_status gsq_sparse_prepare(gsq_task *task)
     s->ranks = (size_t)task->group.size;
     s->owners = s->ranks > GSQ_GATHER_RANKS;
     s->grid = gsq_grid_make(task->group.rank, task->group.size, task->fanout);
-    s->opened = s->closed = s->offered = s->shared = 0;
+    s->opened = s->closed = s->scattered = s->gathered = 0;
     s->reading = s->reducing = s->writing = (gsq_sparse_cursor){0};
 
     GSQ_TRY(gsq_buffer_reserve(&s->part_memory, task->item_count, sizeof *s->parts));
@@ -179,5 +180,5 @@ void gsq_sparse_free_buffers(void *self)
     free_scratch(s);
     gsq_buffer_free(&s->part_memory);
     gsq_buffer_free(&s->batch_memory);
-    gsq_buffer_free(&s->tallies);
+    gsq_buffer_free(&s->counts);
 }

@@ -18,21 +18,21 @@ typedef struct {
     gsq_selection selection;
     float *cleared; /* the output, if reading leaves it all zeros; else NULL */
     size_t range;   /* of the indices that travel: the part's, or one owner's */
-    size_t quota;   /* the most entries that a rank offers an owner */
+    size_t quota;   /* the most entries that a rank sends to an owner */
     size_t share;   /* the most entries that a rank contributes to the result */
 } gsq_sparse_part;
 
 /* Consecutive parts that travel in the same messages. */
 typedef struct {
-    size_t end;                       /* one past its last part */
-    size_t offer_bytes, result_bytes; /* capacities, for each rank */
+    size_t end;                         /* one past its last part */
+    size_t scatter_bytes, result_bytes; /* capacities, for each rank */
 } gsq_sparse_batch;
 
-/* The messages of a batch in flight. When gathering, only `results` is in use. */
+/* The messages of a batch in flight. Without owners, only `results` is in use. */
 typedef struct {
     gsq_buffer memory;
-    gsq_mailbox outgoing, offers, results;
-    gsq_alltoall offering, sharing; /* from `outgoing` to `offers`, and within `results` */
+    gsq_mailbox outgoing, incoming, results;
+    gsq_alltoall scattering, gathering; /* from `outgoing` to `incoming`, and within `results` */
     size_t sending;
 } gsq_sparse_slot;
 
@@ -52,20 +52,20 @@ typedef struct {
     size_t part_count, batch_count;
 
     gsq_sparse_slot slots[GSQ_SPARSE_WINDOW];
-    size_t opened, closed;  /* batches that have taken a slot, and that have given it back */
-    size_t offered, shared; /* batches whose offers have arrived, and whose results have */
+    size_t opened, closed;      /* batches that have taken a slot, and that have given it back */
+    size_t scattered, gathered; /* batches whose entries have arrived, and whose results have */
     gsq_sparse_cursor reading, reducing, writing;
 
     gsq_buffer work;             /* the codec's, for the part being read */
     gsq_buffer lists;            /* not kept across advance(): room for two lists */
-    gsq_buffer tallies;          /* not kept either: a number for each rank */
+    gsq_buffer counts;           /* not kept either: a number for each rank */
     size_t list_capacity;        /* entries in each of those two */
     atomic_bool input_nonfinite; /* the part being read holds Inf or NaN */
 
     gsq_buffer sum_memory; /* behind the lists that add up to the part being written */
     gsq_entries sums[GSQ_GATHER_RANKS];
     size_t sum_count;
-    bool sum_flagged; /* item->nonfinite will not do: the host's other parts set it at any time */
+    bool sum_flagged; /* item->outcome will not do: the host's other parts set it at any time */
     atomic_bool sum_overflow;
 } gsq_sparse;
 
@@ -84,14 +84,14 @@ void gsq_sparse_free_buffers(void *self);
 size_t gsq_sparse_lay_out(const gsq_sparse *s, const gsq_sparse_batch *batch, gsq_sparse_slot *slot,
                           char *memory);
 
-/* passes.c: each moves its cursor's offset on, as far as the tensor access allows, and returns
+/* passes.c: each moves its cursor's offset on, as far as the channel allows, and returns
  * false if that is nowhere. After its last chunk, reading encodes the part's entries into the slot.
  */
 bool gsq_sparse_read(gsq_sparse *s, gsq_sparse_slot *slot);
 bool gsq_sparse_write(gsq_sparse *s, gsq_sparse_slot *slot);
 
-/* owners.c: encodes a rank's chosen entries for their owners; turns the offers to this owner into
- * its result; and decodes all owners' results into s->sums. */
+/* owners.c: encodes a rank's chosen entries for their owners; turns what this owner got into its
+ * result; and decodes all owners' results into s->sums. */
 void gsq_owners_scatter(gsq_sparse *s, const gsq_sparse_part *part, gsq_entries chosen,
                         gsq_sparse_slot *slot);
 void gsq_owners_reduce(gsq_sparse *s, const gsq_sparse_part *part, gsq_sparse_slot *slot);

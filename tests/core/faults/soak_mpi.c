@@ -142,7 +142,7 @@ END_TEST
 static void age_slots(gsq_hosts *hosts, uint64_t rounds)
 {
     for (int milestone = 0; hosts->count == 1 && milestone < GSQ_MILESTONES; milestone++)
-        gsq_counter_set(&hosts->slots.pages[hosts->slots.rank]->reached[milestone], rounds);
+        gsq_counter_set(&hosts->slots.rings[hosts->slots.rank]->reached[milestone], rounds);
 }
 
 /* As if so many bytes had passed through each ring. */
