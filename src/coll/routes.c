@@ -5,15 +5,11 @@
 #include "coll/grid.h"
 #include "coll/sparse/sparse.h"
 
-enum { FACTORS_CHANNEL = GSQ_LINEAR };
-_Static_assert((int)GSQ_CHANNELS == (int)GSQ_KINDS, "each kind needs a channel");
-
 static gsq_task make_task(const gsq_task *common, const gsq_collective *collective,
-                          const gsq_group *group, gsq_channel *channel, int index)
+                          gsq_channel *channel, int index)
 {
     gsq_task task = *common;
     task.collective = collective;
-    task.group = *group;
     task.tag = GSQ_TAG_TASKS + index * GSQ_TASK_TAGS;
     task.channel = channel;
     task.access = gsq_channel_access(channel, common->compute->kernels);
@@ -25,30 +21,27 @@ static gsq_task make_task(const gsq_task *common, const gsq_collective *collecti
 void gsq_routes_init(gsq_routes *routes, const gsq_task *common, const gsq_group *world,
                      gsq_hosts *hosts)
 {
-    bool two_levels = hosts->shared && hosts->count > 1;
-    const gsq_group *group = two_levels ? &hosts->across : world;
-    const gsq_collective *exact =
-        hosts->shared && !two_levels ? &gsq_local_collective : &gsq_block_collective;
-    gsq_channel *channel[GSQ_CHANNELS];
-    for (int c = 0; c < GSQ_CHANNELS; c++) {
-        bool is_exact = c == GSQ_EXACT || c == FACTORS_CHANNEL;
-        channel[c] = two_levels || (hosts->shared && is_exact) ? &hosts->channels[c] : NULL;
-    }
+    bool one_host = hosts->shared && hosts->count == 1, two_levels = hosts->shared && !one_host;
+    const gsq_collective *exact = one_host ? &gsq_local_collective : &gsq_block_collective;
+    gsq_task base = *common;
+    base.group = two_levels ? hosts->across : *world;
+    gsq_channel *channel[GSQ_CHANNELS] = {0};
+    for (int c = 0; c < hosts->channel_count; c++)
+        channel[c] = &hosts->channels[c];
     *routes = (gsq_routes){
-        .tasks = {make_task(common, exact, group, channel[GSQ_EXACT], GSQ_EXACT),
-                  make_task(common, &gsq_block_collective, group, channel[GSQ_BLOCK], GSQ_BLOCK),
-                  make_task(common, &gsq_sparse_collective, group, channel[GSQ_SPARSE], GSQ_SPARSE),
-                  make_task(common, &gsq_linear_collective, world, NULL, GSQ_LINEAR)},
-        .factors = make_task(common, exact, group, channel[FACTORS_CHANNEL], GSQ_KINDS),
-        .redistribution =
-            make_task(common, &gsq_local_collective, group, channel[FACTORS_CHANNEL], 0),
+        .tasks = {make_task(&base, exact, channel[GSQ_EXACT_CHANNEL], GSQ_EXACT),
+                  make_task(&base, &gsq_block_collective, channel[GSQ_BLOCK_CHANNEL], GSQ_BLOCK),
+                  make_task(&base, &gsq_sparse_collective, channel[GSQ_SPARSE_CHANNEL], GSQ_SPARSE),
+                  make_task(&base, &gsq_linear_collective, NULL, GSQ_LINEAR)},
+        .factors = make_task(&base, exact, channel[GSQ_FACTORS_CHANNEL], GSQ_KINDS),
+        .redistribution = make_task(&base, &gsq_local_collective, channel[GSQ_FACTORS_CHANNEL], 0),
         .ranks = world->size,
         .hosts = two_levels ? hosts->count : world->size,
         .local_owners = hosts->local_owners,
         .has_network = hosts->count > 1,
     };
-    if (hosts->shared && !two_levels)
-        routes->tasks[GSQ_BLOCK].slots = &hosts->slots;
+    routes->tasks[GSQ_BLOCK].slots = one_host ? &hosts->slots : NULL;
+    routes->tasks[GSQ_LINEAR].group = *world;
     routes->tasks[GSQ_LINEAR].sums = &routes->factors;
     routes->merged = two_levels ? hosts->local.size : 1;
     if (routes->hosts > GSQ_GATHER_RANKS)

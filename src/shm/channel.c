@@ -111,7 +111,7 @@ static bool take_run(const gsq_channel *channel, int owner, gsq_cursor *cursor, 
 /* A place in that rank's input ring to that local owner. */
 static void *input_at(const gsq_channel *channel, int rank, int owner, uint64_t position)
 {
-    return channel->rings[rank]->inputs[owner] + position % GSQ_RING_BYTES;
+    return channel->rings[rank]->bytes + (size_t)owner * GSQ_RING_BYTES + position % GSQ_RING_BYTES;
 }
 
 /* A ring that results pass through. */
@@ -124,7 +124,7 @@ static result_ring results_of(const gsq_channel *channel, int owner, int reader)
 {
     if (channel->returns_in_place)
         return (result_ring){input_at(channel, reader, owner, 0), GSQ_RING_BYTES};
-    return (result_ring){channel->rings[owner]->results, GSQ_RESULT_BYTES};
+    return (result_ring){input_at(channel, owner, channel->local_owners, 0), GSQ_RESULT_BYTES};
 }
 
 /* The non-finite flag of the part that ends at `position`. */

@@ -45,21 +45,28 @@ static gsq_status find_local_ranks(gsq_hosts *hosts, const gsq_group *world, int
     return status;
 }
 
-/* A rank has an area for each channel, and on a single host one more for the board. */
-static size_t area_count(const gsq_hosts *hosts)
-{
-    return GSQ_CHANNELS + (hosts->count == 1);
-}
+/* A rank's memory holds the rings of each channel, and on a single host then its ring of slots. */
+typedef struct {
+    size_t channels, channel_bytes, slot_bytes, bytes;
+} rank_memory;
 
-static size_t area_bytes(const gsq_hosts *hosts)
+static rank_memory memory_of(const gsq_hosts *hosts)
 {
-    return gsq_round_up(gsq_rings_size(hosts->local_owners), PAGE);
+    enum { SLOT_BYTES = 512 << 10, SLOT_BYTES_PER_OWNER = 256 << 10 }; /* rounds grow with ranks */
+    bool single = hosts->count == 1;
+    rank_memory memory = {.channels = single ? GSQ_BLOCK_CHANNEL : GSQ_CHANNELS,
+                          .channel_bytes =
+                              gsq_round_up(gsq_rings_size(hosts->local_owners, !single), PAGE)};
+    if (single)
+        memory.slot_bytes = PAGE + SLOT_BYTES + (size_t)hosts->local_owners * SLOT_BYTES_PER_OWNER;
+    memory.bytes = memory.channels * memory.channel_bytes + memory.slot_bytes;
+    return memory;
 }
 
 /* With a page to spare, since MPI promises no alignment. */
 static size_t bytes_per_rank(const gsq_hosts *hosts)
 {
-    return area_count(hosts) * area_bytes(hosts) + PAGE;
+    return memory_of(hosts).bytes + PAGE;
 }
 
 /* MPI maps a file there without reserving it, and touching a page that does not fit is SIGBUS. */
@@ -140,7 +147,7 @@ static gsq_status open_window(gsq_hosts *hosts)
     return status;
 }
 
-static gsq_status find_areas(gsq_hosts *hosts)
+static gsq_status find_rings(gsq_hosts *hosts, rank_memory memory)
 {
     size_t ranks = (size_t)hosts->local.size;
     for (size_t rank = 0; rank < ranks; rank++) {
@@ -149,18 +156,20 @@ static gsq_status find_areas(gsq_hosts *hosts)
         char *base;
         TRY_MPI(MPI_Win_shared_query(hosts->window, (int)rank, &size, &unit, &base));
         base += gsq_round_up((uintptr_t)base, PAGE) - (uintptr_t)base;
-        for (size_t c = 0; c < GSQ_CHANNELS; c++)
-            hosts->rings[c * ranks + rank] = (void *)(base + c * area_bytes(hosts));
-        if (area_count(hosts) > GSQ_CHANNELS)
-            hosts->slots.rings[rank] = (void *)(base + GSQ_CHANNELS * area_bytes(hosts));
+        for (size_t c = 0; c < memory.channels; c++, base += memory.channel_bytes)
+            hosts->rings[c * ranks + rank] = (void *)base;
+        if (memory.slot_bytes)
+            hosts->slots.rings[rank] = (void *)base;
     }
     return GSQ_OK;
 }
 
-static gsq_status open_areas(gsq_hosts *hosts, const gsq_machine *machine)
+static gsq_status open_rings(gsq_hosts *hosts, const gsq_machine *machine)
 {
-    GSQ_TRY(find_areas(hosts));
-    for (size_t c = 0; c < GSQ_CHANNELS; c++)
+    rank_memory memory = memory_of(hosts);
+    GSQ_TRY(find_rings(hosts, memory));
+    hosts->channel_count = (int)memory.channels;
+    for (size_t c = 0; c < memory.channels; c++)
         hosts->channels[c] = (gsq_channel){.rank = hosts->local.rank,
                                            .ranks = hosts->local.size,
                                            .local_owners = hosts->local_owners,
@@ -169,11 +178,11 @@ static gsq_status open_areas(gsq_hosts *hosts, const gsq_machine *machine)
     hosts->slots = (gsq_slots){.rank = hosts->local.rank,
                                .ranks = hosts->local.size,
                                .rings = hosts->slots.rings,
-                               .page_bytes = area_bytes(hosts)};
+                               .ring_bytes = memory.slot_bytes};
     void *mine = hosts->rings[hosts->local.rank];
-    gsq_machine_place(machine, mine, area_count(hosts) * area_bytes(hosts));
+    gsq_machine_place(machine, mine, memory.bytes);
     /* Touching every page now makes the next context's check of the free space true. */
-    memset(mine, 0, area_count(hosts) * area_bytes(hosts));
+    memset(mine, 0, memory.bytes);
     TRY_MPI(MPI_Win_sync(hosts->window));
     TRY_MPI(MPI_Barrier(hosts->local.comm));
     TRY_MPI(MPI_Win_sync(hosts->window));
@@ -237,7 +246,7 @@ gsq_status gsq_hosts_connect(gsq_hosts *hosts, const gsq_group *world, const gsq
     /* Every local owner orders the hosts by their lowest rank, however the ranks were placed. */
     TRY_MPI(MPI_Bcast(&leader, 1, MPI_INT, 0, hosts->local.comm));
     GSQ_TRY(split(world->comm, hosts->local.rank, leader, &hosts->across));
-    return open_areas(hosts, machine);
+    return open_rings(hosts, machine);
 }
 
 void gsq_hosts_close(gsq_hosts *hosts, bool together)

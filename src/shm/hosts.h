@@ -7,8 +7,15 @@
 #include "sys/machine.h"
 #include "transport/transport.h"
 
-/* Streams that can use shared memory at once. */
-enum { GSQ_CHANNELS = 4 };
+/* Each task that uses shared memory has a channel. A single host has only the first two, since its
+ * ranks do not add their gradients before a codec runs. */
+enum {
+    GSQ_EXACT_CHANNEL,
+    GSQ_FACTORS_CHANNEL,
+    GSQ_BLOCK_CHANNEL,
+    GSQ_SPARSE_CHANNEL,
+    GSQ_CHANNELS
+};
 
 typedef struct {
     int machine_ranks; /* on this rank's machine, whatever the options say */
@@ -16,9 +23,10 @@ typedef struct {
     int count;         /* of hosts */
     int local_owners;  /* ranks of each host that encode: as many as the smallest host has */
     gsq_group local;   /* this host's ranks, if `shared` */
-    gsq_group across;  /* the ranks with this rank's place on each host, if `shared` */
+    gsq_group across;  /* the ranks with this rank's local number on each host, if `shared` */
     gsq_channel channels[GSQ_CHANNELS];
-    gsq_slots slots; /* if `shared` and there is one host */
+    int channel_count; /* 0 unless `shared` */
+    gsq_slots slots;   /* if `shared` and there is one host */
     MPI_Win window;
     gsq_rings **rings;
 } gsq_hosts;

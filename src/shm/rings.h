@@ -1,13 +1,14 @@
 /* The shared memory through which the ranks of a host add their data.
  *
- * The first `local owners` ranks of a host each own a part of the work. Every rank has an input
+ * The first ranks of a host, its local owners, each own a part of the work. Every rank has an input
  * ring to each local owner, and every local owner has a result ring that all ranks read. Counters
  * hold bytes since the context began, each has one writer, and 64 bits never wrap. A release store
  * of a counter publishes the ring's bytes before it, or gives their space back.
  *
- * On a single host a local owner has a result as soon as it has the input, and writes it over that
- * input instead. A cache line then changes cores twice a lap, with data both times. With a result
- * ring it changes four times, since each writer must first win it back from the reader.
+ * A single host has no result rings. A local owner there has a result as soon as it has the input,
+ * and writes it over that input. A cache line then changes cores twice a lap, with data both times.
+ * With a result ring it changes four times, since each writer must first win it back from the
+ * reader.
  */
 #ifndef GSQ_SHM_RINGS_H
 #define GSQ_SHM_RINGS_H
@@ -37,15 +38,15 @@ typedef struct {
 typedef struct {
     gsq_counter pushed[GSQ_MAX_LOCAL_OWNERS]; /* into its ring to that local owner */
     gsq_counter pulled[GSQ_MAX_LOCAL_OWNERS]; /* from that local owner's results */
-    gsq_counter consumed,
-        produced; /* as a local owner: from all input rings, and into its results */
-    char results[GSQ_RESULT_BYTES];
-    char inputs[][GSQ_RING_BYTES];
+    gsq_counter consumed;                     /* as a local owner, from all input rings */
+    gsq_counter produced;                     /* as a local owner, into its results */
+    char bytes[]; /* an input ring to each local owner, and then any result ring */
 } gsq_rings;
 
-static inline size_t gsq_rings_size(int local_owners)
+static inline size_t gsq_rings_size(int local_owners, bool has_results)
 {
-    return sizeof(gsq_rings) + (size_t)local_owners * GSQ_RING_BYTES;
+    return sizeof(gsq_rings) + (size_t)local_owners * GSQ_RING_BYTES +
+           (has_results ? GSQ_RESULT_BYTES : 0);
 }
 
 static inline uint64_t gsq_counter_get(const gsq_counter *counter)

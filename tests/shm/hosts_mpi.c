@@ -21,12 +21,14 @@ int __wrap_statvfs(const char *path, struct statvfs *space)
 }
 
 static bool windows_are_missing;
+static MPI_Aint window_bytes;
 
 INTERPOSED int MPI_Win_allocate_shared(MPI_Aint size, int disp_unit, MPI_Info info, MPI_Comm comm,
                                        void *baseptr, MPI_Win *win)
 {
     if (windows_are_missing)
         return MPI_ERR_INTERN;
+    window_bytes = size;
     return PMPI_Win_allocate_shared(size, disp_unit, info, comm, baseptr, win);
 }
 
@@ -113,6 +115,17 @@ START_TEST(a_single_host_counts_the_bytes_that_hosts_would_send)
 }
 END_TEST
 
+/* The amounts are those of docs/launching.md. */
+START_TEST(a_rank_takes_the_shared_memory_that_the_manual_states)
+{
+    int hosts = _i, local_owners = world_size / hosts;
+    gsq_context *ctx = job_open(ONE_HOST, "host=%d", world_rank % hosts);
+    ck_assert_double_eq_tol((double)window_bytes / (1 << 20),
+                            hosts == 1 ? 0.5 + 0.75 * local_owners : 2 + local_owners, 0.05);
+    job_close(ctx);
+}
+END_TEST
+
 START_TEST(too_little_shared_memory_falls_back_with_one_warning)
 {
     shared_memory_is_full = _i == 0 && world_rank >= 5;
@@ -141,6 +154,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(cases, one_copy_crosses_the_network_and_all_local_owners_send_it, 0, 5);
     tcase_add_test(cases, unequal_hosts_sum_many_sizes_through_wrapping_rings);
     tcase_add_loop_test(cases, a_single_host_counts_the_bytes_that_hosts_would_send, 0, 3);
+    tcase_add_loop_test(cases, a_rank_takes_the_shared_memory_that_the_manual_states, 1, 3);
     tcase_add_loop_test(cases, too_little_shared_memory_falls_back_with_one_warning, 0, 2);
     tcase_add_test(cases, large_calls_give_the_same_bytes_either_way_through_the_rings);
     tcase_add_loop_test(cases, large_calls_give_the_same_bytes_either_way_through_the_rings,

@@ -138,7 +138,7 @@ START_TEST(nothing_grows)
 }
 END_TEST
 
-/* As if so many rounds had been pinned. Only a single host has a board. */
+/* As if so many rounds had passed through the slots, which only a single host has. */
 static void age_slots(gsq_hosts *hosts, uint64_t rounds)
 {
     for (int milestone = 0; hosts->count == 1 && milestone < GSQ_MILESTONES; milestone++)
@@ -148,13 +148,13 @@ static void age_slots(gsq_hosts *hosts, uint64_t rounds)
 /* As if so many bytes had passed through each ring. */
 static void age_rings(gsq_hosts *hosts, uint64_t bytes)
 {
-    for (gsq_channel *channel = hosts->channels; channel < hosts->channels + GSQ_CHANNELS;
+    for (gsq_channel *channel = hosts->channels; channel < hosts->channels + hosts->channel_count;
          channel++) {
         gsq_rings *mine = channel->rings[channel->rank];
-        for (int lane = 0; lane < channel->local_owners; lane++) {
-            channel->push[lane].position = channel->pull[lane].position = bytes;
-            gsq_counter_set(&mine->pushed[lane], bytes);
-            gsq_counter_set(&mine->pulled[lane], bytes);
+        for (int owner = 0; owner < channel->local_owners; owner++) {
+            channel->push[owner].position = channel->pull[owner].position = bytes;
+            gsq_counter_set(&mine->pushed[owner], bytes);
+            gsq_counter_set(&mine->pulled[owner], bytes);
         }
         gsq_counter_set(&mine->consumed, bytes);
         gsq_counter_set(&mine->produced, bytes);
