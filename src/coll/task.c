@@ -30,7 +30,7 @@ gsq_step gsq_task_advance(gsq_task *task)
         task->finished = step == GSQ_FINISHED;
         worked |= step != GSQ_WAITING;
     }
-    if (task->finished && (!channel || gsq_channel_finish(channel)))
+    if (task->finished && (!channel || gsq_channel_is_done(channel)))
         return GSQ_FINISHED;
     return worked ? GSQ_WORKED : GSQ_WAITING;
 }

@@ -1,7 +1,6 @@
 libgsq_la_SOURCES += \
 	src/shm/channel.c src/shm/channel.h \
 	src/shm/hosts.c src/shm/hosts.h \
-	src/shm/nontemporal.c src/shm/nontemporal.h \
 	src/shm/rings.h \
 	src/shm/slots.c src/shm/slots.h
 

@@ -49,7 +49,6 @@ void gsq_channel_open(gsq_channel *channel, gsq_item **items, size_t item_count)
             owner == channel->rank ? item_count : 0;
 
     uint64_t position = gsq_counter_get(&channel->rings[channel->rank]->produced);
-    size_t elements = 0;
     for (size_t i = 0; i < item_count; i++) {
         gsq_item *item = items[i];
         part_range part =
@@ -61,9 +60,7 @@ void gsq_channel_open(gsq_channel *channel, gsq_item **items, size_t item_count)
             item->view.ndim = 0;
         if (part.count)
             position += padded_bytes(item, part.count);
-        elements += item->buffers.count;
     }
-    gsq_nontemporal_open(&channel->nontemporal, channel->returns_in_place ? 0 : elements);
 }
 
 /* Elements from `position` that lie in a row before the ring wraps. */
@@ -133,20 +130,12 @@ static char *flag_before(result_ring ring, uint64_t position)
     return &ring.bytes[(position - 1) % ring.size];
 }
 
-static void copy_to_ring(const gsq_channel *channel, void *to, const void *from, size_t size)
-{
-    if (channel->nontemporal.active)
-        gsq_nontemporal_copy(&channel->nontemporal, to, from, size);
-    else
-        channel->access.kernels->copy(size, from, to);
-}
-
 static void push(const gsq_channel *channel, int owner, const run *r)
 {
     void *slot = input_at(channel, channel->rank, owner, r->position);
     const void *values = gsq_values_load(channel->access.kernels, r->item, r->first, r->n, slot);
     if (values != slot)
-        copy_to_ring(channel, slot, values, r->n * gsq_item_width(r->item));
+        channel->access.kernels->copy(r->n * gsq_item_width(r->item), values, slot);
 }
 
 static void pull(const gsq_channel *channel, int owner, const run *r)
@@ -229,7 +218,6 @@ static void update_limits(gsq_channel *channel)
 bool gsq_channel_progress(gsq_channel *channel)
 {
     bool moved = false;
-    gsq_nontemporal_start(&channel->nontemporal);
     for (int i = 0; i < channel->local_owners; i++)
         while (pull_and_push(channel, (channel->rank + i) % channel->local_owners))
             moved = true;
@@ -238,12 +226,11 @@ bool gsq_channel_progress(gsq_channel *channel)
     return moved;
 }
 
-bool gsq_channel_finish(gsq_channel *channel)
+bool gsq_channel_is_done(const gsq_channel *channel)
 {
     for (int owner = 0; owner < channel->local_owners; owner++)
         if (channel->pull[owner].item < channel->item_count)
             return false;
-    gsq_nontemporal_stop(&channel->nontemporal);
     return true;
 }
 
@@ -286,8 +273,8 @@ static void share_sums(const void *host, const gsq_item *item, size_t offset, si
             continue;
         result_ring ring = results_of(channel, channel->rank, rank);
         size_t head = unwrapped(position, ring.size, width, n) * width;
-        copy_to_ring(channel, ring.bytes + position % ring.size, sums, head);
-        copy_to_ring(channel, ring.bytes, (const char *)sums + head, n * width - head);
+        channel->access.kernels->copy(head, sums, ring.bytes + position % ring.size);
+        channel->access.kernels->copy(n * width - head, (const char *)sums + head, ring.bytes);
     }
 }
 

@@ -15,7 +15,6 @@
 #ifndef GSQ_SHM_CHANNEL_H
 #define GSQ_SHM_CHANNEL_H
 
-#include "shm/nontemporal.h"
 #include "shm/rings.h"
 
 /* How far this rank has come in a local owner's sequence of parts. */
@@ -31,7 +30,6 @@ typedef struct {
     gsq_item **items;
     size_t item_count;
     bool returns_in_place; /* results overwrite the input they came from; see rings.h */
-    gsq_nontemporal nontemporal;
     gsq_cursor push[GSQ_MAX_LOCAL_OWNERS], pull[GSQ_MAX_LOCAL_OWNERS];
     uint64_t readable, writable; /* how far this rank may go in its own parts for now */
 } gsq_channel;
@@ -46,7 +44,7 @@ void gsq_channel_open(gsq_channel *channel, gsq_item **items, size_t item_count)
 bool gsq_channel_progress(gsq_channel *channel);
 
 /* Once this rank has written its own parts: whether the results of all others have arrived. */
-bool gsq_channel_finish(gsq_channel *channel);
+bool gsq_channel_is_done(const gsq_channel *channel);
 
 /* ---- The local owner's side. `end` is an offset in the item's part. A NULL channel is always
  * ready, in any order. ---- */

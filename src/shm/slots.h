@@ -7,7 +7,6 @@
 #ifndef GSQ_SHM_SLOTS_H
 #define GSQ_SHM_SLOTS_H
 
-#include "shm/nontemporal.h"
 #include "shm/rings.h"
 
 typedef enum {
@@ -29,12 +28,11 @@ typedef struct {
     size_t ring_bytes;
     size_t slot_bytes, count;
     uint64_t first_round; /* of this call */
-    gsq_nontemporal nontemporal;
 } gsq_slots;
 
 /* Lays out the rings for a call, without writing to them. Returns how many rounds fit, up to
  * `most`. Below, rounds count from the start of this call. */
-size_t gsq_slots_open(gsq_slots *slots, size_t round_bytes, size_t most, size_t elements);
+size_t gsq_slots_open(gsq_slots *slots, size_t round_bytes, size_t most);
 
 /* Copies bytes to a place in a round's slot. */
 void gsq_slots_put(gsq_slots *slots, size_t round, size_t at, const char *bytes, size_t size);

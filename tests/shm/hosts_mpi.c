@@ -89,8 +89,8 @@ START_TEST(unequal_hosts_sum_many_sizes_through_wrapping_rings)
 }
 END_TEST
 
-/* The first large call goes through the caches, and the second past them. */
-START_TEST(large_calls_give_the_same_bytes_either_way_through_the_rings)
+/* The second call starts at another place in the rings. */
+START_TEST(a_large_call_gives_the_same_bytes_twice)
 {
     enum { LARGE = (1 << 20) + 4099 };
     gsq_context *ctx = job_open(_i, "%s, block=100", _i == ONE_HOST ? "none" : "int8");
@@ -156,9 +156,8 @@ Suite *test_suite(void)
     tcase_add_loop_test(cases, a_single_host_counts_the_bytes_that_hosts_would_send, 0, 3);
     tcase_add_loop_test(cases, a_rank_takes_the_shared_memory_that_the_manual_states, 1, 3);
     tcase_add_loop_test(cases, too_little_shared_memory_falls_back_with_one_warning, 0, 2);
-    tcase_add_test(cases, large_calls_give_the_same_bytes_either_way_through_the_rings);
-    tcase_add_loop_test(cases, large_calls_give_the_same_bytes_either_way_through_the_rings,
-                        INTERLEAVED, PAIRS);
+    tcase_add_test(cases, a_large_call_gives_the_same_bytes_twice);
+    tcase_add_loop_test(cases, a_large_call_gives_the_same_bytes_twice, INTERLEAVED, PAIRS);
     suite_add_tcase(suite, cases);
     return suite;
 }

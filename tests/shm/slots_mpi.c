@@ -26,7 +26,7 @@ static const struct {
     {"bf16, segment=400000", false},
 };
 
-/* The sizes change the layout from call to call. The first two write each way through the slots. */
+/* The sizes change the layout from call to call. */
 START_TEST(the_slots_give_the_bytes_of_messages)
 {
     static const size_t sizes[] = {1100003, 1100003, 5000, 300001};

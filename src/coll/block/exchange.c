@@ -121,11 +121,8 @@ bool gsq_exchange_has_sums(const gsq_pipeline *p, const gsq_round *round, int le
 
 void gsq_exchange_release(const gsq_pipeline *p, const gsq_round *round)
 {
-    if (!p->slots)
-        return;
-    gsq_slots_reach(p->slots, GSQ_READ_ALL, round->index);
-    if (round->index + 1 == p->partition.rounds)
-        gsq_nontemporal_stop(&p->slots->nontemporal);
+    if (p->slots)
+        gsq_slots_reach(p->slots, GSQ_READ_ALL, round->index);
 }
 
 bool gsq_exchange_is_over(const gsq_pipeline *p, const gsq_round *round)

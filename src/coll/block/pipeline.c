@@ -146,10 +146,7 @@ static void choose_slots(gsq_pipeline *p, const gsq_task *task, size_t round_byt
     p->slots = NULL;
     if (!task->slots || p->grid.levels > 1)
         return;
-    size_t elements = 0;
-    for (size_t i = 0; i < task->item_count; i++)
-        elements += task->items[i]->view.count;
-    size_t slots = gsq_slots_open(task->slots, round_bytes, GSQ_MAX_WINDOW, elements);
+    size_t slots = gsq_slots_open(task->slots, round_bytes, GSQ_MAX_WINDOW);
     if (slots < gsq_min(2, p->partition.rounds))
         return;
     p->slots = task->slots;
