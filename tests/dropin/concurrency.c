@@ -171,8 +171,12 @@ void add_concurrency_cases(Suite *suite)
     tcase_add_loop_test(tests, every_wait_and_test_finishes_a_mixed_array, 0, WAYS);
     tcase_add_test(tests, the_first_post_does_not_block_and_needs_no_wait);
     tcase_add_test(tests, communicators_may_be_used_in_any_order_and_freed_early);
-    tcase_add_test(tests, freeing_neither_blocks_nor_leaks);
     tcase_add_test(tests, threads_make_use_and_free_communicators_at_once);
+    suite_add_tcase(suite, tests);
+
+    tests = tcase_create("contexts");
+    tcase_set_tags(tests, "int8");
+    tcase_add_test(tests, freeing_neither_blocks_nor_leaks);
     tcase_add_test(tests, the_program_may_use_the_library_itself);
     suite_add_tcase(suite, tests);
 }

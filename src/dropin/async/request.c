@@ -34,7 +34,7 @@ static int release(void *request)
 static int query(void *argument, MPI_Status *status)
 {
     const gsq_async_request *request = argument;
-    int code = request->failure.code;
+    int code = request->code;
     bool caught = code != MPI_SUCCESS && gsq_caught_failure;
     if (caught)
         *gsq_caught_failure = request->failure;
@@ -68,5 +68,6 @@ gsq_async_request *gsq_async_request_start(gsq_async_step *step, void *argument,
 
 void gsq_async_request_complete(gsq_async_request *request)
 {
+    request->code = request->failure.code;
     PMPI_Grequest_complete(request->handle);
 }

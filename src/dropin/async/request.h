@@ -31,6 +31,9 @@ struct gsq_async_request {
 
     MPI_Request handle;
     atomic_int holders; /* MPI, and the drop-in until the work is done */
+    /* The failure's, once the work is done. Being atomic, it orders the work before the program's
+     * wait where ThreadSanitizer can see that. */
+    atomic_int code;
     bool on_heap;
     gsq_async_request *prev, *next; /* in a worker's queue */
 };
