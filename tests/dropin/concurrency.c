@@ -2,6 +2,7 @@
 #include "dropin/preloaded.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 enum { REQUESTS = 4, THREADS = 3 };
 
@@ -50,6 +51,23 @@ START_TEST(every_wait_and_test_finishes_a_mixed_array)
     ck_assert_int_eq(received, (world_rank + world_size - 1) % world_size);
     for (int which = 0; which < 2; which++)
         assert_compressed(inputs[which], results[which], COUNT, MPI_COMM_WORLD);
+}
+END_TEST
+
+/* The worker gets on while this thread takes no lock, which is when ThreadSanitizer can see what
+ * they share. The results do not depend on the pause. */
+START_TEST(the_program_computes_between_posts)
+{
+    MPI_Request requests[2];
+    for (uint64_t step = 0; step < 5; step++) {
+        post(0, step, MPI_COMM_WORLD, &requests[0]);
+        usleep(100000);
+        post(1, step, MPI_COMM_WORLD, &requests[1]);
+        for (int which = 0; which < 2; which++) {
+            MPI_Wait(&requests[which], MPI_STATUS_IGNORE);
+            assert_compressed(inputs[which], results[which], COUNT, MPI_COMM_WORLD);
+        }
+    }
 }
 END_TEST
 
@@ -169,6 +187,7 @@ void add_concurrency_cases(Suite *suite)
     TCase *tests = tcase_create("concurrency");
     tcase_set_tags(tests, "int8 threads");
     tcase_add_loop_test(tests, every_wait_and_test_finishes_a_mixed_array, 0, WAYS);
+    tcase_add_test(tests, the_program_computes_between_posts);
     tcase_add_test(tests, the_first_post_does_not_block_and_needs_no_wait);
     tcase_add_test(tests, communicators_may_be_used_in_any_order_and_freed_early);
     tcase_add_test(tests, threads_make_use_and_free_communicators_at_once);
