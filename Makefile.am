@@ -44,6 +44,7 @@ include src/base/Makefile.inc
 include src/sys/Makefile.inc
 include src/kernels/Makefile.inc
 include src/gpu/Makefile.inc
+include src/codecs/Makefile.inc
 include src/codecs/block/Makefile.inc
 include src/codecs/sparse/Makefile.inc
 include src/codecs/linear/Makefile.inc

@@ -25,9 +25,10 @@ typedef enum {
     GSQ_OPTION_CHOICE  /* the index of a word in `choices` */
 } gsq_option_type;
 
-/* A key that users may set in a rule. Codecs may share a key, each with its own default. */
+/* A key that users may set in a rule. Codecs may share a key, each with its own default.
+ * Later releases may append fields, for which zero keeps the behaviour of earlier releases. */
 typedef struct {
-    size_t size; /* sizeof(gsq_codec_option) */
+    size_t size; /* sizeof(gsq_codec_option); the library steps through a table by this */
     const char *name;
     gsq_option_type type;
     double initial;

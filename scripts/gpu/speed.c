@@ -39,11 +39,10 @@ typedef struct {
 
 static void run(const job *j, size_t repeat)
 {
-    gsq_gpu_kernel first = j->decodes ? GSQ_KERNEL_decode_bf16 : GSQ_KERNEL_encode_bf16;
     if (j->to)
         gsq_gpu_copy(gpu, j->to, j->from, j->bytes);
     else
-        gsq_gpu_launch(gpu, (gsq_gpu_kernel)(first + j->type - GSQ_BLOCK_BF16), j->count,
+        gsq_gpu_launch(gpu, gsq_gpu_block_kernel(j->type, j->decodes), j->count,
                        gsq_gpu_grid_height(j->count, PIECE, j->type),
                        j->tasks + repeat % j->copies * j->count);
 }

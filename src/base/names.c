@@ -3,6 +3,7 @@
 #include "base/c_locale.h"
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/numbers.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -38,11 +39,6 @@ static size_t fold(const char *name, int folded[COMPARED])
     return length;
 }
 
-static size_t least(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
 /* Edit distance, in which swapping two neighbours is one edit (optimal string alignment). */
 static size_t distance(const char *first, const char *second)
 {
@@ -56,15 +52,15 @@ static size_t distance(const char *first, const char *second)
     for (size_t i = 1; i <= m; i++) {
         for (size_t j = 1; j <= n; j++) {
             size_t replaced = d[i - 1][j - 1] + (a[i - 1] != b[j - 1]);
-            d[i][j] = least(replaced, least(d[i - 1][j], d[i][j - 1]) + 1);
+            d[i][j] = gsq_min(replaced, gsq_min(d[i - 1][j], d[i][j - 1]) + 1);
             if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-                d[i][j] = least(d[i][j], d[i - 2][j - 2] + 1);
+                d[i][j] = gsq_min(d[i][j], d[i - 2][j - 2] + 1);
         }
     }
     /* A name cut short or drawn out ("power", "block_size") is nearer than its edits suggest. */
-    size_t shared = least(m, n);
+    size_t shared = gsq_min(m, n);
     bool is_prefix = shared >= 3 && !memcmp(a, b, shared * sizeof *a);
-    return is_prefix ? least(d[m][n], 2) : d[m][n];
+    return is_prefix ? gsq_min(d[m][n], 2) : d[m][n];
 }
 
 void gsq_nearest_offer(gsq_nearest *nearest, const char *known)

@@ -40,7 +40,4 @@ void gsq_rules_free(gsq_rules *rules);
 /* Puts the rule's place before this thread's last error, unless `status` is GSQ_OK; returns it. */
 gsq_status gsq_rule_locate(const gsq_rule *rule, gsq_status status);
 
-/* Reads a UTF-8 or UTF-16 file as UTF-8 text, which the caller frees. */
-gsq_status gsq_rules_read_file(const char *path, char **text);
-
 #endif

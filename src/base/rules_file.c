@@ -1,8 +1,8 @@
-/* Reads an options file. It may be a pipe, so its size is not known beforehand. */
-#include "base/rules.h"
+#include "base/rules_file.h"
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/rules.h"
 
 #include <errno.h>
 #include <iconv.h>
@@ -37,18 +37,13 @@ static gsq_status read_all(FILE *file, contents *all)
     }
 }
 
-/* By its byte-order mark, or by the zero half of a first ASCII character. NULL if not UTF-16. */
-static const char *utf16_order(const contents *all)
+static bool has_utf16_mark(const contents *all)
 {
-    const char *b = all->bytes;
-    if (all->size < 2)
-        return NULL;
-    if (!memcmp(b, "\xFF\xFE", 2) || (b[0] && !b[1]))
-        return "UTF-16LE";
-    return !memcmp(b, "\xFE\xFF", 2) || (!b[0] && b[1]) ? "UTF-16BE" : NULL;
+    return !strncmp(all->bytes, "\xFF\xFE", 2) || !strncmp(all->bytes, "\xFE\xFF", 2);
 }
 
-static gsq_status convert(const char *encoding, contents *all)
+/* iconv takes the byte order from the mark. */
+static gsq_status convert_utf16(contents *all)
 {
     size_t room = 2 * all->size;
     char *text = gsq_calloc(room + 1, 1);
@@ -56,7 +51,7 @@ static gsq_status convert(const char *encoding, contents *all)
         return GSQ_ERR_MEMORY;
     char *in = all->bytes;
     char *out = text;
-    iconv_t converter = iconv_open("UTF-8", encoding);
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
     if ((intptr_t)converter != -1) {
         iconv(converter, &in, &all->size, &out, &room);
         iconv_close(converter);
@@ -77,11 +72,12 @@ static gsq_status read_text(const char *path, contents *all)
     gsq_status status = read_all(file, all);
     fclose(file);
     GSQ_TRY(status);
-    const char *encoding = utf16_order(all);
-    if (encoding)
-        GSQ_TRY(convert(encoding, all));
+    if (has_utf16_mark(all))
+        GSQ_TRY(convert_utf16(all));
     if (strlen(all->bytes) < all->size)
-        return GSQ_FAIL(GSQ_ERR_OPTION, "it holds a zero byte, so it is not UTF-8 or UTF-16 text");
+        return GSQ_FAIL(
+            GSQ_ERR_OPTION,
+            "it holds a zero byte; save it as UTF-8, or as UTF-16 with a byte-order mark");
     return GSQ_OK;
 }
 

@@ -128,6 +128,20 @@ static bool in_range(const gsq_key *key, double value)
     return value >= key->min && (key->below_max ? value < key->max : value <= key->max);
 }
 
+static bool word_for(const gsq_key *key, double value, char word[GSQ_VALUE_TEXT_SIZE])
+{
+    if (!choices(key))
+        return value == 0 && word_at(key->words, 0, word);
+    return value >= 0 && value <= INT_MAX && value == floor(value) &&
+           word_at(choices(key), (int)value, word);
+}
+
+bool gsq_value_is_valid(const gsq_key *key, double value)
+{
+    char word[GSQ_VALUE_TEXT_SIZE];
+    return choices(key) ? word_for(key, value, word) : isfinite(value) && in_range(key, value);
+}
+
 bool gsq_value_try(const gsq_key *key, const char *text, double *value)
 {
     int index = choice_index(choices(key) ? choices(key) : key->words, text);
@@ -162,11 +176,7 @@ static const char *format_number(double value, char *text, size_t size)
 
 const char *gsq_value_format(const gsq_key *key, double value, char text[GSQ_VALUE_TEXT_SIZE])
 {
-    bool may_be_index = value >= 0 && value <= INT_MAX;
-    if (choices(key) ? may_be_index && word_at(choices(key), (int)value, text)
-                     : value == 0 && word_at(key->words, 0, text))
-        return text;
-    return format_number(value, text, GSQ_VALUE_TEXT_SIZE);
+    return word_for(key, value, text) ? text : format_number(value, text, GSQ_VALUE_TEXT_SIZE);
 }
 
 static void describe_choices(const char *words, char text[GSQ_VALUE_TEXT_SIZE])

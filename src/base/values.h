@@ -39,6 +39,9 @@ gsq_status gsq_value_parse(const gsq_key *key, const char *text, double *value);
 /* The same, leaving gsq_last_error() alone. */
 bool gsq_value_try(const gsq_key *key, const char *text, double *value);
 
+/* Whether the key takes this number, or the word with this index. */
+bool gsq_value_is_valid(const gsq_key *key, double value);
+
 /* The usual spelling of a value, which parses back exactly. Returns `text`. */
 const char *gsq_value_format(const gsq_key *key, double value, char text[GSQ_VALUE_TEXT_SIZE]);
 

@@ -1,6 +1,7 @@
 #include "codecs/descriptor.h"
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "base/rules.h"
 
 #include <string.h>
@@ -11,27 +12,82 @@
 
 enum { MAX_NAME = 31 };
 
-gsq_key gsq_codec_option_key(const gsq_codec_option *option)
+/* ---- Reading options ---- */
+
+/* The size of gsq_codec_option in release 0.2.1. */
+enum { FIRST_OPTION_SIZE = offsetof(gsq_codec_option, help) + sizeof(const char *) };
+
+/* The first entry's size is the table's stride. Fields that a plug-in is too old to have are zero,
+ * and those that this library is too old to know are left out. */
+static gsq_codec_option option_at(const gsq_codec *codec, size_t index)
+{
+    size_t stride = codec->options->size;
+    gsq_codec_option option = {0};
+    memcpy(&option, (const char *)codec->options + index * stride, gsq_min(stride, sizeof option));
+    return option;
+}
+
+gsq_key gsq_codec_key(const gsq_codec *codec, size_t index)
 {
     static const gsq_value_type types[] = {[GSQ_OPTION_INTEGER] = GSQ_VALUE_INTEGER,
                                            [GSQ_OPTION_REAL] = GSQ_VALUE_REAL,
                                            [GSQ_OPTION_SWITCH] = GSQ_VALUE_SWITCH,
                                            [GSQ_OPTION_CHOICE] = GSQ_VALUE_CHOICE};
-    return (gsq_key){.name = option->name,
-                     .type = types[option->type],
-                     .min = option->min,
-                     .max = option->max,
-                     .words = option->type == GSQ_OPTION_CHOICE ? option->choices : NULL,
-                     .help = option->help};
+    gsq_codec_option option = option_at(codec, index);
+    return (gsq_key){.name = option.name,
+                     .type = types[option.type],
+                     .min = option.min,
+                     .max = option.max,
+                     .words = option.type == GSQ_OPTION_CHOICE ? option.choices : NULL,
+                     .help = option.help};
 }
 
-const gsq_codec_option *gsq_codec_option_find(const gsq_codec *codec, const char *name)
+bool gsq_codec_has_key(const gsq_codec *codec, const char *name, size_t *index)
 {
-    for (size_t i = 0; i < codec->option_count; i++)
-        if (gsq_names_equal(codec->options[i].name, name))
-            return &codec->options[i];
-    return NULL;
+    for (size_t i = 0; i < codec->option_count; i++) {
+        if (!gsq_names_equal(option_at(codec, i).name, name))
+            continue;
+        if (index)
+            *index = i;
+        return true;
+    }
+    return false;
 }
+
+double gsq_codec_default(const gsq_codec *codec, size_t index)
+{
+    return option_at(codec, index).initial;
+}
+
+void gsq_codec_defaults(const gsq_codec *codec, double values[GSQ_CODEC_MAX_OPTIONS])
+{
+    for (size_t i = 0; i < GSQ_CODEC_MAX_OPTIONS; i++)
+        values[i] = i < codec->option_count ? gsq_codec_default(codec, i) : 0;
+}
+
+bool gsq_codec_takes(const gsq_codec *codec, const char *name, const char *text,
+                     gsq_codec_value *taken)
+{
+    gsq_codec_value unwanted;
+    taken = taken ? taken : &unwanted;
+    if (!gsq_codec_has_key(codec, name, &taken->index))
+        return false;
+    gsq_key key = gsq_codec_key(codec, taken->index);
+    return gsq_value_try(&key, text, &taken->value);
+}
+
+gsq_status gsq_codec_require(const gsq_codec *codec, const char *name, const char *text)
+{
+    size_t index;
+    if (!gsq_codec_has_key(codec, name, &index))
+        return GSQ_OK;
+    gsq_key key = gsq_codec_key(codec, index);
+    if (gsq_value_parse(&key, text, &(double){0}) != GSQ_OK)
+        return GSQ_FAIL(GSQ_ERR_OPTION, "for %s, %s", codec->name, gsq_last_error());
+    return GSQ_OK;
+}
+
+/* ---- Checking ---- */
 
 /* The length of the name at `text`; 0 if there is none. Names need no escaping in options. */
 static size_t name_length(const char *text)
@@ -60,21 +116,24 @@ static bool is_word_list(const char *words)
     return false;
 }
 
-static gsq_status check_option(const gsq_codec *codec, const gsq_codec_option *option)
+static gsq_status check_option(const gsq_codec *codec, size_t index)
 {
-    REQUIRE(option->size == sizeof *option, "an option's size is not sizeof(gsq_codec_option)");
-    GSQ_TRY(check_name(option->name, "an option's"));
-    const char *name = option->name;
-    REQUIRE(gsq_codec_option_find(codec, name) == option, "it has two options named '%s'", name);
-    REQUIRE((unsigned)option->type <= GSQ_OPTION_CHOICE, "option '%s' has an unknown type", name);
-    REQUIRE(option->type != GSQ_OPTION_CHOICE || is_word_list(option->choices),
+    gsq_codec_option option = option_at(codec, index);
+    REQUIRE(option.size == codec->options->size && option.size >= FIRST_OPTION_SIZE &&
+                option.size % _Alignof(gsq_codec_option) == 0,
+            "an option's size is not sizeof(gsq_codec_option)");
+    GSQ_TRY(check_name(option.name, "an option's"));
+    const char *name = option.name;
+    size_t first;
+    REQUIRE(gsq_codec_has_key(codec, name, &first) && first == index,
+            "it has two options named '%s'", name);
+    REQUIRE((unsigned)option.type <= GSQ_OPTION_CHOICE, "option '%s' has an unknown type", name);
+    REQUIRE(option.type != GSQ_OPTION_CHOICE || is_word_list(option.choices),
             "option '%s' needs choices such as \"nearest|stochastic\"", name);
-    gsq_key key = gsq_codec_option_key(option);
-    char text[GSQ_VALUE_TEXT_SIZE];
-    double value;
-    REQUIRE(gsq_value_try(&key, gsq_value_format(&key, option->initial, text), &value) &&
-                value == option->initial,
-            "the default of option '%s' is not %s", name, gsq_value_range(&key, text));
+    gsq_key key = gsq_codec_key(codec, index);
+    char range[GSQ_VALUE_TEXT_SIZE];
+    REQUIRE(gsq_value_is_valid(&key, option.initial), "the default of option '%s' is not %s", name,
+            gsq_value_range(&key, range));
     return GSQ_OK;
 }
 
@@ -84,7 +143,7 @@ static gsq_status check_options(const gsq_codec *codec)
             GSQ_CODEC_MAX_OPTIONS);
     REQUIRE(codec->options || !codec->option_count, "its option table is NULL");
     for (size_t i = 0; i < codec->option_count; i++)
-        GSQ_TRY(check_option(codec, &codec->options[i]));
+        GSQ_TRY(check_option(codec, i));
     return GSQ_OK;
 }
 

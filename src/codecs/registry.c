@@ -18,54 +18,19 @@ static const gsq_codec *registered[MAX_REGISTERED];
 static atomic_size_t registered_count;
 static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
 
-/* Past the last, takes their number off *index. */
-static const gsq_codec *built_in_at(size_t *index)
-{
-    const gsq_codec *const *lists[] = {gsq_block_codecs, gsq_sparse_codecs, gsq_linear_codecs};
-    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
-        for (const gsq_codec *const *codec = lists[i]; *codec; codec++)
-            if ((*index)-- == 0)
-                return *codec;
-    return NULL;
-}
-
 const gsq_codec *gsq_codec_at(size_t index)
 {
-    const gsq_codec *codec = built_in_at(&index);
-    return codec || index >= atomic_load(&registered_count) ? codec : registered[index];
+    if (index < gsq_built_in_count())
+        return gsq_built_in_at(index);
+    index -= gsq_built_in_count();
+    return index < atomic_load(&registered_count) ? registered[index] : NULL;
 }
 
-bool gsq_codec_is_built_in(const gsq_codec *codec)
-{
-    for (size_t i = 0;; i++) {
-        const gsq_codec *built_in = built_in_at(&(size_t){i});
-        if (!built_in || built_in == codec)
-            return built_in != NULL;
-    }
-}
-
-/* Release 0.2.1 left the rotated codecs' names free, so a plug-in may take them over. */
-static bool yields_its_name(const gsq_codec *codec)
-{
-    return gsq_codec_is_rotated(codec);
-}
-
-const gsq_codec *gsq_codec_find_built_in(const char *name)
-{
-    if (gsq_names_equal(name, "1bit"))
-        name = "onebit";
-    for (size_t i = 0;; i++) {
-        const gsq_codec *codec = built_in_at(&(size_t){i});
-        if (!codec || gsq_names_equal(codec->name, name))
-            return codec;
-    }
-}
-
-/* Among the built-in codecs that keep their names, and the first `count` registered ones. */
+/* Among the built-in codecs whose names are reserved, and the first `count` registered ones. */
 static const gsq_codec *find_holder(const char *name, size_t count)
 {
     const gsq_codec *built_in = gsq_codec_find_built_in(name);
-    if (built_in && !yields_its_name(built_in))
+    if (gsq_codec_has_trait(built_in, GSQ_NAME_IS_RESERVED))
         return built_in;
     for (size_t i = 0; i < count; i++)
         if (gsq_names_equal(registered[i]->name, name))
@@ -81,7 +46,7 @@ const gsq_codec *gsq_codec_find(const char *name)
 
 bool gsq_codec_is_hidden(const gsq_codec *codec)
 {
-    return yields_its_name(codec) && gsq_codec_find(codec->name) != codec;
+    return gsq_codec_is_built_in(codec) && gsq_codec_find(codec->name) != codec;
 }
 
 /* Puts a codec after the first *count entries, unless it is there already. */

@@ -84,7 +84,7 @@ const char *gsq_routes_gpu_obstacle(const gsq_routes *routes, const gsq_item *it
     const gsq_task *task = &routes->tasks[kind_of(item)];
     if (gsq_item_is_exact(item))
         return "it is summed exactly";
-    if (!task->collective->gpu_obstacle || !gsq_codec_is_built_in(item->codec))
+    if (!task->collective->gpu_obstacle || !gsq_codec_has_kernels(item->codec))
         return "its codec has no GPU kernels";
     if (task->channel)
         return "the ranks of a host add in its memory, unless topology=flat";

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/rules_file.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,7 +22,7 @@ static gsq_status read_own(gsq_environment *environment, bool is_root)
     GSQ_TRY(copy_variable("GSQ_CONFIG", &environment->file_path));
     if (!environment->file_path)
         return GSQ_OK;
-    gsq_status status = gsq_options_read_file(environment->file_path, &environment->file_text);
+    gsq_status status = gsq_rules_read_file(environment->file_path, &environment->file_text);
     /* The variable may have been forwarded to a host that does not have the file. */
     return status == GSQ_ERR_IO && !is_root ? GSQ_OK : status;
 }
@@ -57,7 +58,7 @@ gsq_status gsq_environment_share(gsq_environment *environment, const gsq_group *
         status = shared != GSQ_OK ? shared : status;
     }
     if (status == GSQ_OK && environment->file_path && !environment->file_text)
-        return gsq_options_read_file(environment->file_path, &environment->file_text);
+        return gsq_rules_read_file(environment->file_path, &environment->file_text);
     return status;
 }
 

@@ -17,6 +17,8 @@ gsq_gpu_task gsq_gpu_task_of(const gsq_block_format *format, size_t n);
 void gsq_gpu_encode(gsq_gpu *gpu, gsq_gpu_task *tasks, size_t count);
 void gsq_gpu_decode(gsq_gpu *gpu, gsq_gpu_task *tasks, size_t count);
 
+gsq_gpu_kernel gsq_gpu_block_kernel(gsq_block_type type, bool decodes);
+
 /* The y dimension of the grid for so many tasks, the longest of which has n elements. */
 size_t gsq_gpu_grid_height(size_t tasks, size_t n, gsq_block_type type);
 

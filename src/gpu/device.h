@@ -1,8 +1,9 @@
 /* A context's hold on one GPU: a private stream, memory and kernels. No MPI.
  *
- * Work is queued on the private stream, in order. As on the wire, failures are sticky: whatever
- * follows one does nothing, and gsq_gpu_status reports it. Any thread may call, one at a time, with
- * any CUDA context current or none; only making and dropping marks may run beside the rest. */
+ * Work is queued on the private stream, in order. As in the transport, failures are sticky:
+ * whatever follows one does nothing, and gsq_gpu_status reports it. Any thread may call, one at a
+ * time, with any CUDA context current or none; only making and dropping marks may run beside the
+ * rest. */
 #ifndef GSQ_GPU_DEVICE_H
 #define GSQ_GPU_DEVICE_H
 

@@ -2,7 +2,7 @@
 #ifndef GSQ_GPU_KERNEL_LIST_H
 #define GSQ_GPU_KERNEL_LIST_H
 
-/* In the order of gsq_block_type. */
+/* gpu/block.c says which format each one takes. */
 #define GSQ_GPU_BLOCK_KERNELS(X, stage)                                                            \
     X(stage##_bf16)                                                                                \
     X(stage##_fp16)                                                                                \

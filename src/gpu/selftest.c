@@ -119,6 +119,8 @@ static gsq_status try_all(gsq_gpu *gpu, trial *t)
 {
     for (gsq_block_type type = GSQ_BLOCK_BF16; type <= GSQ_BLOCK_ROT4; type++) {
         gsq_block_format format = format_of(type);
+        if (!gsq_gpu_takes_format(&format))
+            continue;
         GSQ_TRY(try_feedback(gpu, t, &format));
         GSQ_TRY(try_mean(gpu, t, &format));
     }

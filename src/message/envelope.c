@@ -8,7 +8,6 @@
 #include "gpu/driver.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 enum { MAGIC_BYTES = 4, CHECKSUM_BYTES = 8 };
 enum { IS_NAMED = 1, IS_NONFINITE = 2, KNOWN_FLAGS = 3 };
@@ -32,7 +31,7 @@ static void put_header(gsq_writer *out, const gsq_transaction *txn, size_t size)
     gsq_put_number(out, item->codec->version, 4);
     gsq_put_number(out, item->codec->option_count, 1);
     for (size_t i = 0; i < item->codec->option_count; i++) {
-        gsq_put_text(out, item->codec->options[i].name);
+        gsq_put_text(out, gsq_codec_key(item->codec, i).name);
         gsq_put_real(out, item->view.options[i]);
     }
 }
@@ -118,18 +117,15 @@ gsq_status gsq_envelope_open(gsq_envelope *envelope, const void *message, size_t
     return GSQ_OK;
 }
 
-static bool is_in_range(const gsq_codec_option *option, double value)
+/* False if the codec has no such option, or the value is out of its range. */
+static bool set_option(const gsq_codec *codec, const char *name, double value, double *values)
 {
-    if (option->type == GSQ_OPTION_REAL)
-        return value >= option->min && value <= option->max;
-    double low = option->min, high = option->max;
-    if (option->type != GSQ_OPTION_INTEGER) {
-        low = 0;
-        high = option->type == GSQ_OPTION_SWITCH;
-        for (const char *c = option->choices; option->type == GSQ_OPTION_CHOICE && *c; c++)
-            high += *c == '|';
-    }
-    return value >= low && value <= high && value == floor(value);
+    size_t index;
+    if (!gsq_codec_has_key(codec, name, &index))
+        return false;
+    gsq_key key = gsq_codec_key(codec, index);
+    values[index] = value;
+    return gsq_value_is_valid(&key, value);
 }
 
 gsq_status gsq_envelope_codec(const gsq_envelope *envelope, const gsq_codec **found,
@@ -143,16 +139,13 @@ gsq_status gsq_envelope_codec(const gsq_envelope *envelope, const gsq_codec **fo
         return GSQ_FAIL(GSQ_ERR_FORMAT,
                         "the message needs version %" PRIu32 " of the codec '%s', not %" PRIu32,
                         envelope->codec_version, codec->name, codec->version);
-    for (size_t i = 0; i < codec->option_count; i++)
-        values[i] = codec->options[i].initial;
+    gsq_codec_defaults(codec, values);
     for (gsq_reader in = envelope->options; in.left;) {
         const char *name = gsq_get_text(&in);
         double value = gsq_get_real(&in);
-        const gsq_codec_option *option = gsq_codec_option_find(codec, name);
-        if (!option || !is_in_range(option, value))
+        if (!set_option(codec, name, value, values))
             return GSQ_FAIL(GSQ_ERR_FORMAT, "the message has %.40s=%g, which '%s' does not take",
                             name, value, codec->name);
-        values[option - codec->options] = value;
     }
     return GSQ_OK;
 }

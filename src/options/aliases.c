@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "options/layers.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -39,10 +38,10 @@ gsq_alias *gsq_aliases_find(gsq_alias *list, const char *name)
     return list;
 }
 
-void gsq_options_add_alias(gsq_options *options, gsq_alias *added)
+void gsq_aliases_add(gsq_alias **list, gsq_alias *added)
 {
-    gsq_alias *sibling = gsq_aliases_find(options->aliases, added->name);
-    gsq_alias **place = sibling ? &sibling->next : &options->aliases;
+    gsq_alias *sibling = gsq_aliases_find(*list, added->name);
+    gsq_alias **place = sibling ? &sibling->next : list;
     added->next = *place;
     *place = added;
 }

@@ -2,7 +2,7 @@
 #ifndef GSQ_OPTIONS_ALIASES_H
 #define GSQ_OPTIONS_ALIASES_H
 
-#include "options/options.h"
+#include <gradsqueeze/types.h>
 
 /* In a list, where those of one name are neighbours. */
 typedef struct gsq_alias {
@@ -19,6 +19,6 @@ void gsq_aliases_free(gsq_alias *list);
 gsq_alias *gsq_aliases_find(gsq_alias *list, const char *name);
 
 /* Takes it over. */
-void gsq_options_add_alias(gsq_options *options, gsq_alias *added);
+void gsq_aliases_add(gsq_alias **list, gsq_alias *added);
 
 #endif

@@ -1,11 +1,11 @@
-/* Turns rules into layers, checking each key and value. */
-#include "options/layers.h"
+#include "options/build.h"
 
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "codecs/descriptor.h"
 #include "codecs/registry.h"
+#include "options/layers.h"
 #include "options/optimizer.h"
 
 #include <string.h>
@@ -16,12 +16,12 @@ static void put(gsq_settings *settings, gsq_setting setting)
     settings->items[earlier ? (size_t)(earlier - settings->items) : settings->count++] = setting;
 }
 
-/* The first codec that has this key. */
-static const gsq_codec *find_owner(const char *name)
+/* The first codec that has this key. `index` may be NULL. */
+static const gsq_codec *find_owner(const char *name, size_t *index)
 {
     const gsq_codec *codec;
     for (size_t i = 0; (codec = gsq_codec_at(i)); i++)
-        if (gsq_codec_option_find(codec, name))
+        if (gsq_codec_has_key(codec, name, index))
             break;
     return codec;
 }
@@ -31,7 +31,7 @@ static const gsq_key *find_key(const gsq_key *keys, const char *name)
 {
     static const char *const yielding[] = {"optimizer", "gpu_staging", "rollback"};
     for (size_t i = 0; i < GSQ_COUNT_OF(yielding); i++)
-        if (gsq_names_equal(name, yielding[i]) && find_owner(name))
+        if (gsq_names_equal(name, yielding[i]) && find_owner(name, NULL))
             return NULL;
     return gsq_keys_find(keys, name);
 }
@@ -49,7 +49,7 @@ static gsq_status unknown_key(const char *name)
     const gsq_codec *codec;
     for (size_t i = 0; (codec = gsq_codec_at(i)); i++)
         for (size_t j = 0; j < codec->option_count; j++)
-            gsq_nearest_offer(&nearest, codec->options[j].name);
+            gsq_nearest_offer(&nearest, gsq_codec_key(codec, j).name);
     gsq_keys_offer(gsq_context_keys, &nearest);
     gsq_keys_offer(gsq_local_keys, &nearest);
     return gsq_nearest_fail(&nearest, "option");
@@ -57,7 +57,7 @@ static gsq_status unknown_key(const char *name)
 
 static gsq_status unknown_codec(const char *name)
 {
-    if (gsq_keys_find(gsq_tensor_keys, name) || find_context_key(name) || find_owner(name))
+    if (gsq_keys_find(gsq_tensor_keys, name) || find_context_key(name) || find_owner(name, NULL))
         return GSQ_FAIL(GSQ_ERR_OPTION, "'%.64s' is a key, not a codec; write %.64s=VALUE", name,
                         name);
     if (strchr(name, ':'))
@@ -76,15 +76,16 @@ static gsq_status unknown_codec(const char *name)
 static gsq_status read_codec_key(const gsq_pair *pair, const gsq_codec *likely,
                                  gsq_setting *setting)
 {
-    const gsq_codec *owner = find_owner(pair->key);
+    size_t index;
+    const gsq_codec *owner = find_owner(pair->key, &index);
     if (!owner)
         return unknown_key(pair->key);
-    setting->name = gsq_codec_option_find(owner, pair->key)->name;
+    setting->name = gsq_codec_key(owner, index).name;
     const gsq_codec *codec;
     for (size_t i = 0; (codec = gsq_codec_at(i)); i++)
-        if (gsq_codec_takes(codec, pair->key, pair->value, &setting->value))
+        if (gsq_codec_takes(codec, pair->key, pair->value, NULL))
             return GSQ_OK;
-    bool has_key = likely && gsq_codec_option_find(likely, pair->key);
+    bool has_key = likely && gsq_codec_has_key(likely, pair->key, NULL);
     return gsq_codec_require(has_key ? likely : owner, pair->key, pair->value);
 }
 
@@ -126,7 +127,7 @@ static gsq_status adopt_codec(gsq_choice *choice)
 {
     const gsq_codec *codec = choice->codec;
     for (size_t i = 0; i < codec->option_count; i++) {
-        const char *name = codec->options[i].name;
+        const char *name = gsq_codec_key(codec, i).name;
         if (find_context_key(name) || gsq_names_equal(name, "codec"))
             return GSQ_FAIL(GSQ_ERR_OPTION, "its option '%s' has a reserved name", name);
     }

@@ -1,11 +1,10 @@
-/* The canonical text of options: one spelling for each name and value, keys in alphabetical order,
- * and nothing that provably changes no setting. Globs keep their order, which matters. */
-#include "options/layers.h"
+#include "options/canonical.h"
 
 #include "base/error.h"
 #include "base/memory.h"
 #include "codecs/descriptor.h"
 #include "codecs/registry.h"
+#include "options/layers.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -62,9 +61,9 @@ static void print_pair(printer *p, const char *key, const char *value)
 
 static bool reads_alike(const gsq_codec *codec, const char *name, const char *a, const char *b)
 {
-    double x = 0;
-    double y = 0;
-    return gsq_codec_takes(codec, name, a, &x) == gsq_codec_takes(codec, name, b, &y) && x == y;
+    gsq_codec_value x = {0}, y = {0};
+    return gsq_codec_takes(codec, name, a, &x) == gsq_codec_takes(codec, name, b, &y) &&
+           x.value == y.value;
 }
 
 /* Whether the library and every codec take `text` to mean what the setting does. */
@@ -89,11 +88,11 @@ static const char *spell(const gsq_setting *setting, char text[GSQ_VALUE_TEXT_SI
         return text;
     const gsq_codec *codec;
     for (size_t i = 0; (codec = gsq_codec_at(i)); i++) {
-        double value;
-        if (!gsq_codec_takes(codec, setting->name, setting->text, &value))
+        gsq_codec_value taken;
+        if (!gsq_codec_takes(codec, setting->name, setting->text, &taken))
             continue;
-        gsq_key key = gsq_codec_option_key(gsq_codec_option_find(codec, setting->name));
-        if (means_the_same(setting, gsq_value_format(&key, value, text)))
+        gsq_key key = gsq_codec_key(codec, taken.index);
+        if (means_the_same(setting, gsq_value_format(&key, taken.value, text)))
             return text;
     }
     return setting->text;
@@ -119,10 +118,10 @@ static bool is_codec_default(const gsq_options *options, const gsq_setting *sett
     bool differs_elsewhere = false;
     const gsq_codec *codec;
     for (size_t i = 0; (codec = gsq_codec_at(i)); i++) {
-        double value;
-        if (!gsq_codec_takes(codec, setting->name, setting->text, &value))
+        gsq_codec_value taken;
+        if (!gsq_codec_takes(codec, setting->name, setting->text, &taken))
             continue;
-        bool differs = value != gsq_codec_option_find(codec, setting->name)->initial;
+        bool differs = taken.value != gsq_codec_default(codec, taken.index);
         bool used = gsq_layers_may_use(options, codec);
         if (differs && used)
             return false;

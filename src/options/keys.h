@@ -3,7 +3,7 @@
 #define GSQ_OPTIONS_KEYS_H
 
 #include "base/values.h"
-#include "options/options.h"
+#include "options/settings.h"
 
 extern const gsq_key gsq_tensor_keys[];  /* fill gsq_tensor_settings */
 extern const gsq_key gsq_context_keys[]; /* fill gsq_context_settings, alike on all ranks */

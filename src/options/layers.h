@@ -68,6 +68,9 @@ struct gsq_options {
     char *text;
 };
 
+/* Sorts the layers into patterns and literals, which a walk needs. */
+gsq_status gsq_layers_index(gsq_options *options);
+
 /* Walks up the layers that apply to a name. */
 typedef struct {
     const gsq_options *options;
@@ -87,18 +90,5 @@ const gsq_setting *gsq_settings_find(const gsq_settings *settings, const char *n
 /* Whether a tensor with this choice may be given this codec. */
 bool gsq_choice_may_use(const gsq_choice *choice, const gsq_codec *codec);
 bool gsq_layers_may_use(const gsq_options *options, const gsq_codec *codec); /* any tensor */
-
-/* False if the codec lacks the key or cannot take the text. */
-bool gsq_codec_takes(const gsq_codec *codec, const char *name, const char *text, double *value);
-
-/* Fails, stating the range, if the codec has the key and cannot take the text. */
-gsq_status gsq_codec_require(const gsq_codec *codec, const char *name, const char *text);
-
-/* The steps of parsing, in order. */
-gsq_status gsq_layers_build(gsq_options *options);
-gsq_status gsq_layers_index(gsq_options *options);
-gsq_status gsq_layers_check_ranges(const gsq_options *options);
-gsq_status gsq_layers_print(const gsq_options *options, const gsq_context_settings *context,
-                            char **text);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef GSQ_OPTIONS_OPTIMIZER_H
 #define GSQ_OPTIONS_OPTIMIZER_H
 
-#include "options/options.h"
+#include "options/settings.h"
 
 /* The key's word for an optimizer's name, such as "adaptive" for "AdamW", or else `name`. */
 const char *gsq_optimizer_word(const char *name);

@@ -1,9 +1,14 @@
 /* From the three sources to checked options, and their life after that. */
-#include "options/layers.h"
+#include "options/options.h"
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/rules_file.h"
 #include "codecs/registry.h"
+#include "options/build.h"
+#include "options/canonical.h"
+#include "options/layers.h"
+#include "options/ranges.h"
 #include "sys/cpu.h"
 
 #include <stdlib.h>
@@ -32,11 +37,6 @@ gsq_status gsq_options_use_environment(const char *argument, bool *allowed)
     *allowed = allows_environment(&rules);
     gsq_rules_free(&rules);
     return GSQ_OK;
-}
-
-gsq_status gsq_options_read_file(const char *path, char **text)
-{
-    return gsq_rules_read_file(path, text);
 }
 
 static gsq_status parse_sources(const gsq_option_sources *sources, gsq_rules *rules)
@@ -68,22 +68,6 @@ static gsq_status settle_simd(gsq_simd *simd)
         return GSQ_FAIL(GSQ_ERR_OPTION, "simd=%s cannot run here; the best available is %s",
                         gsq_simd_name(*simd), gsq_simd_name(gsq_simd_best()));
     return GSQ_OK;
-}
-
-gsq_status gsq_options_check_tensor(const gsq_options *options, const char *name,
-                                    const gsq_tensor_settings *settings)
-{
-    if (settings->feedback != GSQ_FEEDBACK_ON || !gsq_codec_is_rotated(settings->codec))
-        return GSQ_OK;
-    double values[GSQ_CODEC_MAX_OPTIONS];
-    gsq_options_codec(options, name, settings->codec, values);
-    if (gsq_codec_bears_feedback(settings->codec, values))
-        return GSQ_OK;
-    return GSQ_FAIL(GSQ_ERR_OPTION,
-                    "feedback=on would diverge%s%.200s%s, since the error of %s exceeds its input; "
-                    "the rotated codecs need no feedback",
-                    name ? " for tensor '" : "", name ? name : "", name ? "'" : "",
-                    settings->codec == &gsq_codec_rot05 ? "rot05" : "return_bits=0.5");
 }
 
 static gsq_status check_defaults(const gsq_options *options)
@@ -127,7 +111,7 @@ gsq_status gsq_options_load(const char *argument, gsq_options **options)
     bool allowed;
     GSQ_TRY(gsq_options_use_environment(argument, &allowed));
     if (allowed && sources.file_path && *sources.file_path)
-        GSQ_TRY(gsq_options_read_file(sources.file_path, &file_text));
+        GSQ_TRY(gsq_rules_read_file(sources.file_path, &file_text));
     sources.file_text = file_text;
     gsq_status status = gsq_options_parse(&sources, options);
     free(file_text);
@@ -163,6 +147,11 @@ void gsq_options_free(gsq_options *options)
 const gsq_context_settings *gsq_options_context(const gsq_options *options)
 {
     return &options->context;
+}
+
+void gsq_options_add_alias(gsq_options *options, gsq_alias *added)
+{
+    gsq_aliases_add(&options->aliases, added);
 }
 
 const char *gsq_options_text(const gsq_options *options)

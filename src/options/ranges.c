@@ -1,45 +1,11 @@
-/* Codecs that share a key each have their own range for it. A value is refused if it could meet a
- * codec that cannot take it, and only then: a plug-in's narrow range does not bind the others. */
-#include "options/layers.h"
+#include "options/ranges.h"
 
 #include "base/error.h"
 #include "codecs/descriptor.h"
 #include "codecs/registry.h"
+#include "options/layers.h"
 
 #include <string.h>
-
-bool gsq_choice_may_use(const gsq_choice *choice, const gsq_codec *codec)
-{
-    return choice->codec ? choice->codec == codec : gsq_codec_is_built_in(codec);
-}
-
-bool gsq_layers_may_use(const gsq_options *options, const gsq_codec *codec)
-{
-    for (const gsq_choice *choice = options->choices; choice; choice = choice->next)
-        if (choice->used && gsq_choice_may_use(choice, codec))
-            return true;
-    return false;
-}
-
-bool gsq_codec_takes(const gsq_codec *codec, const char *name, const char *text, double *value)
-{
-    const gsq_codec_option *option = gsq_codec_option_find(codec, name);
-    if (!option)
-        return false;
-    gsq_key key = gsq_codec_option_key(option);
-    return gsq_value_try(&key, text, value);
-}
-
-gsq_status gsq_codec_require(const gsq_codec *codec, const char *name, const char *text)
-{
-    const gsq_codec_option *option = gsq_codec_option_find(codec, name);
-    if (!option)
-        return GSQ_OK;
-    gsq_key key = gsq_codec_option_key(option);
-    if (gsq_value_parse(&key, text, &(double){0}) != GSQ_OK)
-        return GSQ_FAIL(GSQ_ERR_OPTION, "for %s, %s", codec->name, gsq_last_error());
-    return GSQ_OK;
-}
 
 static bool meet_in_name(const gsq_options *options, const char *name, const gsq_setting *setting,
                          const gsq_codec *codec)
@@ -99,9 +65,8 @@ static bool may_meet(const gsq_options *options, const gsq_layer *setter,
     return false;
 }
 
-/* Release 0.2.1 had no rotated codecs, so its programs may give a plug-in's key of the same name
- * to all tensors, also those of a policy. A rotated codec passes over a value that it cannot take.
- */
+/* A program for release 0.2.1 may give a plug-in's key to all tensors, also those of a policy. A
+ * newer codec with a key of that name passes over a value that it cannot take. */
 static bool is_meant_for_plugin(const gsq_options *options, const gsq_setting *setting,
                                 const gsq_codec *codec)
 {
@@ -109,10 +74,11 @@ static bool is_meant_for_plugin(const gsq_options *options, const gsq_setting *s
     for (const gsq_choice *choice = options->choices; choice; choice = choice->next) {
         if (choice->used && choice->codec == codec)
             return false;
-        plugin_takes_it |= choice->codec && gsq_codec_takes(choice->codec, setting->name,
-                                                            setting->text, &(double){0});
+        plugin_takes_it |=
+            choice->codec && gsq_codec_takes(choice->codec, setting->name, setting->text, NULL);
     }
-    return plugin_takes_it && gsq_codec_is_rotated(codec);
+    return plugin_takes_it && gsq_codec_is_built_in(codec) &&
+           !gsq_codec_has_trait(codec, GSQ_NAME_IS_RESERVED);
 }
 
 static gsq_status check_setting(const gsq_options *options, const gsq_layer *layer,
@@ -120,8 +86,8 @@ static gsq_status check_setting(const gsq_options *options, const gsq_layer *lay
 {
     const gsq_codec *codec;
     for (size_t i = 0; (codec = gsq_codec_at(i)); i++)
-        if (gsq_codec_option_find(codec, setting->name) &&
-            !gsq_codec_takes(codec, setting->name, setting->text, &(double){0}) &&
+        if (gsq_codec_has_key(codec, setting->name, NULL) &&
+            !gsq_codec_takes(codec, setting->name, setting->text, NULL) &&
             !is_meant_for_plugin(options, setting, codec) &&
             may_meet(options, layer, setting, codec))
             return gsq_rule_locate(setting->rule,

@@ -1,10 +1,10 @@
-/* Settings that are valid but do nothing: globs that match no name, and keys that nothing reads. */
-#include "options/layers.h"
+#include "options/unused.h"
 
 #include "base/error.h"
-#include "base/numbers.h"
 #include "codecs/descriptor.h"
 #include "codecs/registry.h"
+#include "options/layers.h"
+#include "options/lookup.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -102,26 +102,8 @@ static bool some_codec_reads(const gsq_options *options, const char *key)
 {
     const gsq_codec *codec;
     for (size_t i = 0; (codec = gsq_codec_at(i)); i++)
-        if (gsq_codec_option_find(codec, key) && gsq_layers_may_use(options, codec))
+        if (gsq_codec_has_key(codec, key, NULL) && gsq_layers_may_use(options, codec))
             return true;
-    return false;
-}
-
-static bool sets_momentum(const gsq_settings *settings)
-{
-    const gsq_setting *setting =
-        gsq_settings_find(settings, gsq_keys_find(gsq_tensor_keys, "momentum")->name);
-    return setting && setting->value > 0;
-}
-
-bool gsq_options_have_momentum(const gsq_options *options)
-{
-    for (size_t i = 0; i < options->layer_count; i++) {
-        const gsq_layer *layer = &options->layers[i];
-        if (sets_momentum(&layer->written) ||
-            (layer->choice && sets_momentum(&layer->choice->implied)))
-            return true;
-    }
     return false;
 }
 

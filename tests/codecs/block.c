@@ -1,10 +1,14 @@
 /* The block codecs through their descriptors, against their definitions worked out in fp64. */
-#include "codecs/block/common.h"
+#include "base/numbers.h"
+#include "codecs/built_in.h"
 #include "support/random.h"
 #include "support/suite.h"
 
 #include <float.h>
 #include <math.h>
+
+extern const gsq_codec gsq_codec_fp16, gsq_codec_bf16, gsq_codec_int8, gsq_codec_int4,
+    gsq_codec_onebit;
 
 enum { N = 1001, BLOCK = 50 };
 

@@ -1,7 +1,7 @@
 /* The parts of a linear codec's step that need no communication. */
 #include "base/memory.h"
+#include "codecs/built_in.h"
 #include "codecs/linear/orthonormal.h"
-#include "codecs/linear/powersgd.h"
 #include "codecs/linear/step.h"
 #include "support/random.h"
 #include "support/suite.h"
@@ -79,7 +79,7 @@ START_TEST(the_sums_are_the_whole_message)
     static const double rank = 3;
     static float input[COUNT], residual[COUNT], output[COUNT + 16], state[3 * COLUMNS];
     static float scratch[GSQ_CODEC_MAX_GRANULE];
-    const gsq_linear_ops *ops = gsq_codec_powersgd.linear;
+    const gsq_linear_ops *ops = gsq_codec_find_built_in("powersgd")->linear;
     gsq_codec_view view = {
         .options = &rank, .count = COUNT, .ndim = 2, .shape = shape, .simd = gsq_simd_best()};
     ck_assert(gsq_linear_pays(ops, &view));

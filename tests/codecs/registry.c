@@ -7,6 +7,7 @@
 
 #include <gradsqueeze/message.h>
 
+#include <math.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -76,9 +77,14 @@ START_TEST(a_bad_option_table_is_refused)
     assert_refused(codec.options = NULL, "table is NULL");
     assert_refused(codec.option_count = 17, "more than 16");
     assert_refused(options[1].size = 0, "sizeof(gsq_codec_option)");
+    assert_refused(options[0].size = 0, "sizeof(gsq_codec_option)");
+    assert_refused(options[0].size = options[1].size = 48, "sizeof(gsq_codec_option)");
+    assert_refused(options[1].size += 8, "sizeof(gsq_codec_option)");
     assert_refused(options[1].name = "A", "two options");
     assert_refused(options[0].initial = 5, "default of option 'a'");
     assert_refused(options[0].initial = 1.5, "default of option 'a'");
+    assert_refused(options[0].initial = NAN, "default of option 'a'");
+    assert_refused(options[1].initial = 0.5, "default of option 'b'");
     assert_refused(options[1].initial = 2, "default of option 'b'");
     assert_refused(options[1].choices = "x||y", "needs choices");
 }
@@ -163,6 +169,63 @@ static const char *codec_of_message(const char *options)
     return info.codec;
 }
 
+/* As release 0.2.1 has it. This copy never changes. */
+typedef struct {
+    size_t size;
+    const char *name;
+    gsq_option_type type;
+    double initial, min, max;
+    const char *choices, *help;
+} released_option;
+
+typedef struct {
+    gsq_codec_option known;
+    double unknown[3];
+} later_option;
+
+START_TEST(option_tables_of_other_releases_are_read)
+{
+    static const released_option released[] = {
+        {sizeof *released, "levels", GSQ_OPTION_INTEGER, 3, 2, 9, NULL, NULL},
+        {sizeof *released, "side", GSQ_OPTION_CHOICE, 1, 0, 0, "left|right", NULL},
+        {sizeof *released, "share", GSQ_OPTION_REAL, 0.5, 0, 1, NULL, NULL}};
+    static later_option later[3];
+    for (size_t i = 0; i < 3; i++) {
+        later[i] = (later_option){.unknown = {-1, -1, -1}};
+        memcpy(&later[i].known, &released[i], sizeof *released);
+        later[i].known.size = sizeof *later;
+    }
+    static const gsq_codec codecs[] = {
+        {SAMPLE_CODEC("released"), .options = (const void *)released, .option_count = 3},
+        {SAMPLE_CODEC("later"), .options = &later->known, .option_count = 3}};
+    const gsq_codec *codec = &codecs[_i];
+    assert_ok(gsq_register_codec(codec));
+
+    char text[80];
+    gsq_options *options;
+    double values[GSQ_CODEC_MAX_OPTIONS];
+    snprintf(text, sizeof text, "%s, share=2", codec->name);
+    assert_fails(gsq_options_load(text, &options), GSQ_ERR_OPTION, "a number from 0 to 1");
+    snprintf(text, sizeof text, "%s, share=25%%, levels=7", codec->name);
+    assert_ok(gsq_options_load(text, &options));
+    gsq_options_codec(options, "w", codec, values);
+    ck_assert(values[0] == 7 && values[1] == 1 && values[2] == 0.25);
+    gsq_options_free(options);
+    ck_assert_str_eq(codec_of_message(text), codec->name);
+}
+
+START_TEST(only_the_names_of_release_0_2_1_are_reserved)
+{
+    static gsq_codec rival;
+    char word[40];
+    rival = (gsq_codec){SAMPLE_CODEC(gsq_built_in_at(_i)->name)};
+    snprintf(word, sizeof word, " %s ", rival.name);
+    bool reserved = strstr(" none fp16 bf16 int8 int4 onebit topk dgc powersgd ", word);
+    ck_assert_int_eq(gsq_register_codec(&rival), reserved ? GSQ_ERR_ARGUMENT : GSQ_OK);
+    ck_assert_ptr_eq(gsq_codec_find(rival.name), reserved ? gsq_built_in_at(_i) : &rival);
+    ck_assert(gsq_codec_is_hidden(gsq_built_in_at(_i)) == !reserved);
+}
+
 START_TEST(a_plugin_keeps_the_names_that_release_0_2_1_left_free)
 {
     static const gsq_codec_option keys[] = {
@@ -209,6 +272,9 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_plugin_adds_all_its_codecs_or_none);
     tcase_add_test(tests, options_load_plugins_before_other_keys);
     tcase_add_test(tests, one_thread_wins_each_name);
+    tcase_add_loop_test(tests, option_tables_of_other_releases_are_read, 0, 2);
+    tcase_add_loop_test(tests, only_the_names_of_release_0_2_1_are_reserved, 0,
+                        (int)gsq_built_in_count());
     tcase_add_test(tests, a_plugin_keeps_the_names_that_release_0_2_1_left_free);
     suite_add_tcase(suite, tests);
     return suite;

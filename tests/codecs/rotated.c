@@ -1,11 +1,15 @@
 /* The rotated codecs and the tables of rows through their descriptors, against docs/kernels.md. */
+#include "base/numbers.h"
 #include "base/tensor.h"
-#include "codecs/block/common.h"
+#include "codecs/built_in.h"
+#include "quant/range.h"
 #include "support/random.h"
 #include "support/suite.h"
 
 #include <math.h>
 #include <string.h>
+
+extern const gsq_codec gsq_codec_int8, gsq_codec_int4;
 
 enum { BLOCK = 256, N = 40 * BLOCK + 77, ROTATED = 4, STEP = 7, SHARED_SEED = 12345 };
 

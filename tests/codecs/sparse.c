@@ -23,7 +23,7 @@ static gsq_selection plan(const gsq_codec *codec, size_t n, const double *ratio,
 
 static size_t k_for(size_t n, double ratio, uint64_t step, size_t warmup)
 {
-    return plan(gsq_sparse_codecs[0], n, &ratio, step, warmup).k;
+    return plan(gsq_codec_find("topk"), n, &ratio, step, warmup).k;
 }
 
 /* The input times *source, so that a test can mislead the threshold. */
@@ -76,7 +76,7 @@ START_TEST(chooses_the_largest_whatever_the_guess)
         for (size_t i = 0; i < n; i++)
             input[i] = pattern_value(_i, s, i, n);
         for (size_t r = 0; r < GSQ_COUNT_OF(ratios); r++) {
-            gsq_selection selection = plan(gsq_sparse_codecs[0], n, &ratios[r], 0, 0);
+            gsq_selection selection = plan(gsq_codec_find("topk"), n, &ratios[r], 0, 0);
             reference_top(n, input, selection.k, expected);
             for (size_t g = 0; g < GSQ_COUNT_OF(guesses); g++) {
                 ck_assert(choose(selection, guesses[g]));
@@ -92,8 +92,8 @@ START_TEST(finds_inf_and_nan)
     const double ratio = 0.01;
     random_fill(input, MOST, 1);
     input[_i % 2 ? 0 : MOST - 1] = _i / 2 ? NAN : -INFINITY;
-    ck_assert(!choose(plan(gsq_sparse_codecs[0], MOST, &ratio, 0, 0), 0));
-    ck_assert(!choose(plan(gsq_sparse_codecs[0], MOST, &ratio, 0, 0), NAN));
+    ck_assert(!choose(plan(gsq_codec_find("topk"), MOST, &ratio, 0, 0), 0));
+    ck_assert(!choose(plan(gsq_codec_find("topk"), MOST, &ratio, 0, 0), NAN));
 }
 END_TEST
 
@@ -103,7 +103,7 @@ START_TEST(indices_pass_32_bits)
     const size_t last = (size_t)1 << 32;
     const double ratio = 1e-9;
     const float zero = 0;
-    gsq_selection selection = plan(gsq_sparse_codecs[0], last + 1, &ratio, 0, 0);
+    gsq_selection selection = plan(gsq_codec_find("topk"), last + 1, &ratio, 0, 0);
     const gsq_codec_view *view = &selection.view;
     selection.view.work = malloc(gsq_selection_work_size(&selection));
     selection.ops->preview(view, selection.k, 1, &zero);
@@ -145,7 +145,7 @@ START_TEST(passes_over_bad_indices)
 {
     const double ratio = 0.7;
     const gsq_sparse_ops ops = {
-        .size = sizeof ops, .ratio = gsq_sparse_codecs[0]->sparse->ratio, .select = select_badly};
+        .size = sizeof ops, .ratio = gsq_codec_find("topk")->sparse->ratio, .select = select_badly};
     for (size_t i = 0; i < 10; i++) {
         input[i] = (float)i - 4;
         expected[i] = i == 3 || i == 9 ? input[i] : 0;

@@ -4,16 +4,13 @@
 #include "support/job.h"
 
 #include "base/hash.h"
+#include "codecs/built_in.h"
 #include "golden/golden.h"
 #include "kernels/lane.h"
 
 #include <inttypes.h>
 
 const char test_rank_counts[] = "1 2 3 5";
-
-static const char *const codecs[] = {"none",   "fp16",  "bf16",     "int8",    "int4",
-                                     "onebit", "rot05", "rot1",     "rot2",    "rot4",
-                                     "topk",   "dgc",   "powersgd", "adaptive"};
 
 static const struct {
     layout where;
@@ -111,10 +108,12 @@ static bool is_unchanged(const char *codec, size_t which_layout)
 START_TEST(every_codec_gives_its_recorded_bytes)
 {
     size_t changed = 0;
-    for (size_t codec = 0; codec < GSQ_COUNT_OF(codecs); codec++)
-        /* With fewer ranks the later layouts repeat the earlier ones. */
-        for (size_t i = 0; i < gsq_min((size_t)world_size, GSQ_COUNT_OF(layouts)); i++)
-            changed += !is_unchanged(codecs[codec], i);
+    /* With fewer ranks the later layouts repeat the earlier ones. */
+    for (size_t i = 0; i < gsq_min((size_t)world_size, GSQ_COUNT_OF(layouts)); i++) {
+        for (size_t codec = 0; codec < gsq_built_in_count(); codec++)
+            changed += !is_unchanged(gsq_built_in_at(codec)->name, i);
+        changed += !is_unchanged("adaptive", i);
+    }
     ck_assert_uint_eq(changed, 0);
 }
 END_TEST

@@ -5,6 +5,7 @@
  * threads, and must give the same bytes. All ranks draw the same numbers, from the seed that a
  * failure names; GSQ_TEST_SEED repeats that scenario alone. */
 #include "base/tensor.h"
+#include "codecs/built_in.h"
 #include "support/elements.h"
 #include "support/job.h"
 
@@ -57,24 +58,27 @@ typedef struct {
 
 /* ---- Drawing ---- */
 
+/* Any built-in codec, or one of a few with other options. */
+static const char *draw_codec(void)
+{
+    static const char *const variants[] = {"int8,rounding=stochastic,block=48",
+                                           "int4,range=asymmetric",
+                                           "onebit,warmup=2",
+                                           "rot2,return_bits=4",
+                                           "rot4,return_bits=1",
+                                           "topk,ratio=0.2,warmup=3",
+                                           "powersgd,rank=1",
+                                           "adaptive,interval=2"};
+    size_t index = draw(gsq_built_in_count() + GSQ_COUNT_OF(variants));
+    if (index >= gsq_built_in_count())
+        return variants[index - gsq_built_in_count()];
+    /* dgc and rot05 conserve nothing, so they come in among the extras. */
+    const gsq_codec *codec = gsq_built_in_at(index);
+    return codec->implies || codec == &gsq_codec_rot05 ? "int4" : codec->name;
+}
+
 static const char *draw_rules(bool conserving)
 {
-    static const char *const codecs[] = {"none",
-                                         "fp16",
-                                         "bf16",
-                                         "int8",
-                                         "int8,rounding=stochastic,block=48",
-                                         "int4,range=asymmetric",
-                                         "onebit",
-                                         "onebit,warmup=2",
-                                         "rot1",
-                                         "rot2,return_bits=4",
-                                         "rot4,return_bits=1",
-                                         "topk",
-                                         "topk,ratio=0.2,warmup=3",
-                                         "powersgd",
-                                         "powersgd,rank=1",
-                                         "adaptive,interval=2"};
     static const char *const extras[] = {"",
                                          ",feedback=off",
                                          ",feedback=on",
@@ -85,7 +89,7 @@ static const char *draw_rules(bool conserving)
     static char rules[600];
     int used = sprintf(rules, "min_size=%d", draw(3) ? 0 : 4096);
     for (int t = 0; t < TENSORS; t++) {
-        const char *codec = DRAW_FROM(codecs);
+        const char *codec = draw_codec();
         used += sprintf(rules + used, ";%d:%s%s", t, codec,
                         conserving ? ",feedback=on" : DRAW_FROM(extras));
     }

@@ -1,5 +1,6 @@
 /* Options are refused with a cause, or they have a canonical text that means the same, and work. */
 #include "options/options.h"
+#include "base/rules_file.h"
 #include "codecs/descriptor.h"
 #include "codecs/registry.h"
 #include "fuzz/target.h"
@@ -127,7 +128,7 @@ bool fuzz_run(unsigned mode, unsigned char *bytes, size_t size)
         text = memcpy(fuzz_alloc(size + 3), bytes, size);
         sources.file_text = text + strlen(text) + 1;
         sources.variable = sources.file_text + strlen(sources.file_text) + 1;
-    } else if (gsq_options_read_file(fuzz_file(bytes, size), &text) != GSQ_OK) {
+    } else if (gsq_rules_read_file(fuzz_file(bytes, size), &text) != GSQ_OK) {
         return false;
     }
     sources.argument = text;
@@ -158,9 +159,9 @@ void fuzz_make_seeds(void)
         char text[400], value[GSQ_VALUE_TEXT_SIZE];
         int size = snprintf(text, sizeof text, "min_size=0; w: %s", codec->name);
         for (size_t j = 0; j < codec->option_count; j++) {
-            gsq_key key = gsq_codec_option_key(&codec->options[j]);
+            gsq_key key = gsq_codec_key(codec, j);
             size += snprintf(text + size, sizeof text - (size_t)size, ", %s=%s", key.name,
-                             gsq_value_format(&key, codec->options[j].initial, value));
+                             gsq_value_format(&key, gsq_codec_default(codec, j), value));
         }
         fuzz_add_seed(COMPRESS, text, (size_t)size);
     }

@@ -1,4 +1,5 @@
 /* Reductions of device memory give the bytes that host memory gives. */
+#include "codecs/built_in.h"
 #include "gpu/twins.h"
 
 #include "kernels/lane.h"
@@ -101,19 +102,26 @@ START_TEST(the_rest_is_staged)
 }
 END_TEST
 
+static void compare_on(layout where, const char *codec)
+{
+    twins t = twins_open(where, codec);
+    add_model(&t, true);
+    twins_add(&t, "f64", GSQ_F64, 5000, 0, true);
+    twins_run(&t, 2, GSQ_MEAN);
+    twins_assert_memory(&t, "f64", "staged");
+    if (has_two_levels(where) && strcmp(codec, "powersgd") != 0)
+        twins_assert_memory(&t, "matrix", "staged");
+    twins_close(&t);
+}
+
+/* onebit stands for the codecs that have kernels. */
 START_TEST(every_codec_works_on_every_layout)
 {
-    static const char *const others[] = {"topk", "dgc", "powersgd", "adaptive", "onebit"};
-    for (size_t i = 0; i < GSQ_COUNT_OF(others); i++) {
-        twins t = twins_open((layout)_i, others[i]);
-        add_model(&t, true);
-        twins_add(&t, "f64", GSQ_F64, 5000, 0, true);
-        twins_run(&t, 2, GSQ_MEAN);
-        twins_assert_memory(&t, "f64", "staged");
-        if (has_two_levels((layout)_i) && strcmp(others[i], "powersgd") != 0)
-            twins_assert_memory(&t, "matrix", "staged");
-        twins_close(&t);
-    }
+    for (size_t i = 0; i < gsq_built_in_count(); i++)
+        if (!gsq_codec_has_kernels(gsq_built_in_at(i)))
+            compare_on((layout)_i, gsq_built_in_at(i)->name);
+    compare_on((layout)_i, "adaptive");
+    compare_on((layout)_i, "onebit");
 }
 END_TEST
 

@@ -1,4 +1,5 @@
 /* What rules mean: precedence, ranges, the canonical text and the environment. */
+#include "options/options.h"
 #include "codecs/registry.h"
 #include "codecs/registry_sample.h"
 #include "options/keys.h"

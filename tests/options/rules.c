@@ -1,6 +1,7 @@
 /* The grammar, and options files. */
 #include "base/rules.h"
 #include "base/names.h"
+#include "base/rules_file.h"
 #include "support/random.h"
 #include "support/suite.h"
 
@@ -128,9 +129,10 @@ static gsq_status read_bytes(const char *bytes, size_t size, char **text)
 static const struct {
     const char *bytes;
     size_t size;
-} encodings[] = {{BYTES("\xC3\xA9:x")},           {BYTES("\xFF\xFE\xE9\0:\0x\0")},
-                 {BYTES("\xE9\0:\0x\0")},         {BYTES("\xFE\xFF\0\xE9\0:\0x")},
-                 {BYTES("\0\xE9\0:\0x\0\r\0\n")}, {BYTES("\xEF\xBB\xBF\xC3\xA9:x")}};
+} encodings[] = {{BYTES("\xC3\xA9:x")},
+                 {BYTES("\xEF\xBB\xBF\xC3\xA9:x")},
+                 {BYTES("\xFF\xFE\xE9\0:\0x\0")},
+                 {BYTES("\xFE\xFF\0\xE9\0:\0x\0\r\0\n")}};
 
 START_TEST(a_file_may_be_utf8_or_utf16)
 {
@@ -146,6 +148,8 @@ START_TEST(a_bad_file_is_named)
     assert_fails(gsq_rules_read_file("no/such.conf", &text), GSQ_ERR_IO, "'no/such.conf': No such");
     assert_fails(gsq_rules_read_file(".", &text), GSQ_ERR_IO, "directory");
     assert_fails(read_bytes(BYTES("ab\0c"), &text), GSQ_ERR_OPTION, "zero byte");
+    assert_fails(read_bytes(BYTES("x\0y\0"), &text), GSQ_ERR_OPTION, "with a byte-order mark");
+    assert_fails(read_bytes(BYTES("\0x\0y"), &text), GSQ_ERR_OPTION, "with a byte-order mark");
     assert_fails(read_bytes(BYTES("\xFF\xFEx\0y"), &text), GSQ_ERR_OPTION, "UTF-16");
 }
 

@@ -1,13 +1,13 @@
 libgsq_core_la_SOURCES += \
-	src/codecs/block/common.c src/codecs/block/common.h \
-	src/codecs/block/list.c \
+	src/codecs/block/formats.c src/codecs/block/formats.h \
+	src/codecs/block/options.h \
 	src/codecs/block/none.c \
 	src/codecs/block/fp16.c \
 	src/codecs/block/bf16.c \
 	src/codecs/block/int8.c \
 	src/codecs/block/int4.c \
 	src/codecs/block/onebit.c \
-	src/codecs/block/rotated.c
+	src/codecs/block/rotated.c src/codecs/block/rotated.h
 
 test_programs += tests/codecs/block
 tests_codecs_block_SOURCES = tests/codecs/block.c

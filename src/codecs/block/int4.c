@@ -1,10 +1,9 @@
 /* Two elements a byte, on an even grid that spans each block. With only 15 or 16 steps, small
  * values round to zero, so error feedback is on by default. */
-#include "codecs/block/common.h"
+#include "codecs/block/formats.h"
+#include "codecs/block/options.h"
 
 static const gsq_codec_option options[] = {GSQ_INTEGER_OPTIONS(GSQ_INT4_BLOCK)};
-
-GSQ_DEFINE_BLOCK_OPS(GSQ_BLOCK_INT4);
 
 const gsq_codec gsq_codec_int4 = {
     .abi = GSQ_CODEC_ABI,
@@ -14,5 +13,5 @@ const gsq_codec gsq_codec_int4 = {
     .options = options,
     .option_count = GSQ_COUNT_OF(options),
     .feedback = 1,
-    .block = &ops.callbacks,
+    .block = &gsq_format_ops[GSQ_BLOCK_INT4],
 };

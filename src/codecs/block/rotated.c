@@ -1,23 +1,25 @@
 /* A random rotation makes any block look normal, and a normal block can be quantised to a few bits
  * without bias (Vargaftik et al., EDEN, 2022). The error is noise with a mean of zero, which Adam
  * tolerates, so these codecs need no residual. kernels/scalar/rotation.c defines them. */
-#include "codecs/block/common.h"
+#include "codecs/block/rotated.h"
 
-/* After `auto`, in the order of gsq_block_type. */
+#include "codecs/block/formats.h"
+#include "codecs/block/options.h"
+
+/* After `auto`, in the order of by_bits. */
 static const gsq_codec_option options[] = {GSQ_CHOICE_OPTION(
     "return_bits", "auto|0.5|1|2|4",
     "bits a value in the sums that come back among 3 or more hosts; auto is the codec's own. Two "
     "hosts, and reduce-scatter with one rank a host, have no way back")};
 
 #define DEFINE_CODEC(id, type, text)                                                               \
-    GSQ_DEFINE_NAMED_BLOCK_OPS(id##_ops, type);                                                    \
     const gsq_codec gsq_codec_##id = {.abi = GSQ_CODEC_ABI,                                        \
                                       .version = 1,                                                \
                                       .name = #id,                                                 \
                                       .help = (text),                                              \
                                       .options = options,                                          \
                                       .option_count = GSQ_COUNT_OF(options),                       \
-                                      .block = &id##_ops.callbacks}
+                                      .block = &gsq_format_ops[type]}
 
 DEFINE_CODEC(rot05, GSQ_BLOCK_ROT05, "unbiased, half a bit an element: 1/51 of the bytes");
 DEFINE_CODEC(rot1, GSQ_BLOCK_ROT1, "unbiased, a bit an element: 1/28 of the bytes");

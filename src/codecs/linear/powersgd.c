@@ -8,8 +8,6 @@
  * A step sums rank x (rows + columns) floats and takes 4 x rank multiply-adds an element. Both
  * factors are stored column after column.
  */
-#include "codecs/linear/powersgd.h"
-
 #include "base/numbers.h"
 #include "codecs/linear/orthonormal.h"
 #include "kernels/linear.h"

@@ -4,6 +4,7 @@
 #include "codecs/registry.h"
 #include "gpu/kernel_list.h"
 #include "options/keys.h"
+#include "options/options.h"
 #include "sys/cpu.h"
 #include "sys/launcher.h"
 #include "sys/machine.h"
@@ -149,9 +150,9 @@ static void show_codec(const gsq_codec *codec)
            codec->feedback ? "on" : "off", codec->implies ? "; implies " : "",
            codec->implies ? codec->implies : "");
     for (size_t i = 0; i < codec->option_count; i++) {
-        gsq_key key = gsq_codec_option_key(&codec->options[i]);
+        gsq_key key = gsq_codec_key(codec, i);
         char text[GSQ_VALUE_TEXT_SIZE];
-        show_key(4, &key, gsq_value_format(&key, codec->options[i].initial, text));
+        show_key(4, &key, gsq_value_format(&key, gsq_codec_default(codec, i), text));
     }
 }
 
@@ -189,7 +190,7 @@ static void show_tensor(const gsq_options *options, const char *name)
         double values[GSQ_CODEC_MAX_OPTIONS];
         gsq_options_codec(options, name, codec, values);
         for (size_t i = 0; i < codec->option_count; i++) {
-            gsq_key key = gsq_codec_option_key(&codec->options[i]);
+            gsq_key key = gsq_codec_key(codec, i);
             printf(", %s=%s", key.name, gsq_value_format(&key, values[i], text));
         }
         if (settings.feedback == GSQ_FEEDBACK_DEFAULT)

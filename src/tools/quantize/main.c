@@ -1,5 +1,6 @@
 /* gsq-quantize: quantises a safetensors file, or restores one. */
 #include "base/names.h"
+#include "base/rules_file.h"
 #include "base/terminal.h"
 #include "tools/quantize/convert.h"
 #include "tools/quantize/model_write.h"

@@ -1,10 +1,13 @@
-/* Exact top-k in the feedback pass. A sample gives a threshold that somewhat more than k elements
- * should reach (as in Lin et al., Deep Gradient Compression, 2018); the pass collects those
- * candidates, and the k largest are found among them. If there are too few, or more than there is
- * room for, one more pass reads the tensor, raising the threshold whenever the room fills up.
- * So the guess affects only the time. Work and memory beyond the pass are proportional to k. */
-#include "codecs/sparse/largest.h"
-
+/* topk sends the largest magnitudes and holds back the rest (Aji and Heafield, 2017). dgc (Lin et
+ * al., 2018) does the same with fewer entries, after momentum and with a warm-up; the library
+ * applies those two for any sparse codec.
+ *
+ * The top k are exact, and found in the feedback pass. A sample gives a threshold that somewhat
+ * more than k elements should reach (as in Lin et al., Deep Gradient Compression, 2018); the pass
+ * collects those candidates, and the k largest are found among them. If there are too few, or more
+ * than there is room for, one more pass reads the tensor, raising the threshold whenever the room
+ * fills up. So the guess affects only the time. Work and memory beyond the pass are proportional to
+ * k. */
 #include "base/numbers.h"
 #include "codecs/sparse/cutoff.h"
 #include "codecs/sparse/entries.h"
@@ -44,13 +47,13 @@ static size_t capacity_for(const gsq_codec_view *view, size_t k)
     return gsq_min(view->count, 2 * safe_rank(view, k, n) * gsq_div_up(view->count, n) + RUN);
 }
 
-size_t gsq_largest_work_size(const gsq_codec_view *view, size_t k)
+static size_t work_size(const gsq_codec_view *view, size_t k)
 {
     return sizeof(search) + gsq_div_up(view->count, RUN) * sizeof(run_place) +
            capacity_for(view, k) * GSQ_ENTRY_MEMORY;
 }
 
-void gsq_largest_preview(const gsq_codec_view *view, size_t k, size_t n, const float *sample)
+static void preview(const gsq_codec_view *view, size_t k, size_t n, const float *sample)
 {
     search *s = view->work;
     uint32_t guess = gsq_cutoff_find(n, sample, safe_rank(view, k, n)).key;
@@ -87,8 +90,8 @@ static int collect(search *s, size_t offset, const uint16_t *offsets, size_t cou
     return nonfinite;
 }
 
-int gsq_largest_absorb(const gsq_codec_view *view, size_t offset, size_t n, const float *input,
-                       float *held)
+static int absorb(const gsq_codec_view *view, size_t offset, size_t n, const float *input,
+                  float *held)
 {
     search *s = view->work;
     uint16_t offsets[RUN + GSQ_OFFSETS_SLACK];
@@ -97,8 +100,8 @@ int gsq_largest_absorb(const gsq_codec_view *view, size_t offset, size_t n, cons
     return collect(s, offset, offsets, count, held);
 }
 
-int gsq_largest_absorb_and_clear(const gsq_codec_view *view, size_t offset, size_t n, float *input,
-                                 float *held)
+static int absorb_and_clear(const gsq_codec_view *view, size_t offset, size_t n, float *input,
+                            float *held)
 {
     search *s = view->work;
     uint16_t offsets[RUN + GSQ_OFFSETS_SLACK];
@@ -152,7 +155,9 @@ static size_t admit(const gsq_entries *candidates, const run_place *runs, size_t
     return count;
 }
 
-size_t gsq_largest_select(const gsq_codec_view *view, const float *held, size_t k, size_t *indices)
+/* Among equal magnitudes, the lowest indices. */
+static size_t select_largest(const gsq_codec_view *view, const float *held, size_t k,
+                             size_t *indices)
 {
     search *s = view->work;
     size_t found = atomic_load(&s->found);
@@ -166,3 +171,50 @@ size_t gsq_largest_select(const gsq_codec_view *view, const float *held, size_t 
     search_again(view, held, k);
     return admit(&s->candidates, &(run_place){0, s->candidates.count}, 1, k, indices);
 }
+
+static double ratio(const gsq_codec_view *view)
+{
+    return view->options[0];
+}
+
+static const gsq_sparse_ops largest = {
+    .size = sizeof largest,
+    .ratio = ratio,
+    .select = select_largest,
+    .work_size = work_size,
+    .preview = preview,
+    .absorb = absorb,
+    .absorb_and_clear = absorb_and_clear,
+};
+
+#define RATIO_OPTION(value)                                                                        \
+    {                                                                                              \
+        .size = sizeof(gsq_codec_option), .name = "ratio", .type = GSQ_OPTION_REAL,                \
+        .initial = (value), .min = 1e-9, .max = 1, .help = "share of entries sent"                 \
+    }
+
+static const gsq_codec_option topk_ratio = RATIO_OPTION(0.01), dgc_ratio = RATIO_OPTION(0.001);
+
+const gsq_codec gsq_codec_topk = {
+    .abi = GSQ_CODEC_ABI,
+    .version = 1,
+    .name = "topk",
+    .help = "the entries of largest magnitude",
+    .options = &topk_ratio,
+    .option_count = 1,
+    .feedback = 1,
+    .sparse = &largest,
+};
+
+const gsq_codec gsq_codec_dgc = {
+    .abi = GSQ_CODEC_ABI,
+    .version = 1,
+    .name = "dgc",
+    .help = "topk with momentum and warm-up; run the optimizer without momentum, and leave "
+            "metrics unnamed",
+    .options = &dgc_ratio,
+    .option_count = 1,
+    .feedback = 1,
+    .implies = "momentum=0.9, warmup=200",
+    .sparse = &largest,
+};
