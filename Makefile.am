@@ -50,6 +50,7 @@ include src/codecs/sparse/Makefile.inc
 include src/codecs/linear/Makefile.inc
 include src/quant/Makefile.inc
 include src/tensor/Makefile.inc
+include src/encode/Makefile.inc
 include src/options/Makefile.inc
 include src/state/Makefile.inc
 include src/policy/Makefile.inc

@@ -1,16 +1,11 @@
 pkginclude_HEADERS += include/gradsqueeze/message.h
 
 libgsq_core_la_SOURCES += \
-	src/message/block.c \
 	src/message/compressor.c \
 	src/message/envelope.c src/message/envelope.h \
-	src/message/exact.c \
 	src/message/fields.c src/message/fields.h \
-	src/message/kinds.h \
-	src/message/linear.c \
 	src/message/payload.c src/message/payload.h \
-	src/message/receiver.c \
-	src/message/sparse.c
+	src/message/receiver.c
 
 test_programs += tests/message/compressor
 tests_message_compressor_SOURCES = tests/message/compressor.c tests/message/support.h

@@ -1,5 +1,5 @@
-/* A store and its transactions with no collective: each message is one step of a sole participant.
- */
+/* Writing messages. A compressor keeps state as a context does, and each message is one step of a
+ * job with a single rank. */
 #include "base/error.h"
 #include "gpu/driver.h"
 #include "message/envelope.h"
@@ -94,7 +94,8 @@ gsq_status gsq_compressor_forget(gsq_compressor *compressor, const char *name)
     return GSQ_OK;
 }
 
-static gsq_status open_txn(gsq_compressor *self, gsq_transaction *txn, const gsq_tensor *tensor)
+static gsq_status open_transaction(gsq_compressor *self, gsq_transaction *txn,
+                                   const gsq_tensor *tensor)
 {
     self->store.call++;
     return gsq_transaction_open(txn, &self->store, tensor, false);
@@ -153,7 +154,7 @@ gsq_status gsq_compress_bound(gsq_compressor *compressor, const gsq_tensor *tens
     gsq_tensor described = *tensor;
     described.data = compressor->scratch; /* never read */
     gsq_transaction txn;
-    GSQ_TRY(open_txn(compressor, &txn, &described));
+    GSQ_TRY(open_transaction(compressor, &txn, &described));
     bool depends_on_values = gsq_transaction_policy(&txn) != GSQ_POLICY_FIXED;
     uint64_t mode = gsq_fp_enter();
     *bound = use_codec(compressor, &txn, depends_on_values ? &gsq_codec_none : NULL);
@@ -217,7 +218,7 @@ gsq_status gsq_compress(gsq_compressor *compressor, const gsq_tensor *tensor, vo
     GSQ_TRY(gsq_need_cpu_access(tensor->data, "the tensor"));
     GSQ_TRY(gsq_need_cpu_access(message, "the message"));
     gsq_transaction txn;
-    GSQ_TRY(open_txn(compressor, &txn, tensor));
+    GSQ_TRY(open_transaction(compressor, &txn, tensor));
     uint64_t mode = gsq_fp_enter();
     bool skipped = protect(compressor, &txn);
     gsq_status status = prepare(compressor, &txn, message, capacity);

@@ -1,8 +1,8 @@
 /* The parts of a linear codec's step that need no communication. */
+#include "encode/linear.h"
 #include "base/memory.h"
 #include "codecs/built_in.h"
 #include "codecs/linear/orthonormal.h"
-#include "codecs/linear/step.h"
 #include "support/random.h"
 #include "support/suite.h"
 #include "sys/cpu.h"
@@ -79,26 +79,30 @@ START_TEST(the_sums_are_the_whole_message)
     static const double rank = 3;
     static float input[COUNT], residual[COUNT], output[COUNT + 16], state[3 * COLUMNS];
     static float scratch[GSQ_CODEC_MAX_GRANULE];
-    const gsq_linear_ops *ops = gsq_codec_find_built_in("powersgd")->linear;
-    gsq_codec_view view = {
+    gsq_access access = {.kernels = gsq_array_kernels_for(gsq_simd_best())};
+    gsq_item received = gsq_item_exact(output, COUNT);
+    received.codec = gsq_codec_find_built_in("powersgd");
+    received.view = (gsq_codec_view){
         .options = &rank, .count = COUNT, .ndim = 2, .shape = shape, .simd = gsq_simd_best()};
-    ck_assert(gsq_linear_pays(ops, &view));
-    size_t bytes = gsq_linear_memory(ops, &view);
+    gsq_item sent = received;
+    sent.buffers.input = input;
+    sent.residual = residual;
+    sent.view.state = state;
+    ck_assert(gsq_linear_pays(&sent));
+    size_t bytes = gsq_linear_memory(&sent);
     char *memory = gsq_array_alloc(2, bytes);
     gsq_linear_step sender, receiver;
-    gsq_linear_init(&receiver, ops, &view, memory);
-    view.state = state;
-    gsq_linear_init(&sender, ops, &view, memory + bytes);
+    gsq_linear_init(&receiver, &access, &received, memory);
+    gsq_linear_init(&sender, &access, &sent, memory + bytes);
+    receiver.cold = true;
 
     random_fill(input, COUNT, 1);
-    sender.io.input = input;
-    sender.residual = residual;
     gsq_linear_compress(&sender, scratch);
     for (size_t round = 0; round < GSQ_LINEAR_ROUNDS; round++)
         memcpy(receiver.sums[round], sender.sums[round], sender.counts[round] * sizeof(float));
     for (size_t shift = 0; shift < 16; shift++) {
         memset(output, 0, sizeof output);
-        receiver.io = (gsq_linear_io){.output = output + shift, .cold = true};
+        receiver.output = output + shift;
         gsq_linear_decompress(&receiver, scratch);
         size_t wrong = 0;
         for (size_t i = 0; i < COUNT; i++)
@@ -108,7 +112,7 @@ START_TEST(the_sums_are_the_whole_message)
 
     receiver.sums[GSQ_LINEAR_BASIS][5] = INFINITY;
     gsq_linear_decompress(&receiver, scratch);
-    ck_assert(receiver.nonfinite && isnan(receiver.io.output[COUNT - 1]));
+    ck_assert(receiver.nonfinite && isnan(receiver.output[COUNT - 1]));
     gsq_array_free(memory);
 }
 END_TEST

@@ -1,8 +1,7 @@
 libgsq_core_la_SOURCES += \
 	src/codecs/linear/grid.c src/codecs/linear/grid.h \
 	src/codecs/linear/orthonormal.c src/codecs/linear/orthonormal.h \
-	src/codecs/linear/powersgd.c \
-	src/codecs/linear/step.c src/codecs/linear/step.h
+	src/codecs/linear/powersgd.c
 
 test_programs += tests/codecs/linear
 mpi_test_programs += tests/codecs/powersgd_mpi

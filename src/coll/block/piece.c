@@ -6,7 +6,7 @@ gsq_coding gsq_piece_coding(const gsq_pipeline *p, const gsq_piece *piece, int l
 {
     const gsq_unit *unit = piece->unit;
     bool sums = leg == p->grid.levels;
-    gsq_coding c = {sums ? unit->sum_codec : piece->item->codec, piece->item->view,
+    gsq_coding c = {sums ? unit->sum_codec : piece->item->codec, piece->item->view, unit->elements,
                     sums ? unit->sum_bytes : unit->bytes};
     c.view.stage = (unsigned)leg;
     return c;

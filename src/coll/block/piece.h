@@ -3,13 +3,7 @@
 #define GSQ_COLL_BLOCK_PIECE_H
 
 #include "coll/block/pipeline.h"
-
-/* How a piece is encoded on one leg of its way. */
-typedef struct {
-    const gsq_codec *codec;
-    gsq_codec_view view;
-    size_t unit_bytes;
-} gsq_coding;
+#include "encode/block.h"
 
 /* Leg l goes to the owners on level l, and the leg after the last level brings their sums back. */
 gsq_coding gsq_piece_coding(const gsq_pipeline *p, const gsq_piece *piece, int leg);

@@ -61,39 +61,11 @@ typedef struct {
 
 /* ---- Tensors ---- */
 
-static const float *read_input(void *user, size_t offset, size_t n, float *scratch)
-{
-    const gsq_linear_tensor *tensor = user;
-    return gsq_access_read(tensor->access, tensor->item, offset, n, scratch);
-}
-
-/* The factors of a mean have been divided already. */
-static void write_output(void *user, size_t offset, size_t n, const float *values)
-{
-    const gsq_linear_tensor *tensor = user;
-    gsq_item divided = *tensor->item;
-    divided.post.divisor = 1;
-    gsq_access_write(tensor->access, &divided, offset, n, values);
-}
-
-static gsq_linear_io io_of(gsq_linear_tensor *tensor, bool cold)
-{
-    const gsq_item *item = tensor->item;
-    gsq_linear_io io = {.read = read_input, .write = write_output, .user = tensor, .cold = cold};
-    if (item->buffers.dtype != GSQ_F32)
-        return io;
-    if (item->pre.clip == 1 && !item->pre.velocity && !item->pre.drain)
-        io.input = item->buffers.input;
-    if (item->buffers.output_count == item->buffers.count)
-        io.output = item->buffers.output;
-    return io;
-}
-
 static gsq_status set_up_tensors(linear *self, const gsq_task *task)
 {
     size_t bytes = 0, elements = 0;
     for (size_t i = 0; i < task->item_count; i++) {
-        bytes += gsq_linear_memory(task->items[i]->codec->linear, &task->items[i]->view);
+        bytes += gsq_linear_memory(task->items[i]);
         elements += task->items[i]->buffers.count;
     }
     bool cold = elements >= COLD_ELEMENTS;
@@ -105,11 +77,9 @@ static gsq_status set_up_tensors(linear *self, const gsq_task *task)
     for (size_t i = 0; i < task->item_count; i++, tensor++) {
         gsq_item *item = task->items[i];
         tensor->item = item;
-        tensor->access = &task->access;
-        gsq_linear_init(&tensor->step, item->codec->linear, &item->view, memory);
-        tensor->step.residual = item->residual;
-        tensor->step.io = io_of(tensor, cold);
-        memory += gsq_linear_memory(item->codec->linear, &item->view);
+        gsq_linear_init(&tensor->step, &task->access, item, memory);
+        tensor->step.cold = cold;
+        memory += gsq_linear_memory(item);
     }
     return GSQ_OK;
 }
@@ -296,7 +266,7 @@ static void free_buffers(void *memory)
 static bool pays(const gsq_item *item, int ranks)
 {
     (void)ranks;
-    return gsq_linear_pays(item->codec->linear, &item->view);
+    return gsq_linear_pays(item);
 }
 
 const gsq_collective gsq_linear_collective = {

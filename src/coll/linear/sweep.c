@@ -40,25 +40,15 @@ static void note(const gsq_linear_tensor *tensor, gsq_linear_pass pass, double s
                   end);
 }
 
-/* Dividing the factors spares a pass over the output. */
-static void conclude(gsq_linear_tensor *tensor)
-{
-    gsq_linear_step *step = &tensor->step;
-    float *factors = step->sums[GSQ_LINEAR_FACTORS];
-    gsq_linear_summed(step, GSQ_LINEAR_FACTORS);
-    tensor->item->outcome.nonfinite = step->nonfinite;
-    if (tensor->item->post.divisor != 1)
-        tensor->access->kernels->narrow(step->counts[GSQ_LINEAR_FACTORS], factors,
-                                        tensor->item->post.divisor, GSQ_F32, factors);
-}
-
 static void open_tensor(gsq_linear_tensor *tensor, gsq_linear_pass pass)
 {
     double start = gsq_now();
     if (pass == GSQ_LINEAR_FACTORS && tensor->step.ops->basis)
         gsq_linear_summed(&tensor->step, GSQ_LINEAR_BASIS);
-    if (pass == GSQ_LINEAR_OUTPUT)
-        conclude(tensor);
+    if (pass == GSQ_LINEAR_OUTPUT) {
+        gsq_linear_summed(&tensor->step, GSQ_LINEAR_FACTORS);
+        tensor->item->outcome.nonfinite = tensor->step.nonfinite;
+    }
     gsq_linear_open(&tensor->step, pass);
     note(tensor, pass, start, gsq_now());
 }

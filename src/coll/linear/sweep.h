@@ -3,12 +3,11 @@
 #ifndef GSQ_COLL_LINEAR_SWEEP_H
 #define GSQ_COLL_LINEAR_SWEEP_H
 
-#include "codecs/linear/step.h"
 #include "coll/task.h"
+#include "encode/linear.h"
 
 typedef struct {
     gsq_item *item;
-    const gsq_access *access;
     gsq_linear_step step;
 } gsq_linear_tensor;
 

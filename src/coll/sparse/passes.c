@@ -37,35 +37,27 @@ static void run_chunks(pass *p, gsq_work_fn work)
                     p);
 }
 
-static const float *peek(const void *source, size_t offset, size_t n, float *scratch)
+static float *scratch_of(const pass *p, size_t worker)
 {
-    const pass *p = source;
-    return gsq_access_peek(&p->s->task->access, p->part->item, offset, n, scratch);
+    return gsq_compute_scratch(p->s->task->compute, worker, 0);
 }
 
 static void start_reading(const pass *p, gsq_sparse_part *part)
 {
     const gsq_item *item = part->item;
-    part->selection.view = item->view;
-    part->selection.view.work = p->s->work.data;
-    part->selection.held = item->residual + item->part.begin;
-    part->selection.velocity = item->pre.velocity ? item->pre.velocity + item->part.begin : NULL;
     if (!p->s->task->channel && item->buffers.input == item->buffers.output)
         part->cleared = gsq_values_place(item, 0, item->buffers.count);
     p->s->input_nonfinite = false;
-    gsq_selection_preview(&part->selection, peek, p,
-                          gsq_compute_scratch(p->s->task->compute, 0, 0));
+    gsq_sparse_begin(&part->selection, &p->s->task->access, item, p->s->work.data,
+                     scratch_of(p, 0));
 }
 
 static void read_chunk(void *argument, size_t index, size_t worker)
 {
     const pass *p = argument;
-    const gsq_task *task = p->s->task;
-    size_t offset = p->begin + index * GSQ_CHUNK, n = gsq_min(GSQ_CHUNK, p->end - offset);
-    const float *input = gsq_access_read(&task->access, p->part->item, offset, n,
-                                         gsq_compute_scratch(task->compute, worker, 0));
-    float *output = p->part->cleared ? p->part->cleared + offset : NULL;
-    if (!gsq_selection_absorb(&p->part->selection, offset, n, input, output))
+    if (!gsq_sparse_read_chunk(&p->part->selection, &p->s->task->access, p->part->item,
+                               p->begin + index * GSQ_CHUNK, p->part->cleared,
+                               scratch_of(p, worker)))
         p->s->input_nonfinite = true;
 }
 
@@ -114,56 +106,17 @@ static void take_all_lists(gsq_sparse *s, const gsq_sparse_part *part, gsq_spars
 static void start_writing(gsq_sparse *s, const gsq_sparse_part *part, gsq_sparse_slot *slot)
 {
     (s->owners ? gsq_owners_collect : take_all_lists)(s, part, slot);
-    s->sum_flagged = false;
-    s->sum_overflow = false;
-    for (size_t i = 0; i < s->sum_count; i++)
-        s->sum_flagged |= s->sums[i].nonfinite;
-}
-
-static void add_sums(gsq_sparse *s, size_t offset, size_t n, float *out)
-{
-    for (size_t i = 0; i < s->sum_count; i++)
-        if (!gsq_entries_scatter(&s->sums[i], offset, n, out))
-            s->sum_overflow = true;
-}
-
-/* Lists may share an index, so all quotients are taken before any is stored. */
-static void divide_sums(const gsq_sparse *s, size_t offset, size_t n, float divisor, float *tensor)
-{
-    gsq_entries stretches[GSQ_GATHER_RANKS];
-    const size_t lists = s->sum_count;
-    for (size_t i = 0; i < lists; i++) {
-        stretches[i] = gsq_entries_within(&s->sums[i], offset, n);
-        for (size_t e = 0; e < stretches[i].count; e++)
-            stretches[i].values[e] = tensor[stretches[i].indices[e]] / divisor;
-    }
-    for (size_t i = 0; i < lists; i++)
-        for (size_t e = 0; e < stretches[i].count; e++)
-            tensor[stretches[i].indices[e]] = stretches[i].values[e];
+    s->sum_nonfinite = false;
 }
 
 static void write_chunk(void *argument, size_t index, size_t worker)
 {
     const pass *p = argument;
     gsq_sparse *s = p->s;
-    const gsq_access *access = &s->task->access;
-    const gsq_item *item = p->part->item;
-    size_t offset = p->begin + index * GSQ_CHUNK, n = gsq_min(GSQ_CHUNK, p->end - offset);
-    if (p->part->cleared && !s->sum_flagged) {
-        add_sums(s, offset, n, p->part->cleared + offset);
-        if (item->post.divisor != 1)
-            divide_sums(s, offset, n, item->post.divisor, p->part->cleared);
-        return;
-    }
-    float *out =
-        gsq_access_target(item, offset, n, gsq_compute_scratch(s->task->compute, worker, 0));
-    if (s->sum_flagged) {
-        gsq_values_fill_nan(item, n, out);
-    } else {
-        memset(out, 0, n * sizeof *out);
-        add_sums(s, offset, n, out);
-    }
-    gsq_access_write(access, item, offset, n, out);
+    if (!gsq_sparse_write_chunk(s->sums, s->sum_count, &s->task->access, p->part->item,
+                                p->begin + index * GSQ_CHUNK, p->part->cleared,
+                                scratch_of(p, worker)))
+        s->sum_nonfinite = true;
 }
 
 bool gsq_sparse_write(gsq_sparse *s, gsq_sparse_slot *slot)
@@ -176,7 +129,7 @@ bool gsq_sparse_write(gsq_sparse *s, gsq_sparse_slot *slot)
     if (p.begin == 0)
         start_writing(s, p.part, slot);
     run_chunks(&p, write_chunk);
-    item->outcome.nonfinite |= s->sum_flagged || s->sum_overflow;
+    item->outcome.nonfinite |= s->sum_nonfinite;
     gsq_channel_did_write(s->task->channel, item, p.end);
     s->writing.offset = p.end;
     gsq_item_note(item, GSQ_DECODING, start, gsq_now());

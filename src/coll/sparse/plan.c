@@ -16,8 +16,7 @@ _Static_assert(GATHER_TAG + GSQ_MAX_LEVELS <= GSQ_TASK_TAGS, "a task has too few
 
 static gsq_sparse_part plan_part(const gsq_item *item, size_t ranks)
 {
-    gsq_sparse_part part = {
-        .selection = gsq_selection_plan(item->codec, &item->view, item->warmup, NULL, NULL)};
+    gsq_sparse_part part = {.selection = gsq_sparse_selection(item)};
     size_t k = part.selection.k;
     if (ranks <= GSQ_GATHER_RANKS) {
         part.range = item->view.count;

@@ -2,14 +2,14 @@
 #ifndef GSQ_COLL_SPARSE_SPARSE_H
 #define GSQ_COLL_SPARSE_SPARSE_H
 
-#include "codecs/sparse/selection.h"
 #include "coll/sparse/alltoall.h"
+#include "encode/sparse.h"
 
 #include <stdatomic.h>
 
 enum {
-    GSQ_GATHER_RANKS = 4, /* more ranks than this go through owners */
-    GSQ_SPARSE_WINDOW = 4 /* batches in flight */
+    GSQ_GATHER_RANKS = GSQ_SPARSE_MOST_LISTS, /* more ranks than this go through owners */
+    GSQ_SPARSE_WINDOW = 4                     /* batches in flight */
 };
 
 /* An item whose part is not empty. */
@@ -65,8 +65,7 @@ typedef struct {
     gsq_buffer sum_memory; /* behind the lists that add up to the part being written */
     gsq_entries sums[GSQ_GATHER_RANKS];
     size_t sum_count;
-    bool sum_flagged; /* item->outcome will not do: the host's other parts set it at any time */
-    atomic_bool sum_overflow;
+    atomic_bool sum_nonfinite;
 } gsq_sparse;
 
 /* The index-th of the lists with this capacity that lie in a buffer. */

@@ -1,4 +1,4 @@
-#include "codecs/linear/step.h"
+#include "encode/linear.h"
 
 #include "base/memory.h"
 #include "base/numbers.h"
@@ -22,8 +22,10 @@ static size_t padded(size_t floats)
     return gsq_round_up(floats, GSQ_CACHE_LINE / sizeof(float));
 }
 
-bool gsq_linear_pays(const gsq_linear_ops *ops, const gsq_codec_view *view)
+bool gsq_linear_pays(const gsq_item *item)
 {
+    const gsq_linear_ops *ops = item->codec->linear;
+    const gsq_codec_view *view = &item->view;
     size_t half = view->count / 2;
     if (half == 0)
         return false;
@@ -34,20 +36,31 @@ bool gsq_linear_pays(const gsq_linear_ops *ops, const gsq_codec_view *view)
     return basis <= half && factors <= half - basis;
 }
 
-size_t gsq_linear_memory(const gsq_linear_ops *ops, const gsq_codec_view *view)
+size_t gsq_linear_memory(const gsq_item *item)
 {
+    const gsq_linear_ops *ops = item->codec->linear;
+    const gsq_codec_view *view = &item->view;
     size_t floats = padded(count_of(ops->basis, view)) + 2 * padded(count_of(ops->factors, view));
     size_t work = ops->work_size ? ops->work_size(view) : 0;
     return floats * sizeof(float) + gsq_round_up(work, GSQ_CACHE_LINE);
 }
 
-void gsq_linear_init(gsq_linear_step *step, const gsq_linear_ops *ops, const gsq_codec_view *view,
+void gsq_linear_init(gsq_linear_step *step, const gsq_access *access, const gsq_item *item,
                      void *memory)
 {
+    const gsq_linear_ops *ops = item->codec->linear;
+    const gsq_codec_view *view = &item->view;
     size_t columns = ops->columns ? ops->columns(view) : view->count;
     columns = gsq_max(gsq_min(columns, view->count), 1);
-    *step = (gsq_linear_step){
-        .ops = ops, .view = *view, .grid = gsq_linear_grid_of(view->count, columns)};
+    *step = (gsq_linear_step){.access = access,
+                              .item = item,
+                              .output = gsq_values_place(item, 0, view->count),
+                              .ops = ops,
+                              .view = *view,
+                              .grid = gsq_linear_grid_of(view->count, columns)};
+    if (item->buffers.dtype == GSQ_F32 && item->pre.clip == 1 && !item->pre.velocity &&
+        !item->pre.drain)
+        step->input = item->buffers.input;
 
     float *next = memory;
     for (gsq_linear_pass round = GSQ_LINEAR_BASIS; round <= GSQ_LINEAR_FACTORS; round++) {
@@ -86,14 +99,12 @@ static runs runs_of(const gsq_linear_tile *tile)
 
 static void hold_input(gsq_linear_step *step, const gsq_linear_tile *tile, float *scratch)
 {
-    const gsq_array_kernels *kernels = gsq_array_kernels_for(step->view.simd);
-    const gsq_linear_io *io = &step->io;
+    const gsq_array_kernels *kernels = step->access->kernels;
     runs run = runs_of(tile);
     for (size_t i = 0; i < run.count; i++) {
         size_t offset = run.offset + i * tile->stride;
-        const float *input =
-            io->input ? io->input + offset : io->read(io->user, offset, run.length, scratch);
-        float *held = step->residual + offset;
+        const float *input = gsq_access_read(step->access, step->item, offset, run.length, scratch);
+        float *held = step->item->residual + offset;
         kernels->add(run.length, held, input, held);
         if (!kernels->all_finite(run.length, held))
             step->nonfinite = true;
@@ -106,9 +117,9 @@ static void hold_and_project(gsq_linear_step *step, gsq_linear_pass pass,
 {
     const gsq_linear_round *round = round_of(step->ops, pass);
     size_t offset = runs_of(tile).offset;
-    float *held = step->residual + offset;
-    if (step->io.input && round->add_and_project) {
-        round->add_and_project(&step->view, tile, step->io.input + offset, held, step->sums[pass]);
+    float *held = step->item->residual + offset;
+    if (step->input && round->add_and_project) {
+        round->add_and_project(&step->view, tile, step->input + offset, held, step->sums[pass]);
         return;
     }
     hold_input(step, tile, scratch);
@@ -132,17 +143,19 @@ static void expand_output(const gsq_linear_step *step, const gsq_linear_tile *ti
 static void write_output(const gsq_linear_step *step, const gsq_linear_tile *tile, float *scratch)
 {
     runs run = runs_of(tile);
-    if (step->io.output) {
-        gsq_linear_mode mode = step->io.cold ? GSQ_LINEAR_STORE_COLD : GSQ_LINEAR_STORE;
-        expand_output(step, tile, mode, step->io.output + run.offset);
+    if (step->output) {
+        gsq_linear_mode mode = step->cold ? GSQ_LINEAR_STORE_COLD : GSQ_LINEAR_STORE;
+        expand_output(step, tile, mode, step->output + run.offset);
         return;
     }
     gsq_linear_tile packed = *tile;
     packed.stride = tile->columns;
     expand_output(step, &packed, GSQ_LINEAR_STORE, scratch);
+    gsq_item divided = *step->item; /* gsq_linear_summed has divided the factors */
+    divided.post.divisor = 1;
     for (size_t i = 0; i < run.count; i++)
-        step->io.write(step->io.user, run.offset + i * tile->stride, run.length,
-                       scratch + i * run.length);
+        gsq_access_write(step->access, &divided, run.offset + i * tile->stride, run.length,
+                         scratch + i * run.length);
 }
 
 static void work_on_tile(gsq_linear_step *step, gsq_linear_pass pass, const gsq_linear_tile *tile,
@@ -153,7 +166,7 @@ static void work_on_tile(gsq_linear_step *step, gsq_linear_pass pass, const gsq_
     } else if (is_first(step, pass)) {
         hold_and_project(step, pass, tile, scratch);
     } else if (!step->nonfinite) {
-        float *held = step->residual + runs_of(tile).offset;
+        float *held = step->item->residual + runs_of(tile).offset;
         const float *basis = step->sums[GSQ_LINEAR_BASIS];
         if (pass == GSQ_LINEAR_FACTORS)
             step->ops->factors->project(&step->view, tile, held, basis, step->sums[pass]);
@@ -195,14 +208,12 @@ void gsq_linear_close(gsq_linear_step *step, gsq_linear_pass pass)
     if (step->nonfinite)
         step->sums[pass][0] = NAN;
     if (pass == GSQ_LINEAR_FACTORS)
-        gsq_array_kernels_for(step->view.simd)
-            ->scale(step->counts[pass], step->sums[pass], -1.0F, step->withdrawn);
+        step->access->kernels->scale(step->counts[pass], step->sums[pass], -1.0F, step->withdrawn);
 }
 
 static bool is_finite(const gsq_linear_step *step, gsq_linear_pass round)
 {
-    const gsq_array_kernels *kernels = gsq_array_kernels_for(step->view.simd);
-    return kernels->all_finite(step->counts[round], step->sums[round]);
+    return step->access->kernels->all_finite(step->counts[round], step->sums[round]);
 }
 
 void gsq_linear_summed(gsq_linear_step *step, gsq_linear_pass round)
@@ -214,6 +225,11 @@ void gsq_linear_summed(gsq_linear_step *step, gsq_linear_pass round)
         ops->refine(&step->view, step->sums[round]);
     else if (round == GSQ_LINEAR_FACTORS && ops->finish)
         ops->finish(&step->view, step->sums[GSQ_LINEAR_BASIS], step->sums[round]);
+    /* Dividing the factors spares a pass over the output. */
+    float divisor = step->item->post.divisor;
+    if (round == GSQ_LINEAR_FACTORS && divisor != 1)
+        step->access->kernels->narrow(step->counts[round], step->sums[round], divisor, GSQ_F32,
+                                      step->sums[round]);
 }
 
 static void run_pass(gsq_linear_step *step, gsq_linear_pass pass, float *scratch)

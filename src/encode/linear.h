@@ -1,12 +1,13 @@
-/* One tensor's step through a linear codec, without communication.
+/* Runs a linear codec over a tensor, for collectives and messages alike.
  *
  * A step is four passes over the tensor. Each is opened, worked through in regions, and closed.
  * After the pass of a round, the caller replaces that round's sums by their total over all
  * participants and calls gsq_linear_summed. A sole participant just calls gsq_linear_compress. */
-#ifndef GSQ_CODECS_LINEAR_STEP_H
-#define GSQ_CODECS_LINEAR_STEP_H
+#ifndef GSQ_ENCODE_LINEAR_H
+#define GSQ_ENCODE_LINEAR_H
 
 #include "codecs/linear/grid.h"
+#include "tensor/access.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -20,23 +21,13 @@ typedef enum {
 
 enum { GSQ_LINEAR_ROUNDS = GSQ_LINEAR_FACTORS + 1 };
 
-/* Each element is read once and written once, in any order, at most GSQ_CODEC_MAX_GRANULE at once.
- */
 typedef struct {
-    /* Where the whole tensor lies as fp32 that needs no further work, if it does. */
+    const gsq_access *access; /* of a rank that works alone, since tiles come in any order */
+    const gsq_item *item;
+    /* Where the whole tensor lies as fp32 that needs no further work, or NULL. */
     const float *input;
     float *output;
-    /* Otherwise these. `read` returns the values: in scratch, or where they already lie. */
-    const float *(*read)(void *user, size_t offset, size_t n, float *scratch);
-    void (*write)(void *user, size_t offset, size_t n, const float *values);
-    void *user;
-    bool cold; /* the call writes more than the caches hold */
-} gsq_linear_io;
-
-typedef struct {
-    /* Set by the caller after gsq_linear_init. Decompressing needs only the output side of io. */
-    gsq_linear_io io;
-    float *residual;
+    bool cold; /* the caller sets this if the call writes more than the caches hold */
 
     const gsq_linear_ops *ops;
     gsq_codec_view view;
@@ -50,13 +41,13 @@ typedef struct {
 } gsq_linear_step;
 
 /* Whether the codec takes this tensor. The other functions need that. */
-bool gsq_linear_pays(const gsq_linear_ops *ops, const gsq_codec_view *view);
+bool gsq_linear_pays(const gsq_item *item);
 
 /* Bytes that a step needs, a multiple of the cache line. */
-size_t gsq_linear_memory(const gsq_linear_ops *ops, const gsq_codec_view *view);
+size_t gsq_linear_memory(const gsq_item *item);
 
 /* Writes only *step. `memory` is aligned to a cache line and may hold anything. */
-void gsq_linear_init(gsq_linear_step *step, const gsq_linear_ops *ops, const gsq_codec_view *view,
+void gsq_linear_init(gsq_linear_step *step, const gsq_access *access, const gsq_item *item,
                      void *memory);
 
 /* Regions that a pass may work on at once. Those that may not come left to right within a band and
@@ -64,10 +55,11 @@ void gsq_linear_init(gsq_linear_step *step, const gsq_linear_ops *ops, const gsq
 gsq_linear_split gsq_linear_split_of(const gsq_linear_step *step, gsq_linear_pass pass);
 
 void gsq_linear_open(gsq_linear_step *step, gsq_linear_pass pass);
-/* `scratch` holds GSQ_CODEC_MAX_GRANULE floats. */
+/* `scratch` holds GSQ_CHUNK floats. */
 void gsq_linear_work(gsq_linear_step *step, gsq_linear_pass pass, const gsq_linear_region *region,
                      float *scratch);
 void gsq_linear_close(gsq_linear_step *step, gsq_linear_pass pass);
+/* After the last round, this also divides the factors of a mean. */
 void gsq_linear_summed(gsq_linear_step *step, gsq_linear_pass round);
 
 /* All but the output, for a sole participant. The two `sums` then are the whole message. */
