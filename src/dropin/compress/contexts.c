@@ -77,7 +77,7 @@ static gsq_status check_room(MPI_Comm comm, bool has_memory)
 {
     int64_t most = has_memory ? context_count : INT64_MAX;
     GSQ_TRY(combine(comm, &most, MPI_MAX));
-    if (most == INT64_MAX || !has_memory)
+    if (most == INT64_MAX)
         return GSQ_FAIL(GSQ_ERR_MEMORY, "a rank is out of memory");
     if (most >= GSQ_MOST_CONTEXTS)
         return GSQ_FAIL(GSQ_ERR_ARGUMENT, "a rank already compresses on %d communicators",
@@ -92,7 +92,7 @@ gsq_status gsq_contexts_open(MPI_Comm comm, int64_t id, gsq_context **ctx)
     gsq_status status = check_room(comm, entry != NULL);
     if (status == GSQ_OK)
         status = gsq_create(comm, gsq_job.options_text, ctx);
-    if (status != GSQ_OK) {
+    if (status != GSQ_OK || !entry) {
         free(entry);
         return status;
     }
