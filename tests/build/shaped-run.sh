@@ -14,6 +14,7 @@ refuses() { # refuses WORDS ARGUMENT...
 }
 refuses "1 to 253 hosts" -H 0 true
 refuses "such as 100mbit" -r fast true
+refuses "takes milliseconds" -d 20ms true
 refuses "-p needs a value" -p
 
 if [[ ${MPI_KIND:-openmpi} != openmpi ]] || ! unshare --map-root-user --net --mount true; then
