@@ -12,6 +12,7 @@ libgsq_la_SOURCES += \
 	src/coll/grid.c src/coll/grid.h \
 	src/coll/linear/collective.c \
 	src/coll/linear/sweep.c src/coll/linear/sweep.h \
+	src/coll/link.c src/coll/link.h \
 	src/coll/local.c \
 	src/coll/negotiation.c src/coll/negotiation.h \
 	src/coll/routes.c src/coll/routes.h \
@@ -50,3 +51,7 @@ tests_coll_hashes_mpi_LDADD = tests/libjob.la
 test_programs += tests/coll/shards_mpi
 tests_coll_shards_mpi_SOURCES = tests/coll/shards_mpi.c
 tests_coll_shards_mpi_LDADD = tests/libjob.la
+
+test_programs += tests/coll/window_mpi
+tests_coll_window_mpi_SOURCES = tests/coll/window_mpi.c
+tests_coll_window_mpi_LDADD = tests/libjob.la

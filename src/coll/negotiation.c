@@ -64,6 +64,7 @@ static void combine_proposals(const gsq_butterfly *butterfly)
     }
     if (theirs->largest > mine->largest)
         mine->largest = theirs->largest;
+    mine->backlog = gsq_min(mine->backlog, theirs->backlog);
     if (!is_unanimous(mine))
         return;
     const gsq_array_kernels *kernels = butterfly->user;
@@ -85,6 +86,7 @@ void gsq_negotiation_start(gsq_negotiation *negotiation, gsq_transport *transpor
     proposal->failed_rank = status == GSQ_OK ? INT32_MAX : group->rank;
     proposal->status = status;
     proposal->largest = 0;
+    proposal->backlog = 0;
     proposal->doubles = proposal->floats = 0;
     if (status != GSQ_OK)
         snprintf(negotiation->message, sizeof negotiation->message, "rank %d: %s", group->rank,

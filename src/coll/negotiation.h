@@ -27,6 +27,7 @@ typedef struct {
     int32_t rank[2];  /* the first to give each */
     int32_t failed_rank, status;
     double largest;           /* a number of the caller's; the largest comes out */
+    uint64_t backlog;         /* another; the smallest comes out */
     uint32_t doubles, floats; /* in the payload, in this order, which are summed */
     double payload[GSQ_PAYLOAD_BYTES / sizeof(double)];
 } gsq_proposal;

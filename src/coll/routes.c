@@ -43,6 +43,7 @@ void gsq_routes_init(gsq_routes *routes, const gsq_task *common, const gsq_group
     routes->tasks[GSQ_BLOCK].slots = one_host ? &hosts->slots : NULL;
     routes->tasks[GSQ_LINEAR].group = *world;
     routes->tasks[GSQ_LINEAR].sums = &routes->factors;
+    routes->factors.link = NULL; /* it is prepared again while it runs, and must not grow then */
     routes->merged = two_levels ? hosts->local.size : 1;
     if (routes->hosts > GSQ_GATHER_RANKS)
         routes->merged = world->size;

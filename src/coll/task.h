@@ -3,6 +3,7 @@
 #ifndef GSQ_COLL_TASK_H
 #define GSQ_COLL_TASK_H
 
+#include "coll/link.h"
 #include "shm/channel.h"
 #include "shm/slots.h"
 #include "tensor/compute.h"
@@ -33,6 +34,7 @@ struct gsq_task {
     void *self;
     gsq_transport *transport;
     const gsq_compute *compute;
+    gsq_link *link;         /* NULL keeps the window at its usual size */
     size_t segment, fanout; /* the options, equal on all ranks */
     gsq_group group;        /* the ranks that hold the same parts: one of each host, or all */
     int tag;                /* the first of GSQ_TASK_TAGS */

@@ -23,6 +23,7 @@ struct gsq_context {
     gsq_store store;
     gsq_routes routes;
     gsq_transport transport;
+    gsq_link link;
     gsq_stats totals;
 };
 

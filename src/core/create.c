@@ -19,6 +19,7 @@ static gsq_status set_up_collectives(gsq_context *ctx, const gsq_context_setting
     GSQ_TRY(gsq_compute_init(&ctx->compute, ctx->machine, settings->simd, threads));
     gsq_task common = {.transport = &ctx->transport,
                        .compute = &ctx->compute,
+                       .link = &ctx->link,
                        .segment = settings->segment,
                        .fanout = settings->fanout};
     gsq_routes_init(&ctx->routes, &common, &ctx->world, &ctx->hosts);
@@ -57,6 +58,7 @@ static gsq_status set_up_together(gsq_context *ctx)
     if (settings->trace)
         GSQ_TRY(
             gsq_trace_open(settings->trace, &ctx->transport, &ctx->world, &ctx->reduction.trace));
+    gsq_followers_init(&ctx->progress.followers, &ctx->reduction, &ctx->hosts);
     return GSQ_OK;
 }
 
@@ -73,10 +75,17 @@ static void free_context(gsq_context *ctx, bool together)
     if (ctx->progress.buffers_in_use)
         return;
     gsq_trace_close(ctx->reduction.trace);
+    gsq_followers_free(&ctx->progress.followers);
     gsq_routes_free(&ctx->routes);
     gsq_reduction_free(&ctx->reduction);
     gsq_placement_free(&ctx->placement);
     free(ctx);
+}
+
+/* An estimate if they differ in their ranks, but 1 on all ranks or on none. */
+static int count_machines(const gsq_context *ctx)
+{
+    return (int)gsq_div_up((size_t)ctx->world.size, (size_t)ctx->hosts.machine_ranks);
 }
 
 static gsq_status set_up(gsq_context *ctx, const char *argument)
@@ -89,6 +98,7 @@ static gsq_status set_up(gsq_context *ctx, const char *argument)
     free(statement);
     GSQ_TRY(status);
     GSQ_TRY(gsq_negotiate(&ctx->world, set_up_together(ctx), ""));
+    GSQ_TRY(gsq_link_measure(&ctx->link, &ctx->world, count_machines(ctx)));
     if (ctx->reduction.trace)
         gsq_trace_set_origin(ctx->reduction.trace);
     return GSQ_OK;

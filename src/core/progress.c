@@ -18,6 +18,7 @@ gsq_status gsq_progress_fail(gsq_progress *p, gsq_status status)
              "the context can only be destroyed, since an earlier call failed: %.900s",
              gsq_last_error());
     p->buffers_in_use = !gsq_transport_abandon(p->reduction->transport);
+    p->buffers_in_use |= !gsq_followers_abandon(&p->followers);
     return status;
 }
 
@@ -30,7 +31,7 @@ static gsq_status check_for_stall(gsq_progress *p, const char *activity)
         return GSQ_OK;
     char call[300], who[300], text[GSQ_ERROR_SIZE];
     if (!activity)
-        gsq_reduction_describe(p->reduction, call, sizeof call);
+        gsq_reduction_describe(gsq_followers_first_waiting(&p->followers), call, sizeof call);
     gsq_watchdog_describe(&p->watchdog, who, sizeof who);
     snprintf(text, sizeof text, "rank %d has waited %.1f s in %s: %s", p->watchdog.group->rank,
              now - p->watchdog.since, activity ? activity : call, who);
@@ -40,11 +41,11 @@ static gsq_status check_for_stall(gsq_progress *p, const char *activity)
     return GSQ_OK;
 }
 
-/* Waiting inside MPI hides the clock, the other ranks of the host and the GPU. */
+/* Waiting inside MPI hides the clock, the other ranks of the host, other transports and the GPU. */
 static bool can_wait_in_mpi(const gsq_progress *p)
 {
     gsq_gpu *gpu = p->current ? p->current->call.gpu : NULL;
-    return !p->watchdog.stall && !p->watchdog.timeout && !p->shares_memory &&
+    return !p->watchdog.stall && !p->watchdog.timeout && !p->shares_memory && !p->followers.count &&
            !(gpu && gsq_gpu_is_busy(gpu));
 }
 
@@ -53,6 +54,8 @@ static gsq_status poll_transport(gsq_progress *p, bool may_block, bool *moved, c
 {
     bool block = may_block && !*moved && can_wait_in_mpi(p);
     gsq_status status = gsq_transport_poll(p->reduction->transport, block, moved);
+    if (status == GSQ_OK)
+        status = gsq_followers_poll(&p->followers, moved);
     if (*moved)
         gsq_watchdog_moved(&p->watchdog);
     else if (status == GSQ_OK)
@@ -93,6 +96,16 @@ static void complete(gsq_progress *p, gsq_status status, const char *message)
     gsq_placement_unmark(&p->current->call);
     p->current = NULL;
     gsq_queue_pop(&p->queue, status, message);
+    for (; p->followers.count; p->followers.count--)
+        gsq_queue_pop(&p->queue, GSQ_OK, NULL);
+}
+
+static void start_current(gsq_progress *p)
+{
+    enum { MOST_CALLS = 2 * (GSQ_MAX_FOLLOWERS + 1) }; /* that run now, and that may run next */
+    const gsq_call *calls[MOST_CALLS];
+    gsq_reduction_start(p->reduction, &p->current->call);
+    gsq_followers_start(&p->followers, calls, gsq_queue_peek(&p->queue, calls, MOST_CALLS));
 }
 
 /* Returns whether a request is under way. Those that cannot start end at once. */
@@ -104,7 +117,7 @@ static bool start_next(gsq_progress *p)
         else if (gsq_mpi_check_running() != GSQ_OK)
             complete(p, GSQ_ERR_MPI, gsq_last_error());
         else
-            gsq_reduction_start(p->reduction, &p->current->call);
+            start_current(p);
     }
     return p->current != NULL;
 }
@@ -112,6 +125,7 @@ static bool start_next(gsq_progress *p)
 /* Follows each advance of the reduction, which gave `step`. Returns whether anything moved. */
 static bool poll_and_complete(gsq_progress *p, gsq_step step, bool may_block)
 {
+    step = gsq_followers_advance(&p->followers, step);
     bool moved = step != GSQ_WAITING;
     gsq_status status = poll_transport(p, may_block, &moved, NULL);
     if (status != GSQ_OK) {

@@ -5,7 +5,7 @@
 
 #include "core/queue.h"
 #include "observe/watchdog.h"
-#include "reduce/reduction.h"
+#include "reduce/followers.h"
 
 typedef struct {
     /* Set before gsq_progress_init. */
@@ -18,6 +18,7 @@ typedef struct {
     pthread_mutex_t driving; /* for the fields below, and for what the reduction works with */
     atomic_int callers;      /* that hold or want it; the thread stands back for them */
     gsq_request *current;
+    gsq_followers followers; /* of the current request; the context sets them up and frees them */
     gsq_watchdog watchdog;
     gsq_status failure; /* after which nothing works */
     char failure_message[GSQ_ERROR_SIZE];

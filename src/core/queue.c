@@ -70,6 +70,16 @@ gsq_request *gsq_queue_first(gsq_queue *queue)
     return first;
 }
 
+size_t gsq_queue_peek(gsq_queue *queue, const gsq_call **calls, size_t most)
+{
+    size_t n = 0;
+    pthread_mutex_lock(&queue->lock);
+    for (gsq_request *request = queue->first; request && n < most; request = request->behind)
+        calls[n++] = &request->call;
+    pthread_mutex_unlock(&queue->lock);
+    return n;
+}
+
 void gsq_queue_pop(gsq_queue *queue, gsq_status status, const char *message)
 {
     pthread_mutex_lock(&queue->lock);

@@ -1,6 +1,6 @@
-/* The requests of a context, in the order they were made, which is the same on all ranks. They run
- * one at a time. So any number may be in flight in the same scratch, and waiting for one finishes
- * those before it. Any thread may call these functions. */
+/* The requests of a context, in the order they were made, which is the same on all ranks. They
+ * end in that order too, so waiting for one finishes those before it. Any thread may call these
+ * functions. */
 #ifndef GSQ_CORE_QUEUE_H
 #define GSQ_CORE_QUEUE_H
 
@@ -36,6 +36,9 @@ typedef struct {
 /* A call that has failed here goes into the queue all the same, to tell the other ranks. */
 void gsq_queue_push(gsq_queue *queue, gsq_request *request);
 gsq_request *gsq_queue_first(gsq_queue *queue);
+
+/* Lists the first calls, up to `most`, and returns how many. */
+size_t gsq_queue_peek(gsq_queue *queue, const gsq_call **calls, size_t most);
 
 /* Ends the first request, which then belongs to its caller again. */
 void gsq_queue_pop(gsq_queue *queue, gsq_status status, const char *message);

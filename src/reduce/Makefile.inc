@@ -1,6 +1,7 @@
 libgsq_la_SOURCES += \
 	src/reduce/call.c src/reduce/call.h \
 	src/reduce/check.c src/reduce/check.h \
+	src/reduce/followers.c src/reduce/followers.h \
 	src/reduce/headroom.c src/reduce/headroom.h \
 	src/reduce/inline_payload.c src/reduce/inline_payload.h \
 	src/reduce/nonfinite.c src/reduce/nonfinite.h \
@@ -16,3 +17,7 @@ tests_reduce_refusals_mpi_LDADD = tests/libjob.la
 test_programs += tests/reduce/extremes_mpi
 tests_reduce_extremes_mpi_SOURCES = tests/reduce/extremes_mpi.c
 tests_reduce_extremes_mpi_LDADD = tests/libjob.la
+
+test_programs += tests/reduce/followers_mpi
+tests_reduce_followers_mpi_SOURCES = tests/reduce/followers_mpi.c
+tests_reduce_followers_mpi_LDADD = tests/libjob.la

@@ -33,7 +33,6 @@ static const gsq_codec *policy_choice(const gsq_plan *plan, const gsq_transactio
 gsq_status gsq_plan_make(gsq_plan *plan, const gsq_call *call, gsq_transactions *txns,
                          const gsq_store *store, gsq_routes *routes, gsq_placement *placement)
 {
-    size_t growth = 0;
     *plan = (gsq_plan){.is_made = true};
     consult_tuner(plan, txns);
     GSQ_EACH_TRANSACTION (txn, txns) {
@@ -41,8 +40,8 @@ gsq_status gsq_plan_make(gsq_plan *plan, const gsq_call *call, gsq_transactions 
         if (!gsq_routes_pay(routes, &txn->item))
             gsq_transaction_use(txn, store, &gsq_codec_none);
         gsq_placement_choose(routes, call, txn);
-        GSQ_TRY(
-            gsq_transaction_allocate(txn, store, gsq_routes_parts(routes, &txn->item), &growth));
+        GSQ_TRY(gsq_transaction_allocate(txn, store, gsq_routes_parts(routes, &txn->item),
+                                         &plan->growth));
     }
     GSQ_TRY(gsq_placement_stage(placement, call, txns->list, txns->count));
     plan->is_inline = gsq_inline_fits(txns->list, txns->count);

@@ -10,6 +10,7 @@
 typedef struct {
     bool is_made;
     bool is_inline; /* the negotiation carries the tensors, and no collective runs */
+    size_t growth;  /* bytes of new state */
     /* codec=auto: the tuner in charge, and what it was asked. NULL without auto tensors. */
     gsq_tuner *tuner;
     gsq_rungs rungs;

@@ -67,6 +67,7 @@ static gsq_phase negotiate(gsq_reduction *r, gsq_status status)
         gsq_plan_hash(&r->txns, gsq_mix(r->exchange.answer_count, r->exchange.probe_count));
     r->negotiation.kernels = r->compute->kernels;
     gsq_negotiation_start(&r->negotiation, r->transport, r->world, status, facts);
+    r->negotiation.proposal.backlog = r->backlog;
     if (status == GSQ_OK && r->plan.is_made)
         propose_plan(r, &r->negotiation.proposal);
     return GSQ_NEGOTIATING;
@@ -149,14 +150,14 @@ static void count_call(gsq_reduction *r, double now)
     }
     r->totals->calls++;
     r->totals->sent_bytes += r->transport->sent_bytes - r->sent_before;
-    r->totals->seconds += now - r->started;
+    if (!r->is_follower)
+        r->totals->seconds += now - r->started;
 }
 
 static gsq_phase commit(gsq_reduction *r)
 {
     gsq_transactions *txns = &r->txns;
     bool is_shard = r->call->counts != NULL;
-    double now = r->plan.is_inline ? r->negotiated : gsq_now();
     gsq_stats_exchange_count_errors(&r->exchange);
     GSQ_EACH_TRANSACTION (txn, txns) {
         gsq_nonfinite_fill(txn, is_shard, r->compute);
@@ -164,10 +165,17 @@ static gsq_phase commit(gsq_reduction *r)
         gsq_stats_count_bytes(r->totals, txn, r->world->size, is_shard);
         warn_of_saturation(r, txn);
     }
+    return GSQ_COMMITTED;
+}
+
+/* Undoing a step reaches the entries of all its calls, so none of them may still be running. */
+static gsq_phase conclude(gsq_reduction *r)
+{
+    gsq_transactions *txns = &r->txns;
     gsq_rollback_leave(r->store, txns->list, txns->count, r->skipped);
-    if (r->call->gpu || is_shard)
+    if (r->call->gpu || r->call->counts)
         deliver(r);
-    count_call(r, r->call->gpu ? gsq_now() : now);
+    count_call(r, r->plan.is_inline && !r->call->gpu ? r->negotiated : gsq_now());
     if (!r->trace)
         return GSQ_DONE;
     gsq_trace_start(r->trace, txns->list, txns->count, r->started, r->negotiated);
@@ -201,6 +209,7 @@ static gsq_phase next_phase(gsq_reduction *r)
     case GSQ_SHARING_OVERFLOW:
         r->txns.list->item.outcome.nonfinite = r->overflowed[0];
         return commit(r);
+    case GSQ_COMMITTED: return conclude(r);
     default: return GSQ_DONE;
     }
 }
@@ -210,7 +219,17 @@ void gsq_reduction_start(gsq_reduction *r, const gsq_call *call)
     r->call = call;
     r->txns.count = 0;
     r->skipped = false;
+    r->backlog = 0;
     r->phase = GSQ_AWAITING_INPUT;
+    r->pause_after = GSQ_DONE;
+    r->is_paused = false;
+}
+
+void gsq_reduction_resume(gsq_reduction *r, gsq_phase pause_after)
+{
+    r->pause_after = pause_after;
+    r->is_paused = false;
+    r->phase = next_phase(r);
 }
 
 /* Planning may read the input, and must not block the caller until its stream has caught up. So the
@@ -223,7 +242,7 @@ static gsq_step await_input(const gsq_call *call)
 
 gsq_step gsq_reduction_advance(gsq_reduction *r)
 {
-    for (bool moved = false;; moved = true) {
+    for (bool moved = false; !r->is_paused; moved = true) {
         gsq_step step = GSQ_FINISHED;
         switch (r->phase) {
         case GSQ_AWAITING_INPUT: step = await_input(r->call); break;
@@ -233,13 +252,16 @@ gsq_step gsq_reduction_advance(gsq_reduction *r)
             step = r->plan.is_inline ? GSQ_FINISHED : gsq_routes_advance(r->routes);
             break;
         case GSQ_SHARING_OVERFLOW: step = gsq_butterfly_advance(&r->overflow); break;
+        case GSQ_COMMITTED: break;
         case GSQ_TRACING: step = gsq_trace_advance(r->trace); break;
         case GSQ_DONE: return GSQ_FINISHED;
         }
         if (step != GSQ_FINISHED)
             return moved ? GSQ_WORKED : step;
-        r->phase = next_phase(r);
+        if (!(r->is_paused = r->phase == r->pause_after))
+            r->phase = next_phase(r);
     }
+    return GSQ_FINISHED;
 }
 
 void gsq_reduction_abandon(gsq_reduction *r)

@@ -25,6 +25,7 @@ typedef enum {
     GSQ_EXCHANGING_STATS,
     GSQ_RUNNING,
     GSQ_SHARING_OVERFLOW, /* of any rank's shard */
+    GSQ_COMMITTED,        /* for the calls beside it to commit too */
     GSQ_TRACING,
     GSQ_DONE
 } gsq_phase;
@@ -39,9 +40,12 @@ typedef struct {
     gsq_placement *placement;
     gsq_trace *trace; /* NULL if not tracing */
     gsq_stats *totals;
+    bool is_follower; /* see followers.h; its time is its leader's */
 
     const gsq_call *call;
-    gsq_phase phase;
+    size_t backlog; /* for the proposal */
+    gsq_phase phase, pause_after;
+    bool is_paused;
     bool skipped;               /* the call is known to belong to a skipped step */
     double started, negotiated; /* gsq_now() */
     uint64_t sent_before;
@@ -61,6 +65,10 @@ void gsq_reduction_start(gsq_reduction *reduction, const gsq_call *call);
 
 /* When it finishes, the outcome is the negotiation's verdict and message. */
 gsq_step gsq_reduction_advance(gsq_reduction *reduction);
+
+/* For a reduction that has just been started, or is paused: takes its next step. Advancing will
+ * then finish early and pause, at the end of the phase `pause_after`, unless that is GSQ_DONE. */
+void gsq_reduction_resume(gsq_reduction *reduction, gsq_phase pause_after);
 
 /* After the transport has failed: gives back what a call that will never finish still holds. */
 void gsq_reduction_abandon(gsq_reduction *reduction);

@@ -4,7 +4,7 @@
 #include "base/numbers.h"
 #include "kernels/array.h"
 
-static bool repeats_a_name(const gsq_store *store, const gsq_transaction *txns, size_t n)
+bool gsq_rollback_ends_step(const gsq_store *store, const gsq_transaction *txns, size_t n)
 {
     for (size_t i = 0; i < n; i++)
         if (txns[i].entry && txns[i].entry->step_id == store->step.id)
@@ -17,7 +17,7 @@ bool gsq_rollback_plan(const gsq_store *store, gsq_transaction *txns, size_t n, 
     gsq_rollback_mode mode = gsq_store_rollback_mode(store);
     if (mode == GSQ_ROLLBACK_OFF)
         return false;
-    bool skipped = nonfinite || (store->step.skipped && !repeats_a_name(store, txns, n));
+    bool skipped = nonfinite || (store->step.skipped && !gsq_rollback_ends_step(store, txns, n));
     for (gsq_transaction *txn = txns; txn < txns + n; txn++) {
         if (!txn->entry || txn->protection == GSQ_BYPASS)
             continue;
@@ -101,7 +101,7 @@ static void copy_state(const gsq_transaction *txn, gsq_workers *workers)
 void gsq_rollback_enter(gsq_store *store, const gsq_transaction *txns, size_t n,
                         gsq_workers *workers)
 {
-    if (repeats_a_name(store, txns, n))
+    if (gsq_rollback_ends_step(store, txns, n))
         gsq_store_end_step(store);
     for (const gsq_transaction *txn = txns; txn < txns + n; txn++) {
         if (!txn->entry)

@@ -10,6 +10,9 @@
 #include "state/transaction.h"
 #include "sys/workers.h"
 
+/* Whether the call repeats a name, and so ends the step under way. */
+bool gsq_rollback_ends_step(const gsq_store *store, const gsq_transaction *txns, size_t n);
+
 /* Sets the `protection` of a call's transactions, just opened, and changes nothing else. Returns
  * whether their step is skipped: for an earlier call, or because this one is known to be
  * `nonfinite`. */

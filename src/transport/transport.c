@@ -82,6 +82,7 @@ gsq_status gsq_transport_reserve(gsq_transport *transport, size_t transfers)
         .finished = gsq_calloc(transfers, sizeof(int)),
         .statuses = gsq_calloc(transfers, sizeof(MPI_Status)),
         .capacity = transfers,
+        .first_tag = transport->first_tag,
         .sent_bytes = transport->sent_bytes,
         .error = transport->error,
         .left_buffers = transport->left_buffers,
@@ -118,7 +119,9 @@ void gsq_transport_send(gsq_transport *transport, const gsq_group *group, int pe
     if (!can_post(transport, size, pending))
         return;
     MPI_Request *request = &transport->requests[transport->active];
-    track(transport, MPI_Isend(data, (int)size, MPI_BYTE, peer, tag, group->comm, request),
+    track(transport,
+          MPI_Isend(data, (int)size, MPI_BYTE, peer, transport->first_tag + tag, group->comm,
+                    request),
           pending);
     transport->sent_bytes += size;
 }
@@ -129,7 +132,9 @@ void gsq_transport_receive(gsq_transport *transport, const gsq_group *group, int
     if (!can_post(transport, capacity, pending))
         return;
     MPI_Request *request = &transport->requests[transport->active];
-    track(transport, MPI_Irecv(data, (int)capacity, MPI_BYTE, peer, tag, group->comm, request),
+    track(transport,
+          MPI_Irecv(data, (int)capacity, MPI_BYTE, peer, transport->first_tag + tag, group->comm,
+                    request),
           pending);
 }
 

@@ -40,6 +40,7 @@ typedef struct {
     int *finished;
     MPI_Status *statuses;
     size_t active, capacity;
+    int first_tag; /* added to every tag, so that transports can share a communicator */
     uint64_t sent_bytes;
     int error;         /* MPI's code for the first failure */
     bool left_buffers; /* with MPI, in gsq_transport_abandon */

@@ -11,7 +11,7 @@
 static bool has_room(const gsq_pipeline *p, const gsq_batch *batch)
 {
     bool wide = p->gpu || gsq_workers_count(p->task->compute->workers) > 1;
-    size_t rounds = wide ? gsq_div_up(p->window, 2) : 1;
+    size_t rounds = wide ? gsq_div_up(gsq_min(p->window, GSQ_USUAL_WINDOW), 2) : 1;
     return batch->rounds < rounds && batch->count < GSQ_BATCH_PIECES;
 }
 

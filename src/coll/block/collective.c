@@ -10,6 +10,7 @@
  *
  * and advance(), at the end of this file, moves each of these stages on by one batch.
  */
+#include "base/clock.h"
 #include "coll/block/batch.h"
 #include "coll/block/exchange.h"
 #include "coll/block/on_cpu.h"
@@ -111,6 +112,19 @@ static gsq_step share_flag(gsq_pipeline *p)
     return step;
 }
 
+static gsq_step finish(gsq_pipeline *p)
+{
+    const gsq_task *task = p->task;
+    gsq_step step = p->mode == GSQ_BLOCK_SHARDS ? share_flag(p) : GSQ_FINISHED;
+    if (step != GSQ_FINISHED || !task->link)
+        return step;
+    uint64_t sent_bytes = 0;
+    for (size_t i = 0; i < task->item_count; i++)
+        sent_bytes += task->items[i]->outcome.sent_bytes;
+    gsq_link_observe(task->link, sent_bytes, gsq_now() - p->started);
+    return GSQ_FINISHED;
+}
+
 static const struct {
     gsq_work_fn work; /* on one piece in host memory */
     void (*after)(gsq_pipeline *p, const gsq_batch *batch);
@@ -123,9 +137,11 @@ static const struct {
 static gsq_step advance(gsq_task *task)
 {
     gsq_pipeline *p = task->self;
+    if (task->link && p->started == 0)
+        p->started = gsq_now();
     retire(p);
     if (p->done.retired == p->partition.rounds)
-        return p->mode == GSQ_BLOCK_SHARDS ? share_flag(p) : GSQ_FINISHED;
+        return finish(p);
 
     bool worked = open_rounds(p);
     for (gsq_batch *batch = p->batches; batch < p->batches + p->batch_count; batch++) {

@@ -16,6 +16,7 @@ enum {
     WINDOW_BYTES = 4 << 20,
     SMALLEST_WINDOW = 6,
     MOST_SCRATCH = 60 << 20, /* wins over that window */
+    MOST_TRANSFERS = 4096,   /* of a window for a long link; MPI looks through all in each poll */
     /* A level costs an exact sum no rounding, so it takes more of them and sends fewer messages. */
     EXACT_FANOUT = 8,
 };
@@ -103,7 +104,8 @@ static void lay_out_batches(gsq_pipeline *p, const round_sizes *sizes, gsq_arena
 static gsq_status allocate_window(gsq_pipeline *p, const round_sizes *sizes)
 {
     gsq_arena arena = {0};
-    lay_out_round(p, sizes, &arena, p->rounds);
+    gsq_arena_take(&arena, sizeof(gsq_round));
+    lay_out_round(p, sizes, &arena, &(gsq_round){0});
     p->window = gsq_min(p->window, gsq_max(1, MOST_SCRATCH / arena.used));
     arena.used *= p->window;
     lay_out_batches(p, sizes, &arena);
@@ -115,6 +117,7 @@ static gsq_status allocate_window(gsq_pipeline *p, const round_sizes *sizes)
     }
     arena = (gsq_arena){.memory = p->gpu ? p->pinned.data : p->memory.data};
     lay_out_batches(p, sizes, &arena);
+    p->rounds = gsq_arena_take(&arena, p->window * sizeof(gsq_round));
     for (size_t i = 0; i < p->window; i++) {
         lay_out_round(p, sizes, &arena, &p->rounds[i]);
         if (p->gpu && sizes->kept)
@@ -131,13 +134,27 @@ static gsq_gpu *gpu_of(const gsq_task *task)
     return NULL;
 }
 
-static size_t count_transfers(const gsq_pipeline *p)
+/* A send and a receive to scatter, and the same to gather. */
+static size_t transfers_in_a_round(const gsq_pipeline *p)
 {
     size_t peers = 0;
     for (int l = 0; l < p->grid.levels; l++)
         peers += (size_t)p->grid.level[l].fanout - 1;
-    /* A send and a receive to scatter, and the same to gather; enough for any list of items. */
-    return GSQ_MAX_WINDOW * peers * 4 + GSQ_BUTTERFLY_TRANSFERS;
+    return 4 * peers;
+}
+
+/* A round stays in flight for one delay on each level and each way, and sends its bytes as often.
+ */
+static size_t choose_window(const gsq_pipeline *p, size_t round_bytes, const round_sizes *sizes)
+{
+    size_t window = gsq_max(SMALLEST_WINDOW, gsq_min(GSQ_USUAL_WINDOW, WINDOW_BYTES / round_bytes));
+    if (p->task->link && p->task->group.size > 1) {
+        double wanted =
+            gsq_link_window(p->task->link) * p->grid.levels / (double)(sizes->encoded + 1);
+        size_t most = MOST_TRANSFERS / transfers_in_a_round(p);
+        window = gsq_max(window, wanted < (double)most ? (size_t)wanted : most);
+    }
+    return gsq_min(window, p->partition.rounds);
 }
 
 /* The shared slots take calls of one level, if a round can be written while another is read. */
@@ -146,7 +163,7 @@ static void choose_slots(gsq_pipeline *p, const gsq_task *task, size_t round_byt
     p->slots = NULL;
     if (!task->slots || p->grid.levels > 1)
         return;
-    size_t slots = gsq_slots_open(task->slots, round_bytes, GSQ_MAX_WINDOW);
+    size_t slots = gsq_slots_open(task->slots, round_bytes, GSQ_USUAL_WINDOW);
     if (slots < gsq_min(2, p->partition.rounds))
         return;
     p->slots = task->slots;
@@ -166,16 +183,17 @@ gsq_status gsq_pipeline_prepare(gsq_task *task)
         fanout = gsq_min(fanout, EXACT_FANOUT);
     p->grid = gsq_grid_make(group->rank, group->size, fanout);
     p->flags = (gsq_butterfly){0};
+    p->started = 0;
     memset(&p->done, 0, sizeof p->done);
 
     GSQ_TRY(gsq_buffer_reserve(&p->units, task->item_count, sizeof(gsq_unit)));
     size_t round_bytes = plan_rounds(p, task);
-    p->window = gsq_max(SMALLEST_WINDOW, gsq_min(GSQ_MAX_WINDOW, WINDOW_BYTES / round_bytes));
-    p->window = gsq_min(p->window, p->partition.rounds);
-    task->transfers = count_transfers(p);
-
     GSQ_TRY(gsq_buffer_reserve(&p->memory, p->partition.slices + 1, sizeof(gsq_slice)));
     round_sizes sizes = measure_rounds(p, p->memory.data);
+    p->window = choose_window(p, round_bytes, &sizes);
+    /* With the usual window, this is enough for any list of items. */
+    task->transfers =
+        gsq_max(p->window, GSQ_USUAL_WINDOW) * transfers_in_a_round(p) + GSQ_BUTTERFLY_TRANSFERS;
     /* If both have one layout, a rank's sums fill the gap that its range leaves in its copies. */
     p->slot_sums_at = p->partition.recodes ? sizes.encoded : 0;
     choose_slots(p, task, p->slot_sums_at + sizes.result);

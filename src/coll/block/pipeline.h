@@ -8,7 +8,7 @@
 #include "gpu/task.h"
 
 enum {
-    GSQ_MAX_WINDOW = 8,
+    GSQ_USUAL_WINDOW = 8, /* rounds; a long link takes more */
     /* MPI moves long messages only while it is polled, so a large round takes several batches. */
     GSQ_BATCH_PIECES = 128
 };
@@ -60,8 +60,9 @@ struct gsq_pipeline {
     gsq_slots *slots;    /* NULL if this call goes in messages */
     size_t slot_sums_at; /* where a round's `result` starts in its slot */
     gsq_partition partition;
-    gsq_round rounds[GSQ_MAX_WINDOW];
+    gsq_round *rounds;
     size_t window;
+    double started; /* gsq_now() at the first advance, or 0 */
     gsq_buffer units, memory;
     /* One for each stage, in order: encode, reduce on each level, decode. */
     gsq_batch batches[GSQ_MAX_LEVELS + 2];

@@ -1,0 +1,79 @@
+/* A long link widens the window, which changes no result, even if the ranks differ on it. */
+#include "base/numbers.h"
+#include "core/context.h"
+#include "support/job.h"
+
+const char test_rank_counts[] = "2 4";
+
+enum { N = 600000, STEPS = 2 };
+
+static size_t receives, receives_before_a_send;
+
+INTERPOSED int MPI_Irecv(void *data, int count, MPI_Datatype type, int peer, int tag, MPI_Comm comm,
+                         MPI_Request *request)
+{
+    receives += tag >= GSQ_TAG_TASKS;
+    return PMPI_Irecv(data, count, type, peer, tag, comm, request);
+}
+
+/* The receives of a whole window are posted before anything is encoded. */
+INTERPOSED int MPI_Isend(const void *data, int count, MPI_Datatype type, int peer, int tag,
+                         MPI_Comm comm, MPI_Request *request)
+{
+    if (tag >= GSQ_TAG_TASKS && !receives_before_a_send)
+        receives_before_a_send = receives;
+    return PMPI_Isend(data, count, type, peer, tag, comm, request);
+}
+
+static float *reduce(layout where, const char *codec, double delay)
+{
+    gsq_context *ctx = job_open(where, "%s", codec);
+    ck_assert_double_eq(ctx->link.delay, 0); /* the ranks share a machine */
+    ctx->link.delay = delay;
+    receives = receives_before_a_send = 0;
+    float *values = job_inputs(0, N);
+    for (int step = 0; step < STEPS; step++)
+        job_sum(ctx, "w", values, N);
+    job_close(ctx);
+    return values;
+}
+
+START_TEST(the_window_changes_no_result)
+{
+    static const char *const codecs[] = {"none", "int4", "rot1"};
+    static const layout layouts[] = {FLAT, GRID, INTERLEAVED};
+    for (size_t c = 0; c < GSQ_COUNT_OF(codecs); c++) {
+        float *expected = reduce(layouts[_i], codecs[c], 0);
+        size_t usual = receives_before_a_send;
+        float *found = reduce(layouts[_i], codecs[c], world_rank == 0 ? 0 : 0.05);
+        ck_assert_mem_eq(found, expected, N * sizeof *found);
+        if (c == 0 && layouts[_i] == FLAT)
+            ck_assert((receives_before_a_send > usual) == (world_rank != 0));
+        free(found);
+        free(expected);
+    }
+}
+END_TEST
+
+START_TEST(the_window_follows_the_fastest_long_call)
+{
+    gsq_link link = {.delay = 0.01, .bytes_per_second = 1e8};
+    double at_first = gsq_link_window(&link);
+    ck_assert_double_ge(at_first, 2 * 0.01 * 1e8); /* a round trip's worth */
+    gsq_link_observe(&link, 1000000, 1);
+    gsq_link_observe(&link, 1000000, 1e-4);
+    ck_assert_double_eq(gsq_link_window(&link), at_first);
+    gsq_link_observe(&link, 300000000, 1);
+    ck_assert_double_eq_tol(gsq_link_window(&link), 3 * at_first, 1);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("window");
+    TCase *window = tcase_create("window");
+    tcase_add_loop_test(window, the_window_changes_no_result, 0, 3);
+    tcase_add_test(window, the_window_follows_the_fastest_long_call);
+    suite_add_tcase(suite, window);
+    return suite;
+}

@@ -1,0 +1,158 @@
+/* Requests that run together give what they give one by one. The reference is a twin context that
+ * waits for each request before it posts the next. */
+#include "core/context.h"
+#include "support/job.h"
+
+const char test_rank_counts[] = "2 3";
+
+enum { NAMES = 9, POSTED = 7, LONGEST = 6000 };
+
+typedef enum { NO_FAULT, NOT_FINITE, MISMATCH, F16_OVERFLOW, NEW_SHAPE, FAULTS } fault;
+
+typedef struct {
+    int step, first_name, count;
+    fault kind;
+    int faulty; /* the request that has the fault */
+} scenario;
+
+typedef struct {
+    float values[POSTED][LONGEST];
+    gsq_status statuses[POSTED];
+} results;
+
+static void make_input(const scenario *s, int index, bool is_f16, float *values)
+{
+    enum { F16_60000 = 0x7b53, F16_ONE = 0x3c00 };
+    bool faulty = index == s->faulty;
+    for (size_t i = 0; i < LONGEST; i++)
+        values[i] = job_input(world_rank, s->step, (size_t)index * LONGEST + i);
+    uint16_t half = faulty && s->kind == F16_OVERFLOW ? F16_60000 : F16_ONE;
+    for (size_t i = 0; is_f16 && i < LONGEST; i++)
+        memcpy((char *)values + i * sizeof half, &half, sizeof half);
+    if (faulty && s->kind == NOT_FINITE && world_rank == world_size - 1)
+        values[7] = NAN;
+}
+
+/* Name 1 is tiny, so that its negotiation carries it. Name 4 is scattered, and name 6 is F16. */
+static void post(gsq_context *ctx, const scenario *s, int index, float *values,
+                 gsq_request **request)
+{
+    int id = (s->first_name + index) % NAMES;
+    char name[16];
+    snprintf(name, sizeof name, "t%d", id);
+    size_t rows = id == 1 ? 1 : 50;
+    if (index == s->faulty && (s->kind == NEW_SHAPE || (s->kind == MISMATCH && world_rank == 0)))
+        rows += 10;
+    make_input(s, index, id == 6, values);
+    gsq_tensor tensor = {.name = name,
+                         .data = values,
+                         .dtype = id == 6 ? GSQ_F16 : GSQ_F32,
+                         .ndim = 2,
+                         .shape = {rows, 100}};
+    size_t counts[] = {rows * 40, 1500, 1500};
+    assert_ok(id == 4 ? gsq_ireduce_scatter(ctx, name, MPI_IN_PLACE, values, counts, GSQ_F32,
+                                            GSQ_MEAN, request)
+                      : gsq_iallreduce_many(ctx, &tensor, 1, GSQ_SUM, request));
+}
+
+static void run_alone(gsq_context *ctx, const scenario *s, results *out)
+{
+    for (int i = 0; i < s->count; i++) {
+        gsq_request *request;
+        post(ctx, s, i, out->values[i], &request);
+        out->statuses[i] = gsq_wait(&request);
+    }
+}
+
+/* Nothing starts until all are posted. Returns how many were done before they were waited for. */
+static int run_together(gsq_context *ctx, const scenario *s, results *out)
+{
+    gsq_request *requests[POSTED];
+    gsq_progress_pause(&ctx->progress);
+    for (int i = 0; i < s->count; i++)
+        post(ctx, s, i, out->values[i], &requests[i]);
+    gsq_progress_resume(&ctx->progress);
+    int followed = 0;
+    for (int i = 0; i < s->count; i++) {
+        followed += requests[i]->done;
+        out->statuses[i] = gsq_wait(&requests[i]);
+    }
+    return followed;
+}
+
+static int compare(gsq_context *ctx, gsq_context *twin, const scenario *s)
+{
+    static results found, expected;
+    run_alone(twin, s, &expected);
+    int followed = run_together(ctx, s, &found);
+    for (int i = 0; i < s->count; i++) {
+        ck_assert_msg(found.statuses[i] == expected.statuses[i] &&
+                          memcmp((const char *)found.values[i], (const char *)expected.values[i],
+                                 sizeof found.values[i]) == 0,
+                      "request %d of step %d differs, with fault %d in request %d", i, s->step,
+                      s->kind, s->faulty);
+    }
+    gsq_stats stats = job_stats(ctx), twin_stats = job_stats(twin);
+    ck_assert_uint_eq(stats.calls, twin_stats.calls);
+    ck_assert_uint_eq(stats.nonfinite, twin_stats.nonfinite);
+    ck_assert_uint_eq(stats.state_bytes, twin_stats.state_bytes);
+    return followed;
+}
+
+static const char *const rules[] = {
+    "int8",
+    "rot1; t2: none; t3: onebit; t8: int4",
+    "onebit; t0: int8; t2: topk; t3: powersgd; t5: dgc; t7: adaptive, interval=4",
+    "onebit, rollback=step; t0: rot2; t2: topk; t3: powersgd; t5: int4, clip=10",
+    "int4, rollback=off; t0: none",
+};
+
+static gsq_context *open_context(int index)
+{
+    return job_open(FLAT, "progress=caller, min_size=1000, %s", rules[index]);
+}
+
+START_TEST(steady_requests_run_together)
+{
+    gsq_context *ctx = open_context(0), *twin = open_context(0);
+    int followed = 0;
+    for (int step = 0; step < 5; step++)
+        followed = compare(ctx, twin, &(scenario){.step = step, .count = POSTED});
+    /* The first tells the ranks of the others, and the second leads them. */
+    ck_assert_int_eq(followed, POSTED - 2);
+    job_close(ctx);
+    job_close(twin);
+}
+END_TEST
+
+/* The names go round, so that steps end in the middle of a group of requests. */
+START_TEST(no_fault_or_end_of_a_step_changes_a_result)
+{
+    gsq_context *ctx = open_context(_i), *twin = open_context(_i);
+    scenario s = {0};
+    int followed = 0;
+    for (; s.step < 80; s.step++) {
+        uint64_t seed = gsq_mix((uint64_t)_i + 1, (uint64_t)s.step);
+        s.first_name = (s.first_name + s.count) % NAMES;
+        s.count = 4 + (int)(gsq_mix(seed, 0) % (POSTED - 3));
+        s.kind = gsq_mix(seed, 1) % 2 ? NO_FAULT : (fault)(gsq_mix(seed, 2) % FAULTS);
+        s.faulty = s.kind == F16_OVERFLOW ? (6 + NAMES - s.first_name) % NAMES
+                                          : (int)(gsq_mix(seed, 3) % (uint64_t)s.count);
+        followed += compare(ctx, twin, &s);
+    }
+    ck_assert_int_gt(followed, 20);
+    job_close(ctx);
+    job_close(twin);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("followers");
+    TCase *followers = tcase_create("followers");
+    tcase_add_test(followers, steady_requests_run_together);
+    tcase_add_loop_test(followers, no_fault_or_end_of_a_step_changes_a_result, 0,
+                        sizeof rules / sizeof *rules);
+    suite_add_tcase(suite, followers);
+    return suite;
+}
