@@ -41,6 +41,8 @@ def scaling(request: Request) -> None:
 PARTS: dict[str, Callable[[Request], str | None]] = {
     "speed": speed.speed,
     "heavy": speed.heavy,
+    "long-links": speed.long_links,
+    "avx512": speed.avx512,
     "small": speed.small,
     "overlap": speed.overlap,
     "threads": speed.threads,

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import platform
 import shlex
 import subprocess
 import sys
@@ -22,6 +23,7 @@ Json = dict[str, Any]
 class Link:
     title: str
     bits_per_second: float  # infinite for ranks of one host
+    round_trip_ms: float = 0
 
 
 HUNDRED_MEGABIT = Link("100 Mbit/s", 1e8)
@@ -34,7 +36,8 @@ SHARED_MEMORY = Link("shared memory", math.inf)
 def launcher(link: Link, ranks: int) -> list[str]:
     if link != SHARED_MEMORY:
         rate = "none" if link == UNLIMITED else f"{link.bits_per_second:.0f}bit"
-        return [str(TOP / "scripts/shaped-run"), "-H", str(ranks), "-r", rate]
+        shape = ["-r", rate, "-d", f"{link.round_trip_ms:g}"]
+        return [str(TOP / "scripts/shaped-run"), "-H", str(ranks), *shape]
     # A lone rank gets all the cores, for its threads.
     binding = ["--bind-to", "none"] if ranks == 1 else []
     return [os.environ.get("MPIRUN", "mpirun"), "-np", str(ranks), *binding]
@@ -53,7 +56,9 @@ def environment() -> dict[str, str]:
 
 def run(link: Link, ranks: int, program: str, *flags: str) -> Json:
     """Runs a built program with --json and returns what it printed. Exits if it fails."""
-    return run_command(link, ranks, str(BUILD / program), "--json", *flags)
+    # The figures are for the kernels that every x86 server has.
+    simd = ["env", "GSQ_OPTIONS=simd=avx2"] if platform.machine() == "x86_64" else []
+    return run_command(link, ranks, *simd, str(BUILD / program), "--json", *flags)
 
 
 def run_command(link: Link, ranks: int, *words: str) -> Json:

@@ -1,7 +1,19 @@
 """The parts that gsq-bench measures."""
 
-from launch import GIGABIT, HUNDRED_MEGABIT, SHARED_MEMORY, TEN_GIGABIT, Json, Link, run
-from page import Request, table
+from pathlib import Path
+
+from launch import (
+    BUILD,
+    GIGABIT,
+    HUNDRED_MEGABIT,
+    SHARED_MEMORY,
+    TEN_GIGABIT,
+    Json,
+    Link,
+    run,
+    run_command,
+)
+from page import Request, Unavailable, table
 
 LINKS = [GIGABIT, TEN_GIGABIT, SHARED_MEMORY]
 ROTATED_CODECS = ["rot4", "rot2", "rot1", "rot05"]
@@ -83,6 +95,45 @@ def heavy(request: Request) -> str:
             if not results[0]["baseline"]
         ),
     )
+
+
+def long_link_cells(request: Request, round_trip_ms: float) -> dict[str, str]:
+    link = Link("", GIGABIT.bits_per_second, round_trip_ms)
+    flags = ["--link", "1", "--no-probe", "--repeats", "1" if request.quick else "5"]
+    model = ["--count", "256K"] if request.quick else ["--model", "resnet18"]
+    # Requests take a few steps to run together.
+    requests = ["--requests", "60x16K", "--baseline", "mpi", "--warmup", "4", "int8"]
+    workloads = {"ResNet-18": [*model, "none", "int8", "rot1"], "60 requests": requests}
+    return {
+        f"{title}, {label(result)}": timing(result)
+        for title, own in workloads.items()
+        for result in run(link, 2, "gsq-bench", *flags, *own)["workloads"][0]["results"]
+        if not result["baseline"]
+    }
+
+
+def long_links(request: Request) -> str:
+    """ResNet-18, and 60 small non-blocking sums, at 1 Gbit/s with round trips up to 100 ms."""
+    round_trips = [20] if request.quick else [0.2, 2, 20, 100]
+    columns = [long_link_cells(request, ms) for ms in round_trips]
+    return table(
+        ["", *(f"{ms} ms" for ms in round_trips)],
+        ([title, *(column[title] for column in columns)] for title in columns[0]),
+    )
+
+
+def avx512(request: Request) -> str:
+    """One rank alone: the speed-up of the AVX-512 kernels over those for AVX2."""
+    if "avx512vl" not in Path("/proc/cpuinfo").read_text():
+        raise Unavailable("this CPU has no AVX-512")
+    codecs = [*BLOCK_CODECS, "topk", "powersgd"]
+    options = [f"{c}, simd={simd}" for c in codecs for simd in ("avx2", "avx512")]
+    flags = ["--json", "--baseline", "none", "--no-probe", "--model", "resnet18"]
+    flags += ["--repeats", "1" if request.quick else "15"]
+    report = run_command(SHARED_MEMORY, 1, str(BUILD / "gsq-bench"), *flags, *options)
+    seconds = [result["seconds"] for result in report["workloads"][0]["results"]]
+    gains = (f"{a / b:.2f}x" for a, b in zip(seconds[::2], seconds[1::2], strict=True))
+    return table(["", *(f"`{codec}`" for codec in codecs)], [["Speed-up", *gains]])
 
 
 def small(request: Request) -> str:

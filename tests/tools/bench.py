@@ -52,6 +52,11 @@ class Bench(unittest.TestCase):
         )
         self.assertIsNotNone(workloads[-1]["results"][-1]["share_hidden"])
 
+    def test_requests_send_what_one_call_sends(self):
+        flags = ["--tensors", "6x8192", "--requests", "6x8192", "int8"]
+        one_call, requests = (w["results"][-1] for w in self.workloads(*flags))
+        self.assertAlmostEqual(requests["sent_bytes"] / one_call["sent_bytes"], 1, 1)
+
     def test_a_failed_check_sets_the_status(self):
         flags = ["--count", "1M", "--baseline", "none", "--max-error", "0.05"]
         done = bench(*flags, "int8", "onebit")
@@ -99,6 +104,7 @@ class Bench(unittest.TestCase):
     def test_bad_input_is_explained_once(self):
         for flags, words in [
             (["onebitt"], "onebitt"),
+            (["--requests", "2x9", "--overlap"], "neither --gpu nor --overlap"),
             (["--model", "vgg"], "resnet18, resnet50, gpt2"),
             (["--tensors", "1000x1000G"], "more than the hosts' memory"),
         ]:

@@ -82,7 +82,8 @@ static void add_speedups(comparison *outcome, const workload *w, double link_spe
         r->speedup = best / r->seconds;
         r->mpi_speedup = mpi / r->seconds;
         r->limit_seconds =
-            fmax(r->sent_bytes / link_speed, read_and_written / outcome->memcpy_speed);
+            fmax(r->sent_bytes / link_speed,
+                 read_and_written / fmax(outcome->memcpy_speed, outcome->in_place_speed));
     }
 }
 
@@ -103,5 +104,6 @@ void compare_variants(comparison *outcome, const settings *s, workload *w, doubl
     }
     /* Again, since a busy moment would make the limit too easy for every row. */
     outcome->memcpy_speed = fmax(outcome->memcpy_speed, machine_memcpy_speed(w->bytes));
+    outcome->in_place_speed = machine_in_place_speed(w->bytes);
     add_speedups(outcome, w, link_speed);
 }

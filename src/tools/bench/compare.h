@@ -9,7 +9,7 @@ enum { MAX_VARIANTS = MAX_OPTION_SETS + 2 };
 typedef struct {
     result results[MAX_VARIANTS]; /* the baselines come first */
     size_t count;
-    double memcpy_speed;
+    double memcpy_speed, in_place_speed;
 } comparison;
 
 /* Collective. link_speed is in bytes a second, or NaN if no link is involved. */

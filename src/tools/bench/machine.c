@@ -12,7 +12,7 @@
 
 #define MIB ((size_t)1 << 20)
 #define LINK_SECONDS 0.1 /* long enough for bursts and latency not to count */
-enum { LINK_TRIES = 2, MEMCPY_TRIES = 5 };
+enum { LINK_TRIES = 2, MEMORY_TRIES = 5 };
 enum { MESSAGE = 62 << 10, WIDEST_WINDOW = 64 }; /* a message is too small for a handshake */
 
 /* Passes messages to the next host, with `window` of them in flight so that the link never idles.
@@ -63,22 +63,41 @@ double machine_link_speed(void)
     return job_max(job.leaders == MPI_COMM_NULL ? 0 : measure_link());
 }
 
-double machine_memcpy_speed(size_t bytes)
+static void copy_to_second_half(char *buffer, size_t bytes)
 {
-    /* Through a volatile pointer, or the compiler would drop copies that nobody reads. */
-    void *(*volatile copy)(void *, const void *, size_t) = memcpy;
-    bytes = gsq_min(gsq_max(bytes, MIB), 256 * MIB);
+    memcpy(buffer + bytes, buffer, bytes);
+}
+
+static void update_in_place(char *buffer, size_t bytes)
+{
+    for (size_t i = 0; i < bytes; i++)
+        buffer[i] ^= 1;
+}
+
+/* Through a volatile pointer, or the compiler would drop writes that nobody reads. */
+static double measure_memory(void (*volatile pass)(char *, size_t), size_t bytes)
+{
     char *buffer = job_allocate(2, bytes);
     memset(buffer, 1, 2 * bytes);
     double best = INFINITY;
-    for (int i = 0; i < MEMCPY_TRIES; i++) {
+    for (int i = 0; i < MEMORY_TRIES; i++) {
         MPI_Barrier(MPI_COMM_WORLD);
         double start = MPI_Wtime();
-        copy(buffer + bytes, buffer, bytes);
+        pass(buffer, bytes);
         best = fmin(best, job_max(MPI_Wtime() - start));
     }
     free(buffer);
     return 2 * (double)bytes / best;
+}
+
+double machine_memcpy_speed(size_t bytes)
+{
+    return measure_memory(copy_to_second_half, gsq_min(gsq_max(bytes, MIB), 256 * MIB));
+}
+
+double machine_in_place_speed(size_t bytes)
+{
+    return measure_memory(update_in_place, gsq_min(gsq_max(bytes, MIB), 256 * MIB));
 }
 
 static double status_bytes(const char *key)

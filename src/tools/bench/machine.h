@@ -11,6 +11,9 @@ double machine_link_speed(void);
  * buffers of about this size. */
 double machine_memcpy_speed(size_t bytes);
 
+/* The same for a loop that updates one buffer, which is the least that a reduction can do. */
+double machine_in_place_speed(size_t bytes);
+
 /* Resets the kernel's high-water mark of resident memory, and returns the bytes resident now. */
 double machine_reset_peak_memory(void);
 

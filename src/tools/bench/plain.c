@@ -6,6 +6,8 @@
 #include "element.h"
 #include "job.h"
 
+#include <stdlib.h>
+
 #define PIECE ((size_t)1 << 30) /* MPI's counts are ints */
 
 static MPI_Datatype mpi_type(gsq_dtype dtype)
@@ -20,6 +22,16 @@ void plain_allreduce(void *data, size_t count, gsq_dtype dtype)
     for (size_t start = 0; start < count; start += PIECE)
         MPI_Allreduce(MPI_IN_PLACE, (char *)data + start * gsq_dtype_size(dtype),
                       (int)gsq_min(PIECE, count - start), mpi_type(dtype), MPI_SUM, MPI_COMM_WORLD);
+}
+
+void plain_requests(void *data, size_t n, size_t count, gsq_dtype dtype)
+{
+    MPI_Request *requests = job_allocate(n, sizeof(MPI_Request));
+    for (size_t i = 0; i < n; i++)
+        MPI_Iallreduce(MPI_IN_PLACE, (char *)data + i * count * gsq_dtype_size(dtype), (int)count,
+                       mpi_type(dtype), MPI_SUM, MPI_COMM_WORLD, &requests[i]);
+    MPI_Waitall((int)n, requests, MPI_STATUSES_IGNORE);
+    free(requests);
 }
 
 typedef struct {

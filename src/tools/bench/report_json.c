@@ -81,6 +81,7 @@ static void print_workload(const settings *s, const workload *w, const compariso
     number_member("elements", (double)w->count);
     number_member("bytes", (double)w->bytes);
     number_member("memcpy_bytes_per_second", outcome->memcpy_speed);
+    number_member("in_place_bytes_per_second", outcome->in_place_speed);
     fputs(", \"results\": [", stdout);
     for (size_t i = 0; i < outcome->count; i++) {
         if (i > 0)

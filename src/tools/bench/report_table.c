@@ -14,7 +14,7 @@ static void begin(const settings *s, double link_speed)
            s->data == DATA_HEAVY ? "heavy-tailed" : "normal", s->repeats);
     if (s->gpu)
         printf("# tensors on the GPU (%s); the plain sums copy to pinned host memory and back\n"
-               "# memory is the host's only, and limit the wire's only\n",
+               "# memory is the host's only, and limit the link's only\n",
                gpu_name());
     if (!isnan(link_speed))
         printf("# link: %.3g Gbit/s, %s\n", link_speed * 8e-9,
@@ -22,7 +22,7 @@ static void begin(const settings *s, double link_speed)
     printf("# spread: slowest round minus fastest   speed-up: over the faster plain sum\n"
            "# algbw: uncompressed bytes / time      busbw: algbw x 2 (ranks - 1) / ranks\n"
            "# sent: by the busiest %s             error: relative L2 of one step, the largest\n"
-           "# memory: peak beyond the buffers       limit: wire or memcpy time, the longer, / "
+           "# memory: peak beyond the buffers       limit: link or memory time, the longer, / "
            "time\n",
            job.hosts > 1 ? "host" : "rank");
 }

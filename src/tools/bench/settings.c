@@ -6,6 +6,7 @@
 
 #include <ctype.h>
 #include <getopt.h>
+#include <limits.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -25,6 +26,7 @@ const char settings_usage[] =
     "  -n, --count N          one buffer of N elements; 1 measures latency\n"
     "  -s, --sweep FROM:TO    one buffer of FROM to TO bytes, growing fourfold\n"
     "  -t, --tensors NxM      N tensors of M elements in one call, against N MPI calls\n"
+    "      --requests NxM     the same as N non-blocking calls, against N of MPI_Iallreduce\n"
     "      --scale N          repeat each model N times\n"
     "      --dtype TYPE       f32 (default), f64, f16 or bf16\n"
     "      --data KIND        normal (default), or heavy: heavy-tailed, with a drifting scale\n"
@@ -153,23 +155,37 @@ static void add_sweep(settings *s, const char *text)
         add_workload(s, (workload_spec){.kind = WORKLOAD_BYTES, .size = size});
 }
 
-static void add_tensors(settings *s, const char *text)
+static void add_tensors(settings *s, const char *text, bool nonblocking)
 {
     size_t pair[2];
     if (!scan_pair(text, 'x', pair) || pair[0] > MAX_TENSORS)
-        complain(s, "--tensors takes at most %d tensors and their size, as in 200x100, not '%s'",
-                 MAX_TENSORS, text);
+        complain(s, "%s takes at most %d tensors and their size, as in 200x100, not '%s'",
+                 nonblocking ? "--requests" : "--tensors", MAX_TENSORS, text);
     else
-        add_workload(s, (workload_spec){WORKLOAD_TENSORS, .tensors = pair[0], .size = pair[1]});
+        add_workload(s, (workload_spec){WORKLOAD_TENSORS, .tensors = pair[0], .size = pair[1],
+                                        .nonblocking = nonblocking});
 }
 
-enum { BARE = 1, SCALE = 256, DTYPE, DATA, GPU, BASELINE, LINK, OVERLAP, MAX_ERROR, NO_PROBE };
+enum {
+    BARE = 1,
+    REQUESTS = 256,
+    SCALE,
+    DTYPE,
+    DATA,
+    GPU,
+    BASELINE,
+    LINK,
+    OVERLAP,
+    MAX_ERROR,
+    NO_PROBE
+};
 
 static const struct option flags[] = {
     {"model", required_argument, NULL, 'm'},
     {"count", required_argument, NULL, 'n'},
     {"sweep", required_argument, NULL, 's'},
     {"tensors", required_argument, NULL, 't'},
+    {"requests", required_argument, NULL, REQUESTS},
     {"scale", required_argument, NULL, SCALE},
     {"dtype", required_argument, NULL, DTYPE},
     {"data", required_argument, NULL, DATA},
@@ -194,7 +210,8 @@ static void apply_flag(settings *s, int flag, const char *value, const char *wri
     case 'm': add_model(s, value); break;
     case 'n': add_count(s, value); break;
     case 's': add_sweep(s, value); break;
-    case 't': add_tensors(s, value); break;
+    case 't': add_tensors(s, value, false); break;
+    case REQUESTS: add_tensors(s, value, true); break;
     case 'r': s->repeats = parse_size(s, "--repeats", value, MAX_STEPS); break;
     case SCALE: s->scale = parse_size(s, "--scale", value, 1000); break;
     case DTYPE: s->dtype = parse_choice(s, "--dtype", value, "f32, f64, f16, bf16"); break;
@@ -242,6 +259,10 @@ void settings_parse(settings *s, int argc, char **argv)
     for (; optind < argc; warmup_is_last = false)
         add_options(s, argv[optind++], warmup);
 
+    for (size_t i = 0; i < s->workload_count; i++)
+        if (s->workloads[i].nonblocking && (s->gpu || s->overlap || s->workloads[i].size > INT_MAX))
+            complain(s,
+                     "--requests takes tensors below 2G elements, and neither --gpu nor --overlap");
     if (s->workload_count == 0)
         add_model(s, "resnet18");
     if (s->option_set_count == 0)

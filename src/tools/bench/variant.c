@@ -28,11 +28,26 @@ static void reduce_plainly(const variant *v, void *data, size_t count)
         gpu_copy(data, host, count * gsq_dtype_size(w->dtype));
 }
 
+static void reduce_in_requests(const variant *v)
+{
+    const workload *w = v->workload;
+    gsq_request **requests = job_allocate(w->n, sizeof(gsq_request *));
+    for (size_t t = 0; t < w->n; t++)
+        job_require(gsq_iallreduce_many(v->context, &w->tensors[t], 1, GSQ_SUM, &requests[t]));
+    for (size_t t = 0; t < w->n; t++)
+        job_require(gsq_wait(&requests[t]));
+    free(requests);
+}
+
 void variant_reduce(const variant *v, size_t copy)
 {
     workload *w = v->workload;
     void *data = workload_select_for_call(w, copy);
-    if (!v->context && w->kind == WORKLOAD_TENSORS)
+    if (w->nonblocking && v->context)
+        reduce_in_requests(v);
+    else if (w->nonblocking && v->result.method == METHOD_MPI)
+        plain_requests(data, w->n, w->count / w->n, w->dtype);
+    else if (!v->context && w->kind == WORKLOAD_TENSORS)
         for (size_t t = 0; t < w->n; t++)
             reduce_plainly(v, w->tensors[t].data, tensor_count(&w->tensors[t]));
     else if (!v->context)
@@ -173,6 +188,8 @@ void variant_count_bytes(variant *v)
     }
     count_staged(v);
     double calls = (double)(stats.calls - v->warmed.calls);
+    if (v->workload->nonblocking)
+        calls /= (double)v->workload->n;
     double sent = (double)(stats.sent_bytes - v->warmed.sent_bytes) / calls;
     double plain = job_sum((double)(stats.plain_bytes - v->warmed.plain_bytes) / calls);
     r->ratio = plain / job_sum(sent);

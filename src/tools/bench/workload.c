@@ -57,7 +57,8 @@ static void add_tensors(workload *w, const workload_spec *spec, size_t scale)
     } else if (spec->kind == WORKLOAD_TENSORS) {
         for (size_t i = 0; i < spec->tensors; i++)
             workload_add(w, (size_t[]){spec->size, 0}, "tensor.%zu", i);
-        snprintf(w->title, sizeof w->title, "%zux%zu", spec->tensors, spec->size);
+        snprintf(w->title, sizeof w->title, "%zux%zu%s", spec->tensors, spec->size,
+                 spec->nonblocking ? " as requests" : "");
     } else {
         size_t unit = spec->kind == WORKLOAD_BYTES ? gsq_dtype_size(w->dtype) : 1;
         workload_add(w, (size_t[]){gsq_div_up(spec->size, unit), 0}, "buffer");
@@ -78,7 +79,7 @@ static void refuse_if_too_large(const workload *w)
 
 void workload_create(workload *w, const workload_spec *spec, gsq_dtype dtype, size_t scale)
 {
-    *w = (workload){.kind = spec->kind, .dtype = dtype};
+    *w = (workload){.kind = spec->kind, .nonblocking = spec->nonblocking, .dtype = dtype};
     add_tensors(w, spec, scale);
     w->bytes = w->count * gsq_dtype_size(dtype);
     refuse_if_too_large(w);

@@ -4,11 +4,14 @@
 
 #include <gradsqueeze/types.h>
 
+#include <stdbool.h>
+
 typedef enum { WORKLOAD_MODEL, WORKLOAD_COUNT, WORKLOAD_BYTES, WORKLOAD_TENSORS } workload_kind;
 
 typedef struct {
     char title[64];
     workload_kind kind;
+    bool nonblocking; /* each tensor has a request of its own */
     gsq_dtype dtype;
     gsq_tensor *tensors;
     size_t n;
@@ -30,6 +33,7 @@ typedef struct {
     workload_kind kind;
     const network *model;
     size_t tensors, size;
+    bool nonblocking;
 } workload_spec;
 
 void workload_create(workload *w, const workload_spec *spec, gsq_dtype dtype, size_t scale);
