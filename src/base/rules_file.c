@@ -15,26 +15,18 @@ typedef struct {
     size_t size;
 } contents;
 
+/* Of the room for the largest file, only the pages that this one fills take memory. */
 static gsq_status read_all(FILE *file, contents *all)
 {
-    for (size_t room = 4096;; room *= 8) {
-        room = room > GSQ_RULES_MAX_BYTES ? GSQ_RULES_MAX_BYTES + 1 : room;
-        char *larger = gsq_calloc(room + 1, 1);
-        if (!larger)
-            return GSQ_ERR_MEMORY;
-        if (all->bytes)
-            memcpy(larger, all->bytes, all->size);
-        free(all->bytes);
-        all->bytes = larger;
-        all->size += fread(larger + all->size, 1, room - all->size, file);
-        if (ferror(file))
-            return GSQ_FAIL(GSQ_ERR_IO, "%s", strerror(errno));
-        if (all->size > GSQ_RULES_MAX_BYTES)
-            return GSQ_FAIL(GSQ_ERR_OPTION, "it is larger than the limit of %d MiB",
-                            GSQ_RULES_MAX_BYTES >> 20);
-        if (all->size < room)
-            return GSQ_OK;
-    }
+    if (!(all->bytes = gsq_calloc(GSQ_RULES_MAX_BYTES + 2, 1)))
+        return GSQ_ERR_MEMORY;
+    all->size = fread(all->bytes, 1, GSQ_RULES_MAX_BYTES + 1, file);
+    if (ferror(file))
+        return GSQ_FAIL(GSQ_ERR_IO, "%s", strerror(errno));
+    if (all->size > GSQ_RULES_MAX_BYTES)
+        return GSQ_FAIL(GSQ_ERR_OPTION, "it is larger than the limit of %d MiB",
+                        GSQ_RULES_MAX_BYTES >> 20);
+    return GSQ_OK;
 }
 
 static bool has_utf16_mark(const contents *all)

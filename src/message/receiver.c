@@ -44,7 +44,7 @@ gsq_status gsq_decompress(const void *message, size_t size, void *data, size_t c
                         envelope.shape.count, count);
     GSQ_TRY(gsq_payload_check_apart(message, size, data, count, dtype));
 
-    double options[GSQ_CODEC_MAX_OPTIONS] = {0};
+    double options[GSQ_CODEC_MAX_OPTIONS];
     gsq_item item = gsq_item_exact(data, count);
     GSQ_TRY(gsq_envelope_codec(&envelope, &item.codec, options));
     item.buffers.dtype = dtype;

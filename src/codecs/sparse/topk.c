@@ -172,6 +172,8 @@ static size_t select_largest(const gsq_codec_view *view, const float *held, size
     return admit(&s->candidates, &(run_place){0, s->candidates.count}, 1, k, indices);
 }
 
+/* ---- The codecs ---- */
+
 static double ratio(const gsq_codec_view *view)
 {
     return view->options[0];
