@@ -1,8 +1,7 @@
 /* The options of a context or a stand-alone compressor: parsed once, then asked per tensor name.
  *
  * Parsing turns text into rules (base/rules.h) and those into layers (build.h), checks the codecs'
- * ranges (ranges.h) and prints the canonical text (canonical.h). lookup.h then answers for a name.
- */
+ * ranges (ranges.h) and prints the canonical text (canonical.h). lookup.h has the queries. */
 #ifndef GSQ_OPTIONS_OPTIONS_H
 #define GSQ_OPTIONS_OPTIONS_H
 

@@ -2,12 +2,11 @@
  * al., 2018) does the same with fewer entries, after momentum and with a warm-up; the library
  * applies those two for any sparse codec.
  *
- * The top k are exact, and found in the feedback pass. A sample gives a threshold that somewhat
- * more than k elements should reach (as in Lin et al., Deep Gradient Compression, 2018); the pass
- * collects those candidates, and the k largest are found among them. If there are too few, or more
- * than there is room for, one more pass reads the tensor, raising the threshold whenever the room
- * fills up. So the guess affects only the time. Work and memory beyond the pass are proportional to
- * k. */
+ * The top k are exact, and found in the feedback pass. As in dgc's paper, a sample gives a
+ * threshold that somewhat more than k elements should reach. The pass collects those candidates,
+ * and the k largest are found among them. If there are too few, or more than there is room for, one
+ * more pass reads the tensor, raising the threshold whenever the room fills up. So the guess
+ * affects only the time. Work and memory beyond the pass are proportional to k. */
 #include "base/numbers.h"
 #include "codecs/sparse/cutoff.h"
 #include "codecs/sparse/entries.h"
