@@ -45,9 +45,8 @@ struct gsq_task {
     size_t item_count;
     size_t transfers;     /* the most that are pending at once */
     const size_t *shards; /* block collective: rank r needs only [shards[r], shards[r + 1]) */
-    /* Linear collective only. It has no channel: every rank works on whole
-     * tensors and sums their factors over all ranks by running this task, which it prepares and
-     * advances. */
+    /* Linear collective only. It has no channel: every rank works on whole tensors, and sums their
+     * factors over all ranks by preparing and advancing this task. */
     gsq_task *sums;
     bool finished;
 };

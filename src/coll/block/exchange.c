@@ -1,6 +1,6 @@
 #include "coll/block/exchange.h"
 
-/* Between two ranks, the only slice is both one's range. */
+/* Between two ranks there is only one slice, which is the range of both. */
 static gsq_slice_range range_of(const gsq_pipeline *p, int level, int shift)
 {
     gsq_slice_range range = gsq_grid_range(&p->grid, level, shift);

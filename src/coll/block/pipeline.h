@@ -42,7 +42,7 @@ typedef struct gsq_pipeline gsq_pipeline;
 typedef struct {
     const gsq_pipeline *pipeline;
     gsq_stage stage;
-    int level;                    /* of the grid, when reducing */
+    int level;                    /* of the grid: -1 to encode, past the last to decode */
     gsq_piece **pieces, **on_cpu; /* all in order, and those of them in host memory */
     size_t count, cpu_count;
     size_t rounds;                  /* that these pieces take to the end of the stage */

@@ -27,7 +27,7 @@ enum {
     PASSES = GSQ_LINEAR_OUTPUT + 1
 };
 
-/* An exact sum that is made for a tensor, whose traffic it counts as. */
+/* An exact sum on behalf of a tensor. What it sends counts as that tensor's traffic. */
 typedef struct {
     gsq_item item;
     gsq_item *tensor;
