@@ -178,10 +178,10 @@ static void after_negotiations(gsq_followers *f)
 }
 
 /* The leader's backlog starts behind all that were tried, so it holds only if none was cancelled.
- */
+ * Its verdict has no say, since by now that may be the failure of this rank's GPU alone. */
 static gsq_step finish(gsq_followers *f)
 {
-    if (!f->posted && f->leader->negotiation.verdict == GSQ_OK)
+    if (!f->posted)
         f->posted = f->leader->negotiation.proposal.backlog;
     return GSQ_FINISHED;
 }

@@ -1,4 +1,5 @@
 /* Each kind of CUDA memory is handled or refused, and a GPU that fails hangs no rank. */
+#include "core/context.h"
 #include "gpu/twins.h"
 
 #include <gradsqueeze/message.h>
@@ -387,6 +388,35 @@ START_TEST(a_failing_gpu_hangs_no_rank)
 }
 END_TEST
 
+/* The failure reaches rank 1 alone, and must not change which requests it runs together. */
+START_TEST(a_failing_gpu_hangs_no_later_request)
+{
+    enum { LATER = 3 };
+    mock_cuda_controls *mock = cuda_mock();
+    twins t = open_model("topk, progress=caller");
+    twins_run(&t, 1, GSQ_SUM);
+    mock->work_until_failure = world_rank == 1 ? 2 : 0; /* the copy of the result */
+    gsq_request *first, *later[LATER];
+    float values[LATER];
+    gsq_progress_pause(&t.gpu_context->progress); /* nothing starts until all are posted */
+    assert_ok(gsq_iallreduce_many(t.gpu_context, t.gpu, t.count, GSQ_SUM, &first));
+    for (int i = 0; i < LATER; i++) {
+        values[i] = (float)(i + 1);
+        gsq_tensor tensor = job_tensor(NULL, &values[i], 1);
+        assert_ok(gsq_iallreduce_many(t.gpu_context, &tensor, 1, GSQ_SUM, &later[i]));
+    }
+    gsq_progress_resume(&t.gpu_context->progress);
+    ck_assert_int_eq(gsq_wait(&first), world_rank == 1 ? GSQ_ERR_DEVICE : GSQ_OK);
+    for (int i = 0; i < LATER; i++) {
+        assert_ok(gsq_wait(&later[i]));
+        ck_assert_float_eq(values[i], (float)((i + 1) * world_size));
+    }
+    mock->work_until_failure = 0;
+    mock->failed = false;
+    twins_close(&t);
+}
+END_TEST
+
 /* Must run last. Programs often reset the device before they finalise MPI. */
 START_TEST(a_reset_device_is_survived)
 {
@@ -418,6 +448,7 @@ Suite *test_suite(void)
         tcase_add_test(tcase, memory_is_freed_only_between_reductions);
         tcase_add_test(tcase, wrong_kernels_are_not_used);
         tcase_add_loop_test(tcase, a_failing_gpu_hangs_no_rank, 0, GSQ_COUNT_OF(failures));
+        tcase_add_test(tcase, a_failing_gpu_hangs_no_later_request);
     } else {
         tcase_add_test(tcase, a_full_gpu_loses_nothing);
     }
