@@ -10,6 +10,9 @@
 enum {
     /* This bounds the pool's memory. A larger call leads, and loses less to its round trips. */
     MOST_ELEMENTS = 256 << 10,
+    /* These bound the search for shared buffers. */
+    MOST_TENSORS = 64,
+    MOST_LEADING_TENSORS = 4096,
     TAGS = GSQ_TAG_TASKS + (GSQ_KINDS + 1) * GSQ_TASK_TAGS
 };
 _Static_assert((GSQ_MAX_FOLLOWERS + 1) * TAGS <= 32767, "MPI promises no more tags");
@@ -78,7 +81,8 @@ void gsq_followers_free(gsq_followers *f)
 /* A GPU's staging buffers serve one call at a time. */
 static bool can_lead(const gsq_call *call)
 {
-    return call->status == GSQ_OK && !call->statement && !call->gpu;
+    return call->status == GSQ_OK && !call->statement && !call->gpu &&
+           call->tensor_count <= MOST_LEADING_TENSORS;
 }
 
 /* The tensors have not been checked yet, so a double keeps any shape from overflowing. */
@@ -91,7 +95,7 @@ static bool can_follow(const gsq_call *call)
             count *= (double)call->tensors[i].shape[d];
         elements += fmax(count, 1);
     }
-    return can_lead(call) && elements <= MOST_ELEMENTS;
+    return can_lead(call) && call->tensor_count <= MOST_TENSORS && elements <= MOST_ELEMENTS;
 }
 
 /* How many of these this rank could run together. Without memory for followers it offers fewer. */
@@ -117,14 +121,40 @@ static bool ends_step(const gsq_reduction *r)
     return gsq_rollback_ends_step(r->store, r->txns.list, r->txns.count);
 }
 
-/* A plan holds only if the calls before it cannot change what it rests on: the room for new state,
- * the step that it belongs to, and that this step is not skipped while its state is unprotected.
- * `cleared` counts the calls whose inputs are known to be safe. */
+static bool overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes)
+{
+    return (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
+}
+
+static bool writes_to(const gsq_item_buffers *writer, const gsq_item_buffers *other)
+{
+    size_t written = writer->output_count * gsq_dtype_size(writer->dtype),
+           width = gsq_dtype_size(other->dtype);
+    return overlap(writer->output, written, other->input, other->count * width) ||
+           overlap(writer->output, written, other->output, other->output_count * width);
+}
+
+static bool share_memory(const gsq_reduction *a, const gsq_reduction *b)
+{
+    GSQ_EACH_TRANSACTION (first, &a->txns)
+        GSQ_EACH_TRANSACTION (second, &b->txns)
+            if (writes_to(&first->item.buffers, &second->item.buffers) ||
+                writes_to(&second->item.buffers, &first->item.buffers))
+                return true;
+    return false;
+}
+
+/* A plan holds only if the calls before it cannot change what it rests on: its input, the room for
+ * new state, the step that it belongs to, and that this step is not skipped while its state is
+ * unprotected. `cleared` counts the calls whose inputs are known to be safe. */
 static bool is_independent(const gsq_followers *f, size_t index, size_t *cleared)
 {
     const gsq_reduction *r = reduction_at(f, index);
     if (!is_ordinary(r) || r->plan.growth || (ends_step(r) && !ends_step(f->leader)))
         return false;
+    for (size_t before = 0; before < index; before++)
+        if (share_memory(reduction_at(f, before), r))
+            return false;
     if (!gsq_rollback_needs_look(r->store, r->txns.list, r->txns.count))
         return true;
     for (; *cleared < index; ++*cleared)

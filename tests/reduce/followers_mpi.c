@@ -125,6 +125,28 @@ START_TEST(steady_requests_run_together)
 }
 END_TEST
 
+START_TEST(requests_on_one_buffer_run_in_order)
+{
+    gsq_context *ctx = job_open(FLAT, "progress=caller, none");
+    static float values[LONGEST];
+    for (int step = 0; step < 4; step++) {
+        gsq_request *requests[4];
+        for (size_t i = 0; i < LONGEST; i++)
+            values[i] = 1;
+        gsq_progress_pause(&ctx->progress);
+        for (int i = 0; i < 4; i++) {
+            gsq_tensor tensor = job_tensor(NULL, values, LONGEST);
+            assert_ok(gsq_iallreduce_many(ctx, &tensor, 1, GSQ_SUM, &requests[i]));
+        }
+        gsq_progress_resume(&ctx->progress);
+        for (int i = 0; i < 4; i++)
+            assert_ok(gsq_wait(&requests[i]));
+        ck_assert_float_eq(values[0], powf((float)world_size, 4));
+    }
+    job_close(ctx);
+}
+END_TEST
+
 /* The names go round, so that steps end in the middle of a group of requests. */
 START_TEST(no_fault_or_end_of_a_step_changes_a_result)
 {
@@ -151,6 +173,7 @@ Suite *test_suite(void)
     Suite *suite = suite_create("followers");
     TCase *followers = tcase_create("followers");
     tcase_add_test(followers, steady_requests_run_together);
+    tcase_add_test(followers, requests_on_one_buffer_run_in_order);
     tcase_add_loop_test(followers, no_fault_or_end_of_a_step_changes_a_result, 0,
                         sizeof rules / sizeof *rules);
     suite_add_tcase(suite, followers);

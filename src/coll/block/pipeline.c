@@ -198,6 +198,10 @@ gsq_status gsq_pipeline_prepare(gsq_task *task)
     p->slot_sums_at = p->partition.recodes ? sizes.encoded : 0;
     choose_slots(p, task, p->slot_sums_at + sizes.result);
     p->gpu = gpu_of(task);
+    gsq_status status = allocate_window(p, &sizes);
+    if (status != GSQ_ERR_MEMORY || p->window <= GSQ_USUAL_WINDOW)
+        return status;
+    p->window = GSQ_USUAL_WINDOW; /* slower on a long link, but the job goes on */
     return allocate_window(p, &sizes);
 }
 

@@ -99,6 +99,8 @@ static void copy_input(const gsq_sum *sum, void *to)
 static gsq_status call_library(gsq_context *ctx, const char *name, const gsq_sum *sum, void *output)
 {
     const void *input = gsq_mpi_call_input(&sum->call);
+    if (!output && output != sum->call.recv)
+        return gsq_refuse(ctx, "out of memory for the buffer of report=only", NULL);
     if (!sum->hint || sum->hint->ndim < 2)
         return gsq_allreduce(ctx, name, input == output ? MPI_IN_PLACE : input, output, sum->count,
                              sum->dtype, GSQ_SUM);
