@@ -50,7 +50,7 @@ library() { # library EXPECTED SONAME SED-SCRIPT: a library of empty functions s
 
 built=$top_builddir/.libs/libgradsqueeze.so
 mkdir .libs
-ln -s "$top_builddir/.libs/libgradsqueeze-mpi.so" .libs
+ln -s "$top_builddir"/.libs/libgradsqueeze-{core,mpi}.so .libs
 soname=$(objdump -p "$built" | awk '$1 == "SONAME" { print $2 }')
 library passes "$soname" '1i void gsq_new(void) {}'
 library gsq_wait "$soname" '/gsq_wait/d'

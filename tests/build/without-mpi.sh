@@ -12,12 +12,12 @@ echo '#error the core must not include mpi.h' >no-mpi/mpi.h
 "${top_srcdir:?}/configure" -q --without-mpi --without-cuda --disable-static --prefix="$work/prefix" \
     --disable-dependency-tracking MPICC=/nonexistent CPPFLAGS="-I$work/no-mpi" CFLAGS=-O0 \
     gsq_skip_kernels='AVX2 AVX512 NEON'
-make -s install
+make -s install >/dev/null
 
 export PKG_CONFIG_PATH=$work/prefix/lib/pkgconfig LD_LIBRARY_PATH=$work/prefix/lib
 read -ra flags < <(pkg-config --cflags --libs gradsqueeze-core)
 cc -Ino-mpi "$top_srcdir/tests/message/user.c" "${flags[@]}" -lm -o user
-[[ $(./user int8) == "int8: 0 wrong" ]]
+[[ $(./user "int4, feedback=off") == "int4: 0 wrong" ]]
 if ldd user | grep -i libmpi; then
     echo "the core links MPI"
     exit 1
