@@ -229,6 +229,32 @@ GSQ_API gsq_status gsq_reconstruct(const gsq_tensor *weights, const gsq_tensor *
                                    const gsq_reconstruct_settings *settings,
                                    gsq_qtensor **quantized);
 
+typedef struct {
+    size_t size;
+    double damping;        /* added to the Hessian's diagonal, as a share of its median */
+    gsq_dtype scale_dtype; /* holds every scale exactly */
+    /* For an asymmetric scheme: every zero point is the middle code or the one below it. A format
+     * without zero points stores the latter as a negative scale, with the codes reversed. */
+    int mirror;
+} gsq_gptq_settings;
+
+#define GSQ_GPTQ_INIT                                                                              \
+    {                                                                                              \
+        sizeof(gsq_gptq_settings), 0.1, GSQ_F32, 0                                                 \
+    }
+
+/* gsq_quantize for a large layer, with each rounding error made up for by the weights not yet
+ * rounded (GPTQ). Weights W are outputs x K. For inputs X of samples x K, `hessian` is X'X. The
+ * layer is fitted to the outputs XW', or with `drift` = (Y - XW')'X to other outputs Y. The scheme
+ * is per group or per channel of axis 0, by MINMAX or MSE. `error` is NULL, or gets the error that
+ * rounding adds to the outputs, as a share of their norm, by the damped Hessian.
+ *
+ * Loads liblapack.so.3, or the library that GSQ_LAPACK names; without it, fails with GSQ_ERR_IO. */
+GSQ_API gsq_status gsq_gptq(const gsq_tensor *weights, const gsq_tensor *hessian,
+                            const gsq_tensor *drift, const gsq_scheme *scheme,
+                            const gsq_gptq_settings *settings, gsq_qtensor **quantized,
+                            double *error);
+
 /* ---- Whole models, by rules such as "int8, mode=static; fc*: int4, scale=mse; head.*: none" ----
  */
 

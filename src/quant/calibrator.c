@@ -109,7 +109,7 @@ static gsq_status record_batch(gsq_calibrator *calibrator, const gsq_source *sou
     GSQ_TRY(gsq_observed_check_channels(source->name, &record->summary, channels));
     gsq_interval range = {*low, *high};
     for (size_t i = 0; i < channels.count; i++)
-        range = gsq_range_join(range, (gsq_interval){low[i], high[i]});
+        range = gsq_interval_join(range, (gsq_interval){low[i], high[i]});
     if (record->summary.batches) {
         gsq_observed_extend(record, *ranges);
     } else if (channels.count) {

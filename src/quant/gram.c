@@ -59,7 +59,8 @@ gsq_status gsq_gram_make(const gsq_source *inputs, size_t width, gsq_gram *gram)
     bool allocated = gram->inputs && gram->matrix && sums;
     if (allocated) {
         inputs->array->scale(inputs->count, gsq_source_read(inputs, 0, inputs->count, gram->inputs),
-                             1 / gsq_lane_max(gsq_range_magnitude(range), FLT_MIN), gram->inputs);
+                             1 / gsq_lane_max(gsq_interval_magnitude(range), FLT_MIN),
+                             gram->inputs);
         for (size_t at = 0; at < gram->samples; at += CHUNK)
             add_samples(gram, gram->inputs + at * width, gsq_min(CHUNK, gram->samples - at), sums);
         complete(gram);

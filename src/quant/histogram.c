@@ -20,7 +20,7 @@ double gsq_histogram_width(const gsq_histogram *histogram)
 static int exponent_for(gsq_interval range)
 {
     int exponent;
-    frexpf(gsq_lane_max(gsq_range_magnitude(range), FLT_MIN), &exponent);
+    frexpf(gsq_lane_max(gsq_interval_magnitude(range), FLT_MIN), &exponent);
     exponent -= GSQ_FRACTION_BITS;
     if (exponent < FLT_MIN_EXP)
         exponent = FLT_MIN_EXP;
@@ -45,7 +45,7 @@ static void add_bins(gsq_histogram *into, const gsq_histogram *from)
 static void cover(gsq_histogram *histogram, gsq_interval range)
 {
     if (histogram->total) {
-        range = gsq_range_join(range, histogram->range);
+        range = gsq_interval_join(range, histogram->range);
         if (range.low == histogram->range.low && range.high == histogram->range.high)
             return;
     }

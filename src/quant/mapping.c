@@ -179,7 +179,7 @@ gsq_status gsq_mapping_check_values(const gsq_mapping *mapping, const gsq_source
         return gsq_source_check_finite(source);
     gsq_interval range;
     GSQ_TRY(gsq_source_bounds(source, &range));
-    float largest = gsq_range_magnitude(range);
+    float largest = gsq_interval_magnitude(range);
     GSQ_QUANT_NEED(isfinite(gsq_from_f16(gsq_to_f16(largest))),
                    "tensor '%.200s' reaches %g, beyond the 65504 of fp16", source->name, largest);
     return GSQ_OK;

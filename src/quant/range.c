@@ -40,7 +40,7 @@ static double count_outside(const population *data, gsq_interval range)
  * their bits, so bisecting those ends exactly on a value. */
 static gsq_interval clip_tail(const population *data, ends which, double allowed)
 {
-    uint32_t low = 0, high = gsq_magnitude_bits(gsq_range_magnitude(data->full));
+    uint32_t low = 0, high = gsq_magnitude_bits(gsq_interval_magnitude(data->full));
     while (allowed >= 1 && low < high) {
         uint32_t middle = low + (high - low) / 2;
         if (count_outside(data, clip(data->full, which, gsq_bits_float(middle))) <= allowed)
@@ -128,7 +128,7 @@ static void search(const population *data, ends which, candidate *best)
 
 static gsq_interval choose(population *data)
 {
-    data->full = gsq_range_join(data->full, (gsq_interval){0, 0});
+    data->full = gsq_interval_join(data->full, (gsq_interval){0, 0});
     if (gsq_range_is_plain(data->method) || data->full.low == data->full.high)
         return data->full;
     if (data->method == GSQ_RANGE_PERCENTILE)

@@ -155,10 +155,7 @@ static void store_row(learner *job, size_t row, size_t lane, bool learnt)
     for (size_t j = 0; j < width; j++) {
         const cell *weight = &job->cells[j][lane];
         int32_t code = (int32_t)(learnt ? weight->code : weight->nearest) + weight->zero_point;
-        if (job->mapping->scheme.bits > 8)
-            ((uint16_t *)job->codes)[row * width + j] = (uint16_t)code;
-        else
-            ((uint8_t *)job->codes)[row * width + j] = (uint8_t)code;
+        gsq_set_unpacked(job->codes, job->mapping->scheme.bits, row * width + j, code);
     }
 }
 

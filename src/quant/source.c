@@ -91,7 +91,7 @@ gsq_status gsq_source_bounds(const gsq_source *source, gsq_interval *range)
         gsq_interval tile;
         if (!source->quant->bounds(n, gsq_source_read(source, at, n, scratch), &tile))
             return gsq_source_not_finite(source);
-        *range = at ? gsq_range_join(*range, tile) : tile;
+        *range = at ? gsq_interval_join(*range, tile) : tile;
     }
     return GSQ_OK;
 }

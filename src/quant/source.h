@@ -50,12 +50,12 @@ gsq_status gsq_source_not_finite(const gsq_source *source);
 
 gsq_status gsq_source_match(const gsq_source *source, const gsq_tensor *other);
 
-static inline gsq_interval gsq_range_join(gsq_interval a, gsq_interval b)
+static inline gsq_interval gsq_interval_join(gsq_interval a, gsq_interval b)
 {
     return (gsq_interval){gsq_lane_min(a.low, b.low), gsq_lane_max(a.high, b.high)};
 }
 
-static inline float gsq_range_magnitude(gsq_interval range)
+static inline float gsq_interval_magnitude(gsq_interval range)
 {
     return gsq_lane_max(-range.low, range.high);
 }

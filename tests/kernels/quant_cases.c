@@ -1,5 +1,6 @@
 #include "kernels/harness.h"
 #include "kernels/quant.h"
+#include "kernels/quant_feedback.h"
 #include "kernels/quant_rounding.h"
 
 /* Any width and sign, with parameters for every element. */
@@ -67,4 +68,21 @@ KERNEL_CASE(quant_rounding)
     kernels->multiply(m, k, (gsq_strided){a, 1, m}, in, out);
     gsq_soft_row *soft = shares(run, m * sizeof *soft);
     kernels->descend(m, out, 0.7F, 0.1F, soft, shares(run, m * sizeof *out));
+}
+
+KERNEL_CASE(quant_feedback)
+{
+    size_t n = run->n % 6;
+    gsq_feedback feedback = {n, shares(run, n * n * sizeof(float)), shares(run, n * sizeof(float))};
+    gsq_strip_grid *grid = shares(run, sizeof *grid);
+    for (size_t l = 0; l < GSQ_STRIP; l++) {
+        grid->scale.of[l] = (grid->scale.of[l] + 0.1F) / 4;
+        grid->low.of[l] = -(float)kernel_choose(run, 3);
+        grid->high.of[l] = (float)kernel_choose(run, 9);
+    }
+    gsq_strip *weights = shares(run, n * sizeof *weights),
+              *levels = shares(run, n * sizeof *levels);
+    gsq_strip *errors = shares(run, n * sizeof *errors), *loss = shares(run, sizeof *loss);
+    gsq_quant_feedback_kernels_for(run->simd)->round(&feedback, weights, grid, levels, errors,
+                                                     loss);
 }
