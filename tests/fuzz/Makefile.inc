@@ -26,7 +26,7 @@ if HAVE_JANSSON
 test_programs += tests/fuzz/safetensors
 tests_fuzz_safetensors_SOURCES = tests/fuzz/safetensors.c src/tools/quantize/convert.c \
 	src/tools/quantize/input.c src/tools/quantize/model_write.c src/tools/quantize/output.c \
-	src/tools/quantize/report.c
+	src/tools/quantize/draft.c src/tools/quantize/report.c
 tests_fuzz_safetensors_CFLAGS = $(AM_CFLAGS) $(JANSSON_CFLAGS)
 tests_fuzz_safetensors_LDADD = src/tools/quantize/libmodel.la tests/fuzz/libdriver.la
 tests_fuzz_safetensors_LDFLAGS = $(fuzz_ldflags)

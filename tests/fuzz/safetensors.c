@@ -65,9 +65,11 @@ static gsq_status convert(const input_file *input, const gsq_rules *rules, FILE 
 {
     model all;
     output_file output = {"output", .stream = stream};
-    report quiet = {.all = &all, .quiet = true, .shown = -1};
+    report quiet = report_make(!rules, true);
+    model_facts facts = {0};
+    model_inspect(&input->header, &facts);
     gsq_status status =
-        rules ? model_plan(&input->header, rules, &all) : model_read(&input->header, &all);
+        rules ? model_plan(&input->header, rules, &facts, &all) : model_read(&input->header, &all);
     if (status == GSQ_OK)
         status = model_write_header(&all, &input->header, &output);
     if (status == GSQ_OK)

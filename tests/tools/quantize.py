@@ -24,6 +24,7 @@ GOLDEN_RULES = (
 )
 WIDTHS = {"I64": 8, "F64": 8, "F32": 4, "F16": 2, "BF16": 2, "I16": 2, "U16": 2}
 OWN = "gsq-quantize."
+INDEX = "model.safetensors.index.json"
 
 
 def encode(dtype, values):
@@ -142,7 +143,7 @@ class Case(unittest.TestCase):
         return done
 
     def contents(self):
-        return {p: p.is_file() and p.read_bytes() for p in self.folder.iterdir()}
+        return {p: p.is_file() and p.read_bytes() for p in self.folder.rglob("*")}
 
     def assert_refused(self, words, *flags, output=None, **how):
         before = self.contents()
@@ -350,7 +351,7 @@ class Refusals(Case):
             ("a pickle", pickle.dumps({"w": [1.0]}, 5)),
             ("a zip", archive.read_bytes()),
             ("git lfs pull", b"version https://git-lfs.github.com/spec/v1\n"),
-            ("each shard", b'{\n  "metadata": {}}'),
+            ("give its folder", b'{\n  "metadata": {}}'),
             ("no JSON header", bytes(100)),
         ]:
             with self.subTest(words):
@@ -442,6 +443,117 @@ class Refusals(Case):
                 self.assertEqual(process.wait(), -number)
             signal.signal(number, inherited)
             self.assertEqual(os.listdir(self.folder), ["plain"])
+
+
+class Shards(Case):
+    def setUp(self):
+        super().setUp()
+        self.plain.unlink()
+        self.plain.mkdir()
+        (self.plain / "config.json").write_text("{}")
+        self.shards = {
+            "1.safetensors": {"embed": noise("BF16", 6, 10), "bias": noise("F32", 3)},
+            "2.safetensors": {"fc": noise("F16", 4, 7), "embed.codes": noise("F32", 2)},
+        }
+        self.write_shards()
+
+    def write_shards(self):
+        for name, tensors in self.shards.items():
+            (self.plain / name).write_bytes(serialise(tensors))
+        self.files = {t: name for name, shard in self.shards.items() for t in shard}
+        self.write_index(self.files)
+
+    def write_index(self, files):
+        index = {"metadata": {"total_size": 0, "note": "kept"}, "weight_map": files}
+        (self.plain / INDEX).write_text(json.dumps(index))
+
+    def assert_indexed(self, folder):
+        shards = {name: parse(folder / name)[0] for name in self.shards}
+        files = [(t, name) for name, shard in shards.items() for t in shard]
+        size = sum(len(t[2]) for shard in shards.values() for t in shard.values())
+        index = json.loads((folder / INDEX).read_text())
+        self.assertCountEqual(index["weight_map"].items(), files)
+        self.assertEqual(index["metadata"], {"total_size": size, "note": "kept"})
+        self.assertCountEqual(os.listdir(folder), [*shards, INDEX, "config.json"])
+        self.assertEqual((folder / "config.json").read_text(), "{}")
+
+    def test_round_trip(self):
+        for other in ("pytorch_model.bin", "stray.safetensors", ".gitattributes"):
+            (self.plain / other).write_text("not copied")
+        (self.plain / "onnx").mkdir()
+        done = self.run_tool("-o", "fc: uint4, group=4", self.plain, f"{self.packed}/")
+        self.assertEqual(done.stderr, "")
+        self.assertEqual(done.stdout.count("packed bytes"), 1)
+        self.assertIn("Quantised 2 of 4 tensors", done.stdout)
+        self.restored.mkdir()
+        self.run_tool("--restore", INDEX, self.restored, cwd=self.packed)
+        self.assert_indexed(self.packed)
+        self.assert_indexed(self.restored)
+        for name, tensors in self.shards.items():
+            expected, steps = decode(*parse(self.packed / name))
+            self.assertEqual(parse(self.restored / name)[0], expected)
+            self.assertEqual(expected.keys(), tensors.keys())
+            [(tensor, step)] = steps.items()
+            dtype, _, data = tensors[tensor]
+            pairs = zip(floats(dtype, data), floats(dtype, expected[tensor][2]))
+            self.assertLess(max(abs(a - b) for a, b in pairs), max(step))
+
+    def test_a_single_file_in_a_folder_of_links(self):
+        (self.plain / "model.safetensors").symlink_to("1.safetensors")
+        self.run_tool(self.plain, self.packed)
+        self.assertCountEqual(
+            os.listdir(self.packed), ["config.json", "model.safetensors"]
+        )
+        self.assertIn("embed.codes", parse(self.packed / "model.safetensors")[0])
+
+    def test_scales_are_known_by_codes_in_another_shard(self):
+        self.shards["1.safetensors"]["x.scales"] = noise("F16", 2, 2)
+        self.shards["2.safetensors"]["x.qweight"] = ("I32", [1, 1], bytes(4))
+        self.write_shards()
+        self.assertIn("1 tensors", self.run_tool(self.plain, self.packed).stderr)
+        self.assertIn("x.scales", parse(self.packed / "1.safetensors")[0])
+
+    def test_bad_indexes(self):
+        for words, files in [
+            ("3.safetensors: No such file", self.files | {"x": "3.safetensors"}),
+            ("1.safetensors: it lacks tensor 'fc'", {"fc": "1.safetensors"}),
+            ("without a folder", self.files | {"fc": "../plain/2.safetensors"}),
+            ("without a folder", self.files | {"fc": 2}),
+            ("config.json: not a safetensors", self.files | {"x": "config.json"}),
+            (f'{INDEX}: it has no "weight_map"', {}),
+        ]:
+            with self.subTest(words):
+                self.write_index(files)
+                self.assert_refused(words)
+        (self.plain / INDEX).write_text('{\n"weight_map": {')
+        self.assert_refused(f"{INDEX}: line 2")
+        (self.plain / INDEX).unlink()
+        self.assert_refused("neither model.safetensors nor")
+
+    def test_bad_shards(self):
+        self.shards["2.safetensors"]["fc"] = "F32", [1, 1], encode("F32", [math.nan])
+        self.write_shards()
+        self.assert_refused("2.safetensors: tensor 'fc' holds NaN")
+        self.shards["2.safetensors"]["bias"] = noise("F32", 3)
+        self.write_shards()
+        self.assert_refused("'bias' is also in 1.safetensors")
+
+    def test_bad_outputs(self):
+        self.assert_refused("not empty", output=self.plain)
+        self.assert_refused("it is a file", output=self.plain / "config.json")
+        self.assert_refused("No such file", output=self.folder / "none/out")
+
+    def test_a_signal_in_the_second_shard(self):
+        one = noise("F32", 2, 2)
+        self.shards["2.safetensors"] = {f"{i:0900}": one for i in range(500)}
+        self.write_shards()
+        command = [PROGRAM, self.plain, self.packed]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+            next(line for line in process.stdout if line.endswith(b"000\n"))
+            self.assertEqual(len(list(self.folder.glob("*/1.safetensors"))), 2)
+            process.terminate()
+            self.assertEqual(process.wait(), -signal.SIGTERM)
+        self.assertEqual(os.listdir(self.folder), ["plain"])
 
 
 class Memory(Case):

@@ -14,9 +14,13 @@ src_tools_quantize_libmodel_la_LIBADD = $(JANSSON_LIBS)
 bin_PROGRAMS += gsq-quantize
 gsq_quantize_SOURCES = src/tools/quantize/main.c \
 	src/tools/quantize/convert.c src/tools/quantize/convert.h \
+	src/tools/quantize/draft.c src/tools/quantize/draft.h \
 	src/tools/quantize/files.h src/tools/quantize/input.c src/tools/quantize/output.c \
+	src/tools/quantize/folder.c src/tools/quantize/folder.h \
+	src/tools/quantize/job.c src/tools/quantize/job.h \
 	src/tools/quantize/model_write.c src/tools/quantize/model_write.h \
-	src/tools/quantize/report.c src/tools/quantize/report.h
+	src/tools/quantize/report.c src/tools/quantize/report.h \
+	src/tools/quantize/shards.c src/tools/quantize/shards.h
 gsq_quantize_CFLAGS = $(AM_CFLAGS) $(JANSSON_CFLAGS)
 gsq_quantize_LDADD = src/tools/quantize/libmodel.la libgsq-core.la
 

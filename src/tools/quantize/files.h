@@ -24,13 +24,13 @@ gsq_status input_blame(const input_file *input, gsq_status status);
 
 typedef struct {
     const char *path;
-    char *target; /* the path with its links followed */
+    char *target;      /* the path with its links followed */
+    const char *draft; /* where it is until the commit */
     FILE *stream;
     uint64_t data_start, size;
 } output_file;
 
-/* One at a time, since it handles the signals that end a program. Call output_close also after a
- * failure; without output_commit, that leaves nothing behind. */
+/* Call output_close also after a failure. Without output_commit, drafts_end removes the file. */
 gsq_status output_open(const char *path, const input_file *input, output_file *output);
 
 /* Fills in the length of the header written to the stream so far, and reserves the data's space. */

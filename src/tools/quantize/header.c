@@ -19,7 +19,7 @@ static const char *recognise(const unsigned char *start, size_t size)
         {"\x89HDF", "an HDF5 file"},
         {"\x93NUMPY", "a NumPy array"},
         {"version https://git-lfs", "a Git LFS pointer; fetch the model with git lfs pull"},
-        {"{", "JSON; for a sharded model, give each shard in turn"},
+        {"{", "JSON; for a sharded model, give its folder"},
     };
     if (size > 1 && start[0] == 0x80 && start[1] >= 2 && start[1] <= 5)
         return "a pickle, such as PyTorch writes" CONVERT;

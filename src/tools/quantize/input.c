@@ -57,8 +57,6 @@ gsq_status input_open(const char *path, input_file *input)
     *input = (input_file){path, .descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC)};
     if (input->descriptor < 0 || fstat(input->descriptor, &input->status) != 0)
         return cannot_read(input, strerror(errno));
-    if (S_ISDIR(input->status.st_mode))
-        return cannot_read(input, "it is a folder; give a .safetensors file in it");
     if (!S_ISREG(input->status.st_mode))
         return cannot_read(input, "it is not a regular file");
     return read_header(input);

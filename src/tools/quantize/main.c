@@ -1,9 +1,8 @@
-/* gsq-quantize: quantises a safetensors file, or restores one. */
-#include "base/names.h"
+/* gsq-quantize: quantises a model in safetensors files, or restores one. */
 #include "base/rules_file.h"
 #include "base/terminal.h"
-#include "tools/quantize/convert.h"
-#include "tools/quantize/model_write.h"
+#include "tools/quantize/job.h"
+#include "tools/quantize/model.h"
 
 #include <fcntl.h>
 #include <getopt.h>
@@ -14,10 +13,11 @@
 static const char usage[] =
     "Usage: gsq-quantize [-o RULES | -f FILE] INPUT OUTPUT\n"
     "       gsq-quantize --restore INPUT OUTPUT\n"
-    "Quantises the F32, F16 and BF16 tensors of a safetensors file, and prints each one's size\n"
-    "and error. Other tensors and the metadata are kept, and so are the scales of weights that "
-    "are\n"
-    "quantised already, as in an FP8 model.\n"
+    "Quantises the F32, F16 and BF16 tensors of a model, and prints each one's size and error.\n"
+    "INPUT is a safetensors file, a model's folder, or the index of a sharded model. For the last\n"
+    "two, OUTPUT is a new folder. Other tensors and the metadata are kept, and so are the scales\n"
+    "of weights that are quantised already, as in an FP8 model. For a language model that\n"
+    "transformers can load, use 'python -m gradsqueeze.quant' instead.\n"
     "\n"
     "  -o, --options RULES  such as 'int4, group=64; *embed*: int8; head.*: none'\n"
     "  -f, --file FILE      read the rules from a file\n"
@@ -75,7 +75,7 @@ static int read_arguments(int argc, char **argv, command_line *wanted)
         }
     }
     if (argc - optind != 2)
-        return misuse("give an input file and an output file (-o takes rules, not the output)");
+        return misuse("give an input and an output (-o takes rules, not the output)");
     if (sources > 1)
         return misuse("give -o or -f once; separate rules with ';'");
     if (sources && wanted->restore)
@@ -96,64 +96,6 @@ static gsq_status read_rules(const command_line *wanted, gsq_rules *rules)
     return status;
 }
 
-static void warn_of_idle_rules(const gsq_rules *rules, const file_header *header)
-{
-    for (size_t r = 0; r < rules->count; r++) {
-        const char *glob = rules->items[r].glob;
-        bool used = !glob;
-        for (size_t i = 0; !used && i < header->count; i++)
-            used = gsq_glob_matches(glob, header->entries[i].name);
-        if (used)
-            continue;
-        fputs("gsq-quantize: warning: no tensor matches '", stderr);
-        gsq_print_escaped(stderr, glob);
-        fputs("'\n", stderr);
-    }
-}
-
-static void warn_of_kept_scales(const model *all)
-{
-    if (all->kept_scales)
-        fprintf(stderr,
-                "gsq-quantize: warning: the model is quantised in part already, so %zu tensors of "
-                "scales or zero points are kept whatever the rules say\n",
-                all->kept_scales);
-}
-
-static gsq_status write_model(model *all, const input_file *input, output_file *output, bool quiet)
-{
-    GSQ_TRY(model_write_header(all, &input->header, output));
-    report progress;
-    report_begin(&progress, all, quiet);
-    gsq_status status = convert_tensors(all, input, output, &progress);
-    report_hide_progress(&progress);
-    GSQ_TRY(status);
-    GSQ_TRY(report_end(&progress, (uint64_t)input->status.st_size, output->size));
-    return output_commit(output);
-}
-
-static gsq_status convert_file(const command_line *wanted, const gsq_rules *rules)
-{
-    input_file input;
-    output_file output = {0};
-    model all = {0};
-    gsq_status status = input_open(wanted->input, &input);
-    if (status == GSQ_OK)
-        status = input_blame(&input, wanted->restore ? model_read(&input.header, &all)
-                                                     : model_plan(&input.header, rules, &all));
-    if (status == GSQ_OK)
-        status = output_open(wanted->output, &input, &output);
-    if (status == GSQ_OK) {
-        warn_of_idle_rules(rules, &input.header);
-        warn_of_kept_scales(&all);
-        status = write_model(&all, &input, &output, wanted->quiet);
-    }
-    output_close(&output);
-    model_free(&all);
-    input_close(&input);
-    return status;
-}
-
 /* Otherwise the output file could take a closed stream's number, and get what is printed. */
 static gsq_status fill_closed_streams(void)
 {
@@ -170,7 +112,8 @@ static gsq_status run(const command_line *wanted)
     GSQ_TRY(read_rules(wanted, &rules));
     gsq_status status = model_check_rules(&rules);
     if (status == GSQ_OK)
-        status = convert_file(wanted, &rules);
+        status = job_run(
+            &(job_settings){wanted->input, wanted->output, &rules, wanted->restore, wanted->quiet});
     gsq_rules_free(&rules);
     return status;
 }

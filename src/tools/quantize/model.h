@@ -38,8 +38,18 @@ typedef struct {
     char *separator;    /* between a tensor's name and its part's */
 } model;
 
-/* What to make of a plain file, whose header must outlive the model. */
-gsq_status model_plan(const file_header *header, const gsq_rules *rules, model *planned);
+/* What the plan for one shard must know of all. Starts as {0}. */
+typedef struct {
+    uint64_t largest;   /* tensor, in bytes */
+    size_t underscores; /* after the separator's dot, to keep parts apart from other tensors */
+    bool has_codes;
+} model_facts;
+
+void model_inspect(const file_header *header, model_facts *facts);
+
+/* What to make of a plain file that has been inspected. Its header must outlive the model. */
+gsq_status model_plan(const file_header *header, const gsq_rules *rules, const model_facts *facts,
+                      model *planned);
 
 /* What a packed file holds. Like model_plan, it needs model_free also after a failure. */
 gsq_status model_read(const file_header *header, model *found);

@@ -47,17 +47,19 @@ static gsq_status refuse_own_key(void *user, const char *key, json_cursor *curso
     return GSQ_OK;
 }
 
-/* A dot and as few underscores as keep the parts' names apart from all that the file has. */
-static char *choose_separator(const file_header *header)
+/* The fewest underscores after a dot that keep the names of parts from being this one. */
+static size_t underscores_to_avoid(const char *name)
 {
-    size_t underscores = 0;
-    for (size_t i = 0; i < header->count; i++) {
-        const char *dot = strrchr(header->entries[i].name, '.');
-        size_t run = dot ? strspn(dot + 1, "_") : 0;
-        for (int part = 0; dot && part < PARTS; part++)
-            if (strcmp(dot + 1 + run, part_names[part]) == 0)
-                underscores = gsq_max(underscores, run + 1);
-    }
+    const char *dot = strrchr(name, '.');
+    size_t run = dot ? strspn(dot + 1, "_") : 0;
+    for (int part = 0; dot && part < PARTS; part++)
+        if (strcmp(dot + 1 + run, part_names[part]) == 0)
+            return run + 1;
+    return 0;
+}
+
+static char *make_separator(size_t underscores)
+{
     char *separator = gsq_calloc(underscores + 2, 1);
     if (separator) {
         separator[0] = '.';
@@ -74,9 +76,10 @@ static bool holds_codes(const tensor_entry *entry)
            (entry->type->bits <= 8 || strcmp(type, "I32") == 0 || strcmp(type, "U32") == 0);
 }
 
-/* An error in one of these would move a whole block of weights. A shard may hold the scales of
- * weights that lie in the next, so the names that can mean nothing else count in any file. */
-static bool is_companion(const char *name, bool file_has_codes)
+/* An error in one of these would move a whole block of weights. A shard that is given alone may
+ * hold the scales of weights that lie in the next, so the names that can mean nothing else count in
+ * any file. */
+static bool is_companion(const char *name, bool model_has_codes)
 {
     static const char *const certain[] = {"weight_scale", "input_scale", "scale_inv",
                                           "scale_weight"};
@@ -86,18 +89,23 @@ static bool is_companion(const char *name, bool file_has_codes)
     for (size_t i = 0; i < GSQ_COUNT_OF(certain); i++)
         if (strstr(last, certain[i]))
             return true;
-    for (size_t i = 0; file_has_codes && i < GSQ_COUNT_OF(likely); i++)
+    for (size_t i = 0; model_has_codes && i < GSQ_COUNT_OF(likely); i++)
         if (strstr(last, likely[i]))
             return true;
     return false;
 }
 
-typedef struct {
-    uint64_t largest; /* tensor, in bytes */
-    bool has_codes;
-} file_facts;
+void model_inspect(const file_header *header, model_facts *facts)
+{
+    for (size_t i = 0; i < header->count; i++) {
+        const tensor_entry *entry = &header->entries[i];
+        facts->largest = gsq_max(facts->largest, entry->bytes);
+        facts->underscores = gsq_max(facts->underscores, underscores_to_avoid(entry->name));
+        facts->has_codes |= holds_codes(entry);
+    }
+}
 
-static gsq_status plan_tensor(const gsq_rules *rules, file_facts file, model *planned,
+static gsq_status plan_tensor(const gsq_rules *rules, const model_facts *facts, model *planned,
                               model_tensor *tensor)
 {
     const tensor_entry *plain = &tensor->plain;
@@ -108,7 +116,7 @@ static gsq_status plan_tensor(const gsq_rules *rules, file_facts file, model *pl
     GSQ_TRY(gsq_recipe_find(rules, GSQ_WEIGHT, plain->name, &recipe));
     tensor->quantised =
         recipe.active && (size_t)plain->ndim >= recipe.min_dims && plain->count >= recipe.min_size;
-    if (tensor->quantised && is_companion(plain->name, file.has_codes)) {
+    if (tensor->quantised && is_companion(plain->name, facts->has_codes)) {
         tensor->quantised = false;
         planned->kept_scales++;
     }
@@ -119,7 +127,7 @@ static gsq_status plan_tensor(const gsq_rules *rules, file_facts file, model *pl
     GSQ_TRY(parts_measure(&whole, plain->count, &tensor->scheme, tensor->parts));
     slab first = {0};
     GSQ_TRY(slab_next(tensor, &first));
-    if (slab_memory(&first) > 2 * file.largest + SLAB_ALLOWANCE)
+    if (slab_memory(&first) > 2 * facts->largest + SLAB_ALLOWANCE)
         return GSQ_FAIL(GSQ_ERR_OPTION,
                         "tensor '%.200s' would have too many scales for the memory limit; use "
                         "larger groups or another axis",
@@ -127,22 +135,18 @@ static gsq_status plan_tensor(const gsq_rules *rules, file_facts file, model *pl
     return GSQ_OK;
 }
 
-gsq_status model_plan(const file_header *header, const gsq_rules *rules, model *planned)
+gsq_status model_plan(const file_header *header, const gsq_rules *rules, const model_facts *facts,
+                      model *planned)
 {
     *planned = (model){.tensors = gsq_calloc(header->count, sizeof(model_tensor)),
-                       .separator = choose_separator(header)};
+                       .separator = make_separator(facts->underscores)};
     if (!planned->tensors || !planned->separator)
         return GSQ_ERR_MEMORY;
     GSQ_TRY(header_each_metadata(header, refuse_own_key, NULL));
-    file_facts file = {0};
-    for (size_t i = 0; i < header->count; i++) {
-        file.largest = gsq_max(file.largest, header->entries[i].bytes);
-        file.has_codes |= holds_codes(&header->entries[i]);
-    }
     for (; planned->count < header->count; planned->count++) {
         model_tensor *tensor = &planned->tensors[planned->count];
         tensor->plain = header->entries[planned->count];
-        GSQ_TRY(plan_tensor(rules, file, planned, tensor));
+        GSQ_TRY(plan_tensor(rules, facts, planned, tensor));
     }
     return GSQ_OK;
 }

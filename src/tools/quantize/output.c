@@ -1,53 +1,13 @@
 /* The output is written under another name in its folder, and renamed once it is on the disk. */
 #include "base/memory.h"
-#include "base/numbers.h"
+#include "tools/quantize/draft.h"
 #include "tools/quantize/files.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-static char draft[PATH_MAX + 32];
-static volatile sig_atomic_t draft_exists;
-
-static void remove_draft(void)
-{
-    if (draft_exists)
-        unlink(draft);
-    draft_exists = 0;
-}
-
-static void end_by_signal(int number)
-{
-    remove_draft();
-    signal(number, SIG_DFL);
-    raise(number);
-}
-
-/* Returns the descriptor, or -1. Signals wait until the handler can know of the file. */
-static int create_draft(const char *target)
-{
-    static const int fatal[] = {SIGHUP, SIGINT, SIGQUIT, SIGPIPE, SIGTERM, SIGXCPU};
-    sigset_t all, before;
-    sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, &before);
-    for (size_t i = 0; i < GSQ_COUNT_OF(fatal); i++)
-        if (signal(fatal[i], end_by_signal) == SIG_IGN) /* as under nohup */
-            signal(fatal[i], SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN); /* the write then fails, with a cause */
-
-    const char *slash = strrchr(target, '/');
-    int folder = slash ? (int)gsq_min((size_t)(slash - target) + 1, PATH_MAX) : 0;
-    snprintf(draft, sizeof draft, "%.*sgsq-quantize-partial-XXXXXX", folder, target);
-    int descriptor = mkstemp(draft);
-    draft_exists = descriptor >= 0;
-    sigprocmask(SIG_SETMASK, &before, NULL);
-    return descriptor;
-}
 
 static gsq_status cannot_write(const output_file *output, const char *cause)
 {
@@ -84,8 +44,8 @@ gsq_status output_open(const char *path, const input_file *input, output_file *o
     *output = (output_file){.path = path};
     mode_t mode = 0;
     GSQ_TRY(find_target(output, input, &mode));
-    int descriptor = create_draft(output->target);
-    if (descriptor < 0)
+    int descriptor;
+    if (!(output->draft = draft_file(output->target, &descriptor)))
         return cannot_write(output, strerror(errno));
     fchmod(descriptor, mode); /* some file systems have no permissions */
     if (!(output->stream = fdopen(descriptor, "w"))) {
@@ -124,9 +84,8 @@ gsq_status output_end_header(output_file *output, uint64_t data_bytes)
 
 gsq_status output_commit(output_file *output)
 {
-    if (fsync(fileno(output->stream)) != 0 || rename(draft, output->target) != 0)
+    if (fsync(fileno(output->stream)) != 0 || rename(output->draft, output->target) != 0)
         return cannot_write(output, strerror(errno));
-    draft_exists = 0;
     return GSQ_OK;
 }
 
@@ -134,6 +93,5 @@ void output_close(output_file *output)
 {
     if (output->stream)
         fclose(output->stream);
-    remove_draft();
     free(output->target);
 }

@@ -10,16 +10,22 @@ typedef struct {
 } tensor_error;
 
 typedef struct {
-    const model *all;
-    bool quiet, live;
+    bool restoring, quiet, live;
+    size_t tensors, quantised;
     uint64_t total, done; /* bytes of the plain model */
-    int shown;            /* the percentage on the terminal, or -1 */
+    uint64_t input_size, output_size;
+    int shown; /* the percentage on the terminal, or -1 */
 } report;
 
-void report_begin(report *out, const model *all, bool quiet);
+report report_make(bool restoring, bool quiet);
+
+/* Counts a file's tensors, before the first is converted. */
+void report_expect(report *out, const model *all);
+void report_begin(const report *out);
 void report_advance(report *out, uint64_t plain_bytes);
 void report_tensor(report *out, const model_tensor *tensor, const tensor_error *error);
-gsq_status report_end(report *out, uint64_t input_size, uint64_t output_size);
+void report_file(report *out, uint64_t input_size, uint64_t output_size);
+gsq_status report_end(const report *out);
 void report_hide_progress(report *out);
 
 #endif
