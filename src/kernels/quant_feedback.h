@@ -3,8 +3,8 @@
 #ifndef GSQ_KERNELS_QUANT_FEEDBACK_H
 #define GSQ_KERNELS_QUANT_FEEDBACK_H
 
-#include "sys/cpu.h"
 #include "kernels/lane.h"
+#include "sys/cpu.h"
 
 /* Four vectors, so that four chains of multiply-adds overlap. */
 enum { GSQ_STRIP = 4 * GSQ_LANES };

@@ -1,4 +1,5 @@
 #include "kernels/lane.h"
+#include "quant/lapack.h"
 #include "quant/support.h"
 
 /* More than one strip of rows and one tile of inputs, and a multiple of neither. */
@@ -299,7 +300,17 @@ START_TEST(a_missing_lapack_is_named)
 }
 END_TEST
 
-SUITE("gptq", follows_the_textbook, the_order_of_the_inputs_does_not_matter,
-      each_refinement_lowers_the_error_that_it_reports, a_drift_leads_to_other_outputs,
-      mirrored_ranges_beat_symmetric_ones_and_scales_fit_their_type, degenerate_layers,
-      bad_arguments, a_missing_lapack_is_named)
+Suite *test_suite(void)
+{
+    enum { SKIPPED = 77 };
+    if (gsq_lapack_open(&(gsq_lapack){0}) != GSQ_OK) {
+        printf("skipped: %s\n", gsq_last_error());
+        exit(SKIPPED);
+    }
+    return suite_of("gptq", (const TTest *[]){
+                                follows_the_textbook, the_order_of_the_inputs_does_not_matter,
+                                each_refinement_lowers_the_error_that_it_reports,
+                                a_drift_leads_to_other_outputs,
+                                mirrored_ranges_beat_symmetric_ones_and_scales_fit_their_type,
+                                degenerate_layers, bad_arguments, a_missing_lapack_is_named, NULL});
+}
