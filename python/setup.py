@@ -1,8 +1,9 @@
-"""Builds the C library with its own configure and make, and puts it into the package.
+"""Builds the C library and its core with their own configure and make, and puts them into the package.
 
 The sources are the folder above, or in a source package the release archive, which keeps the file
 times that spare it Autotools. MPICC, CC, CFLAGS, NVCC and NVCCFLAGS reach configure. GSQ_LIBRARY
-names a finished libgradsqueeze.so to take instead.
+names a finished libgradsqueeze.so to take instead. On a machine without MPI only the core is built,
+which is all that gradsqueeze.quant needs.
 """
 
 import os
@@ -21,6 +22,7 @@ from setuptools.command.sdist import sdist
 
 HERE = Path(__file__).resolve().parent
 ARCHIVE = "library.tar.gz"
+LIBRARY, CORE = "libgradsqueeze", "libgradsqueeze-core"
 IN_SOURCE_PACKAGE = (HERE / ARCHIVE).exists()
 NEEDS = (
     "gcc make pkg-config libopenmpi-dev openmpi-bin libhwloc-dev libxxhash-dev uthash-dev"
@@ -59,6 +61,16 @@ def not_sources(folder: str, names: list[str]) -> set[str]:
     }
 
 
+def configure(tree: Path) -> None:
+    """A compiler may know MPI without a wrapper, so only configure can tell that there is none."""
+    command = "./configure", "-q", "--disable-static", "--disable-dependency-tracking"
+    if shutil.which("mpicc") or {"MPICC", "MPI_CFLAGS", "MPI_LIBS"} & set(os.environ):
+        run(tree, *command)
+    elif subprocess.call(command, cwd=tree) != 0:
+        print("gradsqueeze: trying without MPI, for gradsqueeze.quant", file=sys.stderr)
+        run(tree, *command, "--without-mpi")
+
+
 @contextmanager
 def configured_copy() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
@@ -70,13 +82,7 @@ def configured_copy() -> Iterator[Path]:
             shutil.copytree(HERE.parent, tree, symlinks=True, ignore=not_sources)
         if not (tree / "configure").exists():
             run(tree, "autoreconf", "-fi")
-        run(
-            tree,
-            "./configure",
-            "-q",
-            "--disable-static",
-            "--disable-dependency-tracking",
-        )
+        configure(tree)
         yield tree
 
 
@@ -84,15 +90,24 @@ class BuildLibrary(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
         return fullname.replace(".", "/") + ".so"
 
-    def build_extension(self, ext: Extension) -> None:
-        target = Path(self.get_ext_fullpath(ext.name))
-        target.parent.mkdir(parents=True, exist_ok=True)
+    def build_extensions(self) -> None:
         if finished := os.environ.get("GSQ_LIBRARY"):
-            shutil.copy(finished, target)
+            self.take(Path(finished), LIBRARY)
+            core = Path(finished).with_name(f"{CORE}.so")
+            self.take(core if core.exists() else Path(finished), CORE)
             return
         with configured_copy() as tree:
-            run(tree, "make", f"-j{len(os.sched_getaffinity(0))}", "libgradsqueeze.la")
-            shutil.copy(tree / ".libs/libgradsqueeze.so", target)
+            without_mpi = "\nMPI_KIND = none\n" in (tree / "Makefile").read_text()
+            names = [CORE] if without_mpi else [CORE, LIBRARY]
+            jobs = f"-j{len(os.sched_getaffinity(0))}"
+            run(tree, "make", jobs, *(f"{name}.la" for name in names))
+            for name in names:
+                self.take(tree / f".libs/{name}.so", name)
+
+    def take(self, library: Path, name: str) -> None:
+        target = Path(self.get_ext_fullpath(f"gradsqueeze.{name}"))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(library, target)
 
 
 class SourcePackage(sdist):
@@ -112,6 +127,9 @@ if not IN_SOURCE_PACKAGE:  # setuptools packs the licence that it finds beside t
 
 setup(
     version=VERSION,
-    ext_modules=[Extension("gradsqueeze.libgradsqueeze", sources=[])],
+    ext_modules=[
+        Extension(f"gradsqueeze.{CORE}", sources=[]),
+        Extension(f"gradsqueeze.{LIBRARY}", sources=[], optional=True),
+    ],
     cmdclass={"build_ext": BuildLibrary, "sdist": SourcePackage},
 )

@@ -51,6 +51,11 @@ def _open() -> ctypes.CDLL:
         ) from None
 
 
+def _installed_without_mpi() -> bool:
+    bundled = [path.name for path in Path(__file__).parent.glob("lib*.so")]
+    return bundled == ["libgradsqueeze-core.so"] and not os.environ.get("GSQ_LIBRARY")
+
+
 def _title(mpi_version: str) -> str:
     return " ".join(mpi_version.strip("\0").split("\n")[0].split(",")[0].split())
 
@@ -70,6 +75,11 @@ def _check_mpi(c: ctypes.CDLL, of_mpi4py: str) -> None:
 
 @functools.cache
 def library() -> ctypes.CDLL:
+    if _installed_without_mpi():
+        raise MPIError(
+            "this package was installed on a machine without MPI, so only gradsqueeze.quant "
+            "works. Install an MPI, and then the package again with pip's --no-cache-dir"
+        )
     # First, so that the library shares mpi4py's copy of MPI if it can.
     from mpi4py import MPI
 

@@ -1,2 +1,3 @@
-test_scripts += tests/python/context.sh tests/python/hook.sh tests/python/install.sh
+test_scripts += tests/python/context.sh tests/python/hook.sh tests/python/install.sh \
+	tests/python/quant.sh tests/python/quant-model.sh
 EXTRA_DIST += tests/python/common.sh python/gradsqueeze/py.typed

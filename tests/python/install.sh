@@ -25,6 +25,10 @@ gradsqueeze.Context().allreduce("w", values)
 assert numpy.allclose(values, 2)
 print(open("/proc/self/maps").read())'
     printed "/$1/gradsqueeze/libgradsqueeze.so"
+    launch 0 env -u GSQ_LIBRARY PYTHONPATH="$work/$1" "$python" -c 'from gradsqueeze import quant
+assert quant.quantize([2.0, 254.0]).codes.tolist() == [1, 127]
+print(open("/proc/self/maps").read())'
+    printed "/$1/gradsqueeze/libgradsqueeze-core.so"
 }
 
 # A copy, since setuptools writes beside its sources.
