@@ -6,6 +6,7 @@ Finished runs that measure accuracy or PyTorch training are kept in BUILD_DIR/ru
 stopped part resumes. Delete that folder to measure anew.
 
   TORCH_PYTHON    a Python with torch, torchvision, transformers, timm, scikit-image and mpi4py
+  LLM_PYTHON      a Python with llmcompressor
   HOROVOD_PREFIX  a conda environment with Horovod, PyTorch and MPICH
 
 To add a part, list a function that returns Markdown in PARTS, and put the lines
@@ -19,6 +20,7 @@ import sys
 import traceback
 from collections.abc import Callable
 
+import language_model
 import preloading
 import pretraining
 import pytorch
@@ -63,6 +65,7 @@ PARTS: dict[str, Callable[[Request], str | None]] = {
     "quant-peer": quantising.peer,
     "quant-models": quantising.models,
     "quant-memory": quantising.memory,
+    "quant-llm": language_model.comparison,
     "scaling": scaling,
     "torch-step": pytorch.step,
     "resnet-1g": pytorch.resnet_at_one_gigabit,
