@@ -79,6 +79,7 @@ struct driver {
     CUctx_st contexts[DEVICES] = {{0}, {1}};
     CUstream_st legacy[DEVICES] = {{&contexts[0], false, {}, 0}, {&contexts[1], false, {}, 0}};
     std::set<CUstream> streams = {&legacy[0], &legacy[1]};
+    std::set<CUevent> events; /* those of a failed or reset context stay the driver's to free */
     std::map<CUdeviceptr, allocation> memory;
     unsigned long long allocations = 0;
     int captures = 0;
@@ -552,6 +553,7 @@ CUresult cuEventCreate(CUevent *event, unsigned)
 {
     IN_CONTEXT;
     *event = new CUevent_st{current(), nullptr, 0, 0};
+    state.events.insert(*event);
     mock_cuda.live_objects++;
     return CUDA_SUCCESS;
 }
@@ -559,6 +561,7 @@ CUresult cuEventCreate(CUevent *event, unsigned)
 CUresult cuEventDestroy(CUevent event)
 {
     LOCKED;
+    state.events.erase(event);
     delete event;
     mock_cuda.live_objects--;
     return CUDA_SUCCESS;
