@@ -21,6 +21,7 @@ import torch
 import transformers
 from gradsqueeze.quant import Scheme, _block, _folder, _format, _text, quantize
 from gradsqueeze.quant.__main__ import main
+from gradsqueeze.quant._checkpoint import Checkpoint
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
@@ -285,6 +286,26 @@ class Conversions(Case):
         self.convert()
         self.assertIn("1 windows of 21 tokens; the text is too short", self.errors)
 
+    def test_far_more_samples_than_the_text_has(self):
+        save_model(self.model)
+        tokenizer, evenly = AutoTokenizer.from_pretrained(self.model), _text._evenly
+
+        def few(count, among):
+            self.assertLessEqual(count, among)
+            return evenly(count, among)
+
+        with mock.patch.object(_text, "_evenly", few):
+            windows = _text.cut("w1 " * 70, self.text, tokenizer, 2**31 - 1, 8)
+        self.assertEqual([part.shape for part in windows], [(9, 8), (1, 8)])
+
+    def test_an_empty_folder_keeps_its_permissions(self):
+        save_model(self.model)
+        (self.model / "0").write_text("notes")
+        self.out.mkdir(0o700)
+        self.convert("--samples", 1)
+        self.assertEqual(self.out.stat().st_mode & 0o777, 0o700)
+        self.assertEqual((self.out / "0").read_text(), "notes")
+
     def test_windows_share_no_token(self):
         def tokenizer(text, **_):
             return mock.Mock(input_ids=[ord(c) for c in text])
@@ -366,6 +387,32 @@ class Refusals(Case):
             self.assert_refused(f"{self.text} .*{words}")
         self.text.unlink()
         self.assert_refused("text: No such file")
+
+    def test_folders_that_cannot_take_the_output(self):
+        self.out.symlink_to(self.out)
+        self.assert_refused("cannot write .*out: Too many levels")
+        self.out.unlink()
+        self.out.mkdir()
+        self.addCleanup(os.chdir, os.getcwd())
+        os.chdir(self.out)
+        self.assert_refused("the current folder")
+
+    def test_an_unreadable_file_shows_before_the_calibration(self):
+        """Permissions do not stop root, so the file vanishes instead."""
+        save_model(self.model)
+        extras = [self.model / "notes"]
+        with mock.patch.object(Checkpoint, "extras", return_value=extras):
+            self.assert_refused("cannot read .*notes: No such file")
+        self.assertNotIn("Quantised block", self.errors)
+
+    def test_a_wrong_word_is_shown_as_text(self):
+        errors = io.StringIO()
+        with (
+            contextlib.redirect_stderr(errors),
+            self.assertRaisesRegex(SystemExit, "2"),
+        ):
+            main(self.words("\33[2J"))
+        self.assertIn(r"arguments: \x1b[2J", errors.getvalue())
 
     def test_gpt2_has_nothing_that_the_format_holds(self):
         save_model(self.model, "gpt2")

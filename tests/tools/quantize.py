@@ -542,6 +542,8 @@ class Shards(Case):
         self.assert_refused("not empty", output=self.plain)
         self.assert_refused("it is a file", output=self.plain / "config.json")
         self.assert_refused("No such file", output=self.folder / "none/out")
+        self.packed.mkdir()
+        self.assert_refused("the current folder", output=".", cwd=self.packed)
 
     def test_a_signal_in_the_second_shard(self):
         one = noise("F32", 2, 2)

@@ -6,11 +6,17 @@ import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NoReturn
 
 from .._errors import Error
-from ._report import say
+from ._report import printable, say
 
 PROGRAM = "gradsqueeze.quant"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))
 
 
 def _at_least(lowest: int) -> Callable[[str], int]:
@@ -23,7 +29,7 @@ def _at_least(lowest: int) -> Callable[[str], int]:
 
 
 def _parse(words: list[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         f"python -m {PROGRAM}",
         description=__doc__,
         epilog="Under mpirun or torchrun, the ranks share the calibration.",

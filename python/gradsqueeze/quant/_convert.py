@@ -51,6 +51,8 @@ class Conversion:
         self.report = Report(self.target, self.plan.kept)
         self.text = self._cut_text(wanted)
         self.unwritten = dict.fromkeys(self.checkpoint.files)
+        if folder:  # first, so that an unreadable file does not waste the calibration
+            folder.copy(self.checkpoint.extras())
 
     def _cut_text(self, wanted: Namespace) -> _text.Windows:
         model = self.skeleton.model
@@ -130,7 +132,7 @@ class Conversion:
             folder.add({name: self.checkpoint.read(name)})
         settings = _format.config(self.target, self.report.layers, self.skeleton.model)
         config = self.checkpoint.config | {"quantization_config": settings}
-        size = folder.commit(config, self.checkpoint.extras())
+        size = folder.commit(config)
         self.report.sizes = self.checkpoint.size(), size
 
     @torch.no_grad()

@@ -3,9 +3,10 @@
 import json
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ def _flush(path: Path) -> None:
 
 class Folder:
     def __init__(self, path: Path) -> None:
-        self.path, self.target = path, path.resolve()
+        self.path, self.target = path, Path(os.path.realpath(path))
         self.pending: dict[str, Tensor] = {}
         self.shards: list[list[str]] = []
         self.total_size = 0
@@ -52,10 +53,22 @@ class Folder:
             raise FileError(f"cannot write {self.path}: {cause}") from None
 
     def _check_target(self) -> None:
-        if self.target.exists() and any(self.target.iterdir()):
+        if os.path.lexists(self.target) and any(self.target.iterdir()):
             raise OSError("the folder is not empty; give a new one")
+        # The output replaces the folder, and a shell would stay in the old one.
+        if self.target.exists() and self.target.samefile("."):
+            raise OSError("it is the current folder; give a new folder inside it")
         if self.target.is_mount():
             raise OSError("it is a mount point; give a new folder inside it")
+
+    def copy(self, extras: list[Path]) -> None:
+        for path in extras:
+            try:
+                source = path.open("rb")
+            except OSError as error:
+                raise FileError(f"cannot read {path}: {error.strerror}") from None
+            with source, self._writing(), (self.draft / path.name).open("wb") as copy:
+                shutil.copyfileobj(source, copy)
 
     def add(self, tensors: dict[str, Tensor]) -> None:
         self.pending |= tensors
@@ -68,7 +81,7 @@ class Folder:
     def _end_shard(self) -> None:
         with self._writing():
             save_file(
-                self.pending, self.draft / str(len(self.shards)), {"format": "pt"}
+                self.pending, self.scratch / str(len(self.shards)), {"format": "pt"}
             )
         self.shards.append(list(self.pending))
         self.total_size += self._pending_bytes()
@@ -82,7 +95,7 @@ class Folder:
         names = [f"model-{i + 1:05}-of-{count:05}.safetensors" for i in range(count)]
         names = names if count > 1 else [SINGLE]
         for i, name in enumerate(names):
-            (self.draft / str(i)).rename(self.draft / name)
+            (self.scratch / str(i)).rename(self.draft / name)
             # safetensors makes files that only their owner can read.
             (self.draft / name).chmod(self.draft.stat().st_mode & 0o666)
         if count > 1:
@@ -91,7 +104,7 @@ class Folder:
             self._write_json(INDEX, {"metadata": metadata, "weight_map": files})
         return names
 
-    def commit(self, config: dict[str, Any], extras: list[Path]) -> int:
+    def commit(self, config: dict[str, Any]) -> int:
         """Returns the size of the weights' files."""
         if self.pending:
             self._end_shard()
@@ -99,11 +112,11 @@ class Folder:
             size = sum(
                 (self.draft / name).stat().st_size for name in self._name_shards()
             )
-            for path in extras:
-                shutil.copyfile(path, self.draft / path.name)
             self._write_json(CONFIG, config)
             for path in *self.draft.iterdir(), self.draft:
                 _flush(path)
+            with suppress(OSError):  # the folder may be new
+                self.draft.chmod(self.target.stat().st_mode | stat.S_IRWXU)
             self.draft.rename(self.target)
         return size
 

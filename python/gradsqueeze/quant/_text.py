@@ -37,11 +37,10 @@ def _evenly(count: int, among: int) -> list[int]:
 
 def _tokens(text: str, tokenizer: Any, windows: int, length: int) -> list[int]:
     """Of a long text only excerpts, since tokenising takes a hundred times its size in memory."""
-    starts = sorted({*_evenly(windows, len(text)), len(text)})
     longest = length * CHARACTERS_A_TOKEN
     excerpts = [text]
     if len(text) > windows * longest:
-        excerpts = [text[start : start + longest] for start in starts[:-1]]
+        excerpts = [text[at : at + longest] for at in _evenly(windows, len(text))]
     return [
         token
         for excerpt in excerpts

@@ -52,8 +52,12 @@ static gsq_status find_target(output_folder *folder, struct stat *old)
 gsq_status folder_open(const char *path, output_folder *folder)
 {
     *folder = (output_folder){.path = path};
-    struct stat old, made;
+    struct stat old, made, here;
     GSQ_TRY(find_target(folder, &old));
+    /* The output replaces the folder, and a shell would stay in the old one. */
+    if (S_ISDIR(old.st_mode) && stat(".", &here) == 0 && here.st_dev == old.st_dev &&
+        here.st_ino == old.st_ino)
+        return cannot_write(folder, "it is the current folder; give a new folder inside it");
     if (!(folder->draft = draft_folder(folder->target)) || stat(folder->draft, &made) != 0)
         return cannot_write(folder, strerror(errno));
     if (S_ISDIR(old.st_mode) && old.st_dev != made.st_dev)
