@@ -31,7 +31,9 @@ class Rotated:
         self.signs = [torch.randn_like(like).sign_() for _ in range(2)]
         self.hadamard = like.new_ones(1, 1)
         while len(self.hadamard) < BLOCK:
-            self.hadamard = torch.kron(like.new_tensor([[1, 1], [1, -1]]), self.hadamard)
+            self.hadamard = torch.kron(
+                like.new_tensor([[1, 1], [1, -1]]), self.hadamard
+            )
         levels = like.new_tensor([1, 3, 5, 7, 9, 12, 16, 20] if bits == 4 else [1])
         self.levels = torch.cat([levels, -levels])
         self.shifts = torch.arange(0, 8, bits, dtype=torch.uint8, device=like.device)
@@ -63,7 +65,9 @@ def microseconds(work: Callable[[], object]) -> float:
         work()
         event.record()
     torch.cuda.synchronize()
-    return 1e3 * statistics.median(map(torch.cuda.Event.elapsed_time, events, events[1:]))
+    return 1e3 * statistics.median(
+        map(torch.cuda.Event.elapsed_time, events, events[1:])
+    )
 
 
 def main() -> None:

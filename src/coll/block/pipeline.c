@@ -148,10 +148,11 @@ static size_t transfers_in_a_round(const gsq_pipeline *p)
 static size_t choose_window(const gsq_pipeline *p, size_t round_bytes, const round_sizes *sizes)
 {
     size_t window = gsq_max(SMALLEST_WINDOW, gsq_min(GSQ_USUAL_WINDOW, WINDOW_BYTES / round_bytes));
-    if (p->task->link && p->task->group.size > 1) {
+    size_t transfers = transfers_in_a_round(p);
+    if (p->task->link && transfers) {
         double wanted =
             gsq_link_window(p->task->link) * p->grid.levels / (double)(sizes->encoded + 1);
-        size_t most = MOST_TRANSFERS / transfers_in_a_round(p);
+        size_t most = MOST_TRANSFERS / transfers;
         window = gsq_max(window, wanted < (double)most ? (size_t)wanted : most);
     }
     return gsq_min(window, p->partition.rounds);
