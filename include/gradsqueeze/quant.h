@@ -288,6 +288,11 @@ GSQ_API void gsq_quantizer_enable(gsq_quantizer *quantizer, int on);
  * With cache=off, only the ranges that mode=qat observes are held. */
 GSQ_API void gsq_quantizer_freeze(gsq_quantizer *quantizer, int on);
 
+/* Fails with GSQ_ERR_OPTION if a rule's glob matches none of the n names, as a misspelt one does.
+ */
+GSQ_API gsq_status gsq_quantizer_check_globs(const gsq_quantizer *quantizer,
+                                             const char *const *names, size_t n);
+
 /* The parameters that a name last used. */
 GSQ_API gsq_status gsq_quantizer_params(const gsq_quantizer *quantizer, gsq_role role,
                                         const char *name, gsq_qparam *params, size_t *count);

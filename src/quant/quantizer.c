@@ -2,6 +2,7 @@
 #include "quant/quantizer.h"
 
 #include "base/memory.h"
+#include "base/names.h"
 #include "base/tensor.h"
 #include "quant/prune.h"
 #include "quant/qtensor.h"
@@ -54,6 +55,22 @@ void gsq_quantizer_freeze(gsq_quantizer *quantizer, int on)
 {
     if (quantizer)
         quantizer->frozen = on;
+}
+
+gsq_status gsq_quantizer_check_globs(const gsq_quantizer *quantizer, const char *const *names,
+                                     size_t n)
+{
+    GSQ_QUANT_NEED_POINTER(quantizer);
+    GSQ_QUANT_NEED(names || !n, "the list of names is NULL");
+    for (size_t r = 0; r < quantizer->rules.count; r++) {
+        const char *glob = quantizer->rules.items[r].glob;
+        bool matched = !glob;
+        for (size_t i = 0; !matched && i < n; i++)
+            matched = names[i] && gsq_glob_matches(glob, names[i]);
+        if (!matched)
+            return GSQ_FAIL(GSQ_ERR_OPTION, "no tensor matches '%.200s'", glob);
+    }
+    return GSQ_OK;
 }
 
 /* One tensor's way through a call. Its layer changes only once nothing can fail any more. */

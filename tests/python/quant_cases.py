@@ -8,7 +8,7 @@ import unittest
 
 import numpy
 import torch
-from gradsqueeze import ArgumentError, OptionError, quant
+from gradsqueeze import ArgumentError, FormatError, OptionError, quant
 from gradsqueeze.quant import Params, Scheme
 from numpy.testing import assert_allclose, assert_array_equal
 from torch import nn
@@ -26,6 +26,31 @@ from gradsqueeze import quant
 assert quant.quantize([[1.0, -127.0]]).codes.tolist() == [[1, -127]]
 assert "libmpi" not in open("/proc/self/maps").read()"""
         subprocess.run([sys.executable, "-c", code], check=True)
+
+    def test_the_first_version_of_the_pickle_loads(self):
+        state = {
+            "version": 1,
+            "scheme": {
+                "bits": 4,
+                "signed": True,
+                "symmetric": True,
+                "axis": None,
+                "group": None,
+                "method": "minmax",
+                "percentile": None,
+            },
+            "shape": (2,),
+            "like": numpy.empty(0, "f4"),
+            "codes": b"\x97",
+            "scales": b"\0\0\0\x3f",
+            "zero_points": b"",
+        }
+        head = b"cgradsqueeze.quant\nQuantized\n)\x81"
+        loaded = pickle.loads(head + pickle.dumps(state, 2)[2:-1] + b"b.")
+        self.assertEqual(loaded.restore().tolist(), [3.5, -3.5])
+        self.assertNotIn(b"gradsqueeze.quant._", pickle.dumps(loaded))
+        with self.assertRaisesRegex(FormatError, "later release"):
+            loaded.__setstate__(state | {"version": 2})
 
     def test_symmetric_groups(self):
         x = noise(5, 24)
@@ -156,6 +181,12 @@ class Training(unittest.TestCase):
         self.assertTrue(torch.equal(model(self.x), expected))
         training.enable(False)
         self.assertTrue(torch.equal(model(self.x), plain(self.x)))
+
+    def test_a_misspelt_glob_is_refused_and_leaves_the_model_alone(self):
+        model = network()
+        with self.assertRaisesRegex(OptionError, "no tensor matches '0.wieght'"):
+            quant.prepare(model, "int3; 2.input: none; 0.wieght: none")
+        self.assertTrue(torch.equal(model(self.x), network()(self.x)))
 
     def test_static_ranges_come_from_calibration(self):
         model = nn.Linear(1, 1, bias=False)

@@ -469,5 +469,22 @@ class Launches(Case):
         self.assertCountEqual(os.listdir(self.folder), ["model", "text"])
 
 
+class Output(unittest.TestCase):
+    def test_a_finished_model_is_kept_if_its_folder_has_been_filled(self):
+        with tempfile.TemporaryDirectory() as work:
+            out = Path(work) / "out"
+            folder = _folder.Folder(out)
+            folder.pending["w"] = torch.ones(2)
+            out.mkdir()
+            (out / "notes").touch()
+            with self.assertRaisesRegex(OSError, "the finished model is in") as raised:
+                folder.commit({})
+            folder.clean_up()
+            kept = Path(str(raised.exception).rsplit(" ", 1)[1])
+            self.assertEqual(
+                load_file(kept / "model.safetensors")["w"].tolist(), [1, 1]
+            )
+
+
 if __name__ == "__main__":
     unittest.main()

@@ -84,6 +84,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "quantizer_forward": [_P, c_int, _P, _P, _P],
     "quantizer_enable": [_P, c_int],
     "quantizer_freeze": [_P, c_int],
+    "quantizer_check_globs": [_P, _P, c_size_t],
     "quantizer_prune": [_P, _P, _P],
 }
 

@@ -117,8 +117,21 @@ class Folder:
                 _flush(path)
             with suppress(OSError):  # the folder may be new
                 self.draft.chmod(self.target.stat().st_mode | stat.S_IRWXU)
-            self.draft.rename(self.target)
+            self._take_name()
         return size
+
+    def _take_name(self) -> None:
+        """The folder may have been filled during the run, and hours of work must not go with that."""
+        try:
+            self.draft.rename(self.target)
+        except OSError as error:
+            kept = self.scratch.with_name(
+                self.scratch.name.replace("partial", "complete", 1)
+            )
+            self.draft.rename(kept)
+            raise OSError(
+                f"{error.strerror}; the finished model is in {kept}"
+            ) from None
 
     def clean_up(self) -> None:
         shutil.rmtree(self.scratch, ignore_errors=True)

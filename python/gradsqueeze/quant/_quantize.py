@@ -3,15 +3,19 @@
 import ctypes
 import math
 from ctypes import c_double
+from dataclasses import asdict
+from typing import Any
 
 import numpy
 
-from .._errors import ArgumentError
+from .._errors import ArgumentError, FormatError
 from .._tensors import _DTYPES, Array
 from . import _arrays
 from ._arrays import describe
 from ._core import GptqSettings, Handle, Parts, call
 from ._scheme import Params, Scheme, c_params, c_scheme, from_c_scheme
+
+PICKLE_VERSION = 1
 
 
 def _copied(address: int | None, count: int, dtype: str) -> numpy.ndarray:
@@ -50,6 +54,7 @@ def _unpack(scheme: Scheme, packed: numpy.ndarray, count: int) -> numpy.ndarray:
 class Quantized:
     """An array as packed codes and scales. The functions of this module make it; it can be pickled."""
 
+    __module__ = "gradsqueeze.quant"  # pickles must name no private module
     scheme: Scheme
     shape: tuple[int, ...]
 
@@ -63,6 +68,31 @@ class Quantized:
             _copied(parts.codes, parts.code_bytes, "u1"),
             _copied(parts.scales, parts.scale_count, "f4"),
             _copied(parts.zero_points, parts.zero_point_bytes, "u1"),
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        codes, scales, zero_points = (part.tobytes() for part in self._parts)
+        return {
+            "version": PICKLE_VERSION,
+            "scheme": asdict(self.scheme),
+            "shape": self.shape,
+            "like": self._like,
+            "codes": codes,
+            "scales": scales,
+            "zero_points": zero_points,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] != PICKLE_VERSION:
+            raise FormatError(
+                "a later release pickled this tensor; upgrade gradsqueeze"
+            )
+        self.scheme = Scheme(**state["scheme"])
+        self.shape, self._like = state["shape"], state["like"]
+        self._parts = (
+            numpy.frombuffer(state["codes"], "u1"),
+            numpy.frombuffer(state["scales"], "f4"),
+            numpy.frombuffer(state["zero_points"], "u1"),
         )
 
     def __repr__(self) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from ctypes import c_char_p
 from functools import partial
 from typing import Any
 
@@ -125,13 +126,23 @@ class Training:
         self._hooks = []
         names: dict[torch.Tensor, str] = {}  # a tied weight goes by its first
         for prefix, layer in self._layers.items():
-            name = names.setdefault(layer.weight, f"{prefix}weight")
+            names.setdefault(layer.weight, f"{prefix}weight")
+        inputs = [
+            f"{p}input" for p, each in self._layers.items() if each.weight.ndim > 1
+        ]
+        self._check_globs([*names.values(), *inputs])
+        for prefix, layer in self._layers.items():
+            name = names[layer.weight]
             self._weights[name] = layer.weight
             if layer.weight.ndim > 1:
                 hook = partial(self._round_input, f"{prefix}input")
                 self._hooks.append(layer.register_forward_pre_hook(hook))
             rounded = _Rounded(partial(self._round, WEIGHT, name))
             parametrize.register_parametrization(layer, "weight", rounded, unsafe=True)
+
+    def _check_globs(self, names: list[str]) -> None:
+        texts = (c_char_p * len(names))(*(c_text(name, "name") for name in names))
+        call("quantizer_check_globs", self._quantizer.address, texts, len(names))
 
     def _round(self, role: int, name: str, tensor: torch.Tensor) -> torch.Tensor:
         def rounding(values: torch.Tensor, out: int, mask: int) -> None:
