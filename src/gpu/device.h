@@ -14,7 +14,7 @@ typedef struct gsq_gpu gsq_gpu;
 
 /* Opens the CUDA context of that memory; or else the current one, if it is on the same device; or
  * else that device's primary one. It has no kernels yet. */
-gsq_status gsq_gpu_open(const gsq_location *memory, gsq_gpu **gpu);
+gsq_status gsq_gpu_open(const gsq_location *memory, gsq_gpu **opened);
 void gsq_gpu_close(gsq_gpu *gpu);
 
 /* Fails if the memory belongs to another GPU or CUDA context; `name` is its tensor's. */

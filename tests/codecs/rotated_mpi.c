@@ -205,13 +205,14 @@ static void check_rows(gsq_context *ctx, size_t codec, size_t width)
     gsq_tensor tensor = {.name = "w", .data = values, .ndim = 3, .shape = {1, rows, width}};
     assert_ok(gsq_allreduce_many(ctx, &tensor, 1, GSQ_SUM));
     assert_same_on_all_ranks(values, n * sizeof *values);
-    double squares = 0, count = 0;
+    double squares = 0;
+    size_t count = 0;
     for (size_t row = 1; row < rows; row += 3, count++)
         squares += pow(job_error(values + row * width, 0, row * width, width, 1e3), 2);
     for (size_t i = 0; i < n; i++)
         disturbed += i / width % 3 == 2 && values[i] != 0;
     /* Without the tables it would be hundreds of times the codec's error, or all of the row. */
-    double error = sqrt(squares / count), most = 5 * codecs[codec].error * (codec ? 1 : 2);
+    double error = sqrt(squares / (double)count), most = 5 * codecs[codec].error * (codec ? 1 : 2);
     ck_assert_msg(disturbed == 0 && error < most, "%s, rows of %zu: %zu not zero, error %g",
                   codecs[codec].rule, width, disturbed, error);
     free(values);

@@ -120,6 +120,7 @@ GSQ_DEVICE void store(const float (&v)[V], void *array, unsigned type, size_t fi
     uint16_t *to = global((uint16_t *)array) + first + lane(), halves[V];
     if (type == GSQ_F16) {
         EACH (k, V)
+            /* NOLINTNEXTLINE(misc-redundant-expression): false for NaN */
             halves[k] = v[k] == v[k] ? to_f16(v[k]) : 0x7e00;
     } else {
         EACH (k, V)

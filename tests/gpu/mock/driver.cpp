@@ -65,7 +65,7 @@ struct allocation {
     size_t size;
     char *mapping;
     size_t mapped;
-    space kind;
+    space kind = space::device;
     CUcontext context;
     unsigned long long id;
     bool is_virtual = false; /* made by cuMemCreate */
@@ -83,7 +83,7 @@ struct driver {
     std::map<CUdeviceptr, allocation> memory;
     unsigned long long allocations = 0;
     int captures = 0;
-} &state = *new driver;
+} &state = *new driver; /* NOLINT(cert-err58-cpp) */
 
 thread_local CUcontext context_stack[8];
 thread_local size_t context_depth;
