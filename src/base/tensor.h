@@ -4,6 +4,8 @@
 
 #include <gradsqueeze/types.h>
 
+#include <stdbool.h>
+
 /* The largest tensor: 2^48 elements, so that sizes in bytes cannot overflow. */
 #define GSQ_MAX_ELEMENTS ((size_t)1 << 48)
 
@@ -35,5 +37,10 @@ gsq_status gsq_tensor_check(const gsq_tensor *tensor, size_t *count);
 
 /* Writes text such as "'fc.weight' f32[10,256]". The tensor must have passed the check. */
 void gsq_tensor_describe(const gsq_tensor *tensor, char *text, size_t size);
+
+static inline bool gsq_buffers_overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes)
+{
+    return (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
+}
 
 #endif

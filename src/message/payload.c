@@ -275,8 +275,7 @@ gsq_status gsq_payload_decode(const gsq_item *item, gsq_dtype sent, const void *
 gsq_status gsq_payload_check_apart(const void *message, size_t size, const void *data, size_t count,
                                    gsq_dtype dtype)
 {
-    uintptr_t a = (uintptr_t)message, b = (uintptr_t)data;
-    if (count && a < b + count * gsq_dtype_size(dtype) && b < a + size)
+    if (count && gsq_buffers_overlap(message, size, data, count * gsq_dtype_size(dtype)))
         return GSQ_FAIL(GSQ_ERR_ARGUMENT, "the message and the tensor's data overlap");
     return GSQ_OK;
 }

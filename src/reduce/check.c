@@ -14,7 +14,8 @@ static gsq_status check_output(const gsq_tensor *tensor, const gsq_item *item)
     size_t count, width = gsq_dtype_size(item->buffers.dtype);
     GSQ_TRY(gsq_tensor_check(&output, &count));
     uintptr_t in = (uintptr_t)item->buffers.input, out = (uintptr_t)item->buffers.output;
-    bool overlap = count && out < in + item->buffers.count * width && in < out + count * width;
+    bool overlap = count && gsq_buffers_overlap(item->buffers.input, item->buffers.count * width,
+                                                item->buffers.output, count * width);
     if (overlap && out != in + item->buffers.output_begin * width)
         return GSQ_FAIL(GSQ_ERR_ARGUMENT,
                         "the send and receive buffers of tensor '%.200s' overlap; use MPI_IN_PLACE",

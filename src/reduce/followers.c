@@ -88,14 +88,16 @@ static bool can_lead(const gsq_call *call)
 /* The tensors have not been checked yet, so a double keeps any shape from overflowing. */
 static bool can_follow(const gsq_call *call)
 {
+    if (!can_lead(call) || call->tensor_count > MOST_TENSORS)
+        return false;
     double elements = 0;
-    for (size_t i = 0; can_lead(call) && i < call->tensor_count && elements <= MOST_ELEMENTS; i++) {
+    for (size_t i = 0; i < call->tensor_count; i++) {
         double count = 1;
         for (int d = 0; d < call->tensors[i].ndim && d < GSQ_MAX_DIMS; d++)
             count *= (double)call->tensors[i].shape[d];
         elements += fmax(count, 1);
     }
-    return can_lead(call) && call->tensor_count <= MOST_TENSORS && elements <= MOST_ELEMENTS;
+    return elements <= MOST_ELEMENTS;
 }
 
 /* How many of these this rank could run together. Without memory for followers it offers fewer. */
@@ -121,17 +123,12 @@ static bool ends_step(const gsq_reduction *r)
     return gsq_rollback_ends_step(r->store, r->txns.list, r->txns.count);
 }
 
-static bool overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes)
-{
-    return (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
-}
-
 static bool writes_to(const gsq_item_buffers *writer, const gsq_item_buffers *other)
 {
     size_t written = writer->output_count * gsq_dtype_size(writer->dtype),
            width = gsq_dtype_size(other->dtype);
-    return overlap(writer->output, written, other->input, other->count * width) ||
-           overlap(writer->output, written, other->output, other->output_count * width);
+    return gsq_buffers_overlap(writer->output, written, other->input, other->count * width) ||
+           gsq_buffers_overlap(writer->output, written, other->output, other->output_count * width);
 }
 
 static bool share_memory(const gsq_reduction *a, const gsq_reduction *b)
