@@ -4,6 +4,8 @@ import json
 import os
 import re
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
@@ -60,6 +62,36 @@ def probe(
     program = [str(BUILD / "tests/dropin/overhead"), *arguments.split()]
     output = capture(*launcher(link, ranks), *preload(codec), *program).stdout
     return [list(map(float, found)) for found in re.findall(pattern, output)]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A training step: so many sums of so many floats each."""
+
+    buffers: int
+    floats: int
+    blocking: bool
+
+
+def time_steps(
+    link: Link,
+    hosts: int,
+    options: str,
+    cells: Sequence[Cell],
+    warm_up: int = 5,
+    rounds: int = 5,
+) -> list[tuple[float, float]]:
+    """For each cell, a step's median seconds in plain MPI and through the drop-in.
+
+    One launch times them all. A cell first takes `warm_up` steps through the drop-in,
+    and then the two ways take turns at least `rounds` times."""
+    program = [str(BUILD / "tests/dropin/steps"), f"-w{warm_up}", f"-n{rounds}"]
+    program += [f"{'' if c.blocking else 'i'}{c.buffers}x{c.floats}" for c in cells]
+    output = capture(*launcher(link, hosts), *preload(options), *program).stdout
+    return [
+        (line["mpi_seconds"], line["dropin_seconds"])
+        for line in map(json.loads, output.splitlines())
+    ]
 
 
 def gradient(request: Request) -> str:

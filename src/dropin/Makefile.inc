@@ -46,6 +46,10 @@ noinst_PROGRAMS += tests/dropin/overhead
 tests_dropin_overhead_SOURCES = tests/dropin/overhead.c
 tests_dropin_overhead_LDADD = libgsq.la
 
+noinst_PROGRAMS += tests/dropin/steps
+tests_dropin_steps_SOURCES = tests/dropin/steps.c
+tests_dropin_steps_LDADD = $(MPI_LIBS)
+
 test_programs += tests/dropin/inference
 tests_dropin_inference_SOURCES = tests/dropin/inference.c
 tests_dropin_inference_LDADD = src/dropin/libinference.la tests/libunit.la
