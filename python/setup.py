@@ -53,7 +53,7 @@ def not_sources(folder: str, names: list[str]) -> set[str]:
     leftovers = shutil.ignore_patterns(
         ".*", "*.o", "*.lo", "*.la", "*.fatbin", "config.status"
     )
-    marks = ("config.log", "pyvenv.cfg")
+    marks = ("config.log", "pyvenv.cfg", "conda-meta")
     return leftovers(folder, names) | {
         name
         for name in names
