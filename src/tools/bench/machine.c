@@ -13,6 +13,7 @@
 #define MIB ((size_t)1 << 20)
 #define LINK_SECONDS 0.1 /* long enough for bursts and latency not to count */
 enum { LINK_TRIES = 2, MEMORY_TRIES = 5 };
+enum { LINE = 64, PREFETCH_DISTANCE = 4096 };
 enum { MESSAGE = 62 << 10, WIDEST_WINDOW = 64 }; /* a message is too small for a handshake */
 
 /* Passes messages to the next host, with `window` of them in flight so that the link never idles.
@@ -68,15 +69,28 @@ static void copy_to_second_half(char *buffer, size_t bytes)
     memcpy(buffer + bytes, buffer, bytes);
 }
 
-static void update_in_place(char *buffer, size_t bytes)
+/* Changing one byte moves its whole line both ways, so these loops are bound by memory alone. Which
+ * of them is fastest depends on the CPU's own prefetcher. */
+static void update_prefetching(char *buffer, size_t bytes)
 {
-    for (size_t i = 0; i < bytes; i++)
+    for (size_t i = 0; i < bytes; i += LINE) {
+        __builtin_prefetch(buffer + i + PREFETCH_DISTANCE, 1);
         buffer[i] ^= 1;
+    }
+}
+
+static void update_two_streams(char *buffer, size_t bytes)
+{
+    for (size_t i = 0; i < bytes / 2; i += LINE) {
+        buffer[i] ^= 1;
+        buffer[bytes / 2 + i] ^= 1;
+    }
 }
 
 /* Through a volatile pointer, or the compiler would drop writes that nobody reads. */
 static double measure_memory(void (*volatile pass)(char *, size_t), size_t bytes)
 {
+    bytes = gsq_min(gsq_max(bytes, MIB), 256 * MIB);
     char *buffer = job_allocate(2, bytes);
     memset(buffer, 1, 2 * bytes);
     double best = INFINITY;
@@ -92,12 +106,13 @@ static double measure_memory(void (*volatile pass)(char *, size_t), size_t bytes
 
 double machine_memcpy_speed(size_t bytes)
 {
-    return measure_memory(copy_to_second_half, gsq_min(gsq_max(bytes, MIB), 256 * MIB));
+    return measure_memory(copy_to_second_half, bytes);
 }
 
 double machine_in_place_speed(size_t bytes)
 {
-    return measure_memory(update_in_place, gsq_min(gsq_max(bytes, MIB), 256 * MIB));
+    return fmax(measure_memory(update_prefetching, bytes),
+                measure_memory(update_two_streams, bytes));
 }
 
 static double status_bytes(const char *key)
