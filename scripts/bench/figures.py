@@ -5,7 +5,8 @@ The exit status is 1 if one failed, or if one that was asked for by name was ski
 Finished runs that measure accuracy or PyTorch training are kept in BUILD_DIR/runs, so that a
 stopped part resumes. Delete that folder to measure anew.
 
-  TORCH_PYTHON    a Python with torch, torchvision, transformers, timm, scikit-image and mpi4py
+  TORCH_PYTHON    a Python with torch, torchvision, transformers, timm, scikit-image, mpi4py,
+                  pypiquant and zfpy
   LLM_PYTHON      a Python with llmcompressor
   HOROVOD_PREFIX  a conda environment with Horovod, PyTorch and MPICH
 
@@ -20,7 +21,9 @@ import sys
 import traceback
 from collections.abc import Callable
 
+import heat_map
 import language_model
+import peers
 import preloading
 import pretraining
 import pytorch
@@ -44,6 +47,10 @@ PARTS: dict[str, Callable[[Request], str | None]] = {
     "speed": speed.speed,
     "heavy": speed.heavy,
     "long-links": speed.long_links,
+    "long-links-4": speed.long_links_on_four_hosts,
+    "never-slower": heat_map.never_slower,
+    "kernel-peers": peers.kernels,
+    "collective-peers": peers.collective,
     "avx512": speed.avx512,
     "small": speed.small,
     "overlap": speed.overlap,

@@ -14,6 +14,7 @@ from launch import (
     run_command,
 )
 from page import Request, Unavailable, table
+from preloading import Cell, time_steps
 
 LINKS = [GIGABIT, TEN_GIGABIT, SHARED_MEMORY]
 ROTATED_CODECS = ["rot4", "rot2", "rot1", "rot05"]
@@ -97,29 +98,46 @@ def heavy(request: Request) -> str:
     )
 
 
-def long_link_cells(request: Request, round_trip_ms: float) -> dict[str, str]:
+def long_link_cells(
+    request: Request, hosts: int, round_trip_ms: float
+) -> dict[str, str]:
     link = Link("", GIGABIT.bits_per_second, round_trip_ms)
-    flags = ["--link", "1", "--no-probe", "--repeats", "1" if request.quick else "5"]
+    repeats = 1 if request.quick else 5 if hosts == 2 else 3
+    flags = ["--link", "1", "--no-probe", "--repeats", str(repeats)]
     model = ["--count", "256K"] if request.quick else ["--model", "resnet18"]
     # Requests take a few steps to run together.
     requests = ["--requests", "60x16K", "--baseline", "mpi", "--warmup", "4", "int8"]
-    workloads = {"ResNet-18": [*model, "none", "int8", "rot1"], "60 requests": requests}
-    return {
-        f"{title}, {label(result)}": timing(result)
-        for title, own in workloads.items()
-        for result in run(link, 2, "gsq-bench", *flags, *own)["workloads"][0]["results"]
-        if not result["baseline"]
+    workloads = {
+        "ResNet-18": [*model, "none", "int8", "rot1"],
+        "60 requests": requests,
     }
+    cells = {}
+    for title, own in workloads.items():
+        (workload,) = run(link, hosts, "gsq-bench", *flags, *own)["workloads"]
+        for result in workload["results"]:
+            if not result["baseline"]:
+                cells[f"{title}, {label(result)}"] = timing(result)
+    pattern = [Cell(60, 16 << 10, blocking=False)]
+    ((plain, ours),) = time_steps(link, hosts, "int8, simd=avx2", pattern, 8, repeats)
+    cells["The same through the drop-in"] = timing(
+        {"seconds": ours, "speedup": plain / ours}
+    )
+    return cells
 
 
-def long_links(request: Request) -> str:
+def long_links(request: Request, hosts: int = 2) -> str:
     """ResNet-18, and 60 small non-blocking sums, at 1 Gbit/s with round trips up to 100 ms."""
     round_trips = [20] if request.quick else [0.2, 2, 20, 100]
-    columns = [long_link_cells(request, ms) for ms in round_trips]
+    columns = [long_link_cells(request, hosts, ms) for ms in round_trips]
     return table(
-        ["", *(f"{ms} ms" for ms in round_trips)],
+        [f"{hosts} hosts", *(f"{ms} ms" for ms in round_trips)],
         ([title, *(column[title] for column in columns)] for title in columns[0]),
     )
+
+
+def long_links_on_four_hosts(request: Request) -> str:
+    """The same on 4 hosts."""
+    return long_links(request, 4)
 
 
 def avx512(request: Request) -> str:
