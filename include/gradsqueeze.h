@@ -146,6 +146,7 @@ typedef struct {
     uint64_t shape_changes;  /* times that a name started afresh */
     double seconds;          /* from the start of each reduction to its end */
     uint64_t rollback_bytes; /* the second copy of the state, which state_bytes leaves out */
+    double wait_seconds;     /* the part of `seconds` until all ranks had made the call */
 } gsq_stats;
 
 typedef struct {
@@ -173,6 +174,9 @@ GSQ_API const char *gsq_tensor_name(gsq_context *ctx, size_t index);
 
 /* Prints a table of each tensor's codec, ratio, error, residual norm and time. */
 GSQ_API gsq_status gsq_print_summary(gsq_context *ctx, FILE *out);
+
+/* Prints both kinds of statistics as one line of JSON, with the schema "gradsqueeze.stats". */
+GSQ_API gsq_status gsq_print_stats_json(gsq_context *ctx, FILE *out);
 
 /* Prints an options string that gives each tensor the codec it has now, as a fixed rule. */
 GSQ_API gsq_status gsq_print_choices(gsq_context *ctx, FILE *out);

@@ -301,6 +301,10 @@ public:
     {
         check(gsq_print_summary(get(), out));
     }
+    void print_stats_json(FILE *out = stdout) const
+    {
+        check(gsq_print_stats_json(get(), out));
+    }
 
 private:
     detail::owner &open() const

@@ -22,6 +22,7 @@ class Stats:
     shape_changes: int
     seconds: float
     rollback_bytes: int = 0
+    wait_seconds: float = 0
 
 
 @dataclass(frozen=True)

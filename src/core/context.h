@@ -27,6 +27,9 @@ struct gsq_context {
     gsq_stats totals;
 };
 
+/* On rank 0, prints what summary=on and report=only ask for at the context's end. */
+void gsq_context_print_reports(gsq_context *ctx);
+
 /* For public functions: fails if ctx is NULL. */
 #define GSQ_NEED_CONTEXT(ctx)                                                                      \
     GSQ_TRY((ctx) ? GSQ_OK : GSQ_FAIL(GSQ_ERR_ARGUMENT, "%s got a NULL context", __func__))

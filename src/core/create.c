@@ -153,8 +153,7 @@ gsq_status gsq_destroy(gsq_context **handle)
         return GSQ_OK;
     GSQ_TRY(gsq_mpi_check_running());
     gsq_status status = negotiate_the_end(ctx);
-    if (ctx->world.rank == 0 && gsq_options_context(ctx->store.options)->summary)
-        gsq_print_summary(ctx, stderr);
+    gsq_context_print_reports(ctx);
     gsq_check_globs(ctx, NULL, 0);
     gsq_status pending = gsq_queue_drop_requests(&ctx->progress.queue);
 

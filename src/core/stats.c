@@ -2,6 +2,7 @@
 #include "base/c_locale.h"
 #include "base/numbers.h"
 #include "core/context.h"
+#include "observe/stats_json.h"
 #include "observe/summary.h"
 
 /* Copies as much as the caller's struct has room for, and keeps its size. */
@@ -58,6 +59,11 @@ static gsq_status print_summary(gsq_context *ctx, FILE *out)
     return GSQ_OK;
 }
 
+static gsq_status print_json(gsq_context *ctx, FILE *out)
+{
+    return gsq_stats_print_json(out, &ctx->totals, &ctx->store, ctx->world.rank, ctx->world.size);
+}
+
 static gsq_status print_choices(gsq_context *ctx, FILE *out)
 {
     return gsq_summary_print_choices(out, &ctx->store);
@@ -82,6 +88,28 @@ gsq_status gsq_print_summary(gsq_context *ctx, FILE *out)
 {
     GSQ_NEED_CONTEXT(ctx);
     return print_with(print_summary, ctx, out);
+}
+
+gsq_status gsq_print_stats_json(gsq_context *ctx, FILE *out)
+{
+    GSQ_NEED_CONTEXT(ctx);
+    return print_with(print_json, ctx, out);
+}
+
+static gsq_status print_waiting(gsq_context *ctx, FILE *out)
+{
+    gsq_summary_print_waiting(out, &ctx->totals);
+    return GSQ_OK;
+}
+
+void gsq_context_print_reports(gsq_context *ctx)
+{
+    if (ctx->world.rank != 0)
+        return;
+    if (gsq_options_context(ctx->store.options)->summary)
+        print_with(print_summary, ctx, stderr);
+    if (gsq_store_changes_nothing(&ctx->store) && ctx->totals.calls)
+        print_with(print_waiting, ctx, stderr);
 }
 
 gsq_status gsq_print_choices(gsq_context *ctx, FILE *out)

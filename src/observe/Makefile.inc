@@ -1,5 +1,6 @@
 libgsq_la_SOURCES += \
 	src/observe/stats.c src/observe/stats.h \
+	src/observe/stats_json.c src/observe/stats_json.h \
 	src/observe/summary.c src/observe/summary.h \
 	src/observe/trace.c src/observe/trace.h \
 	src/observe/trace_file.c src/observe/trace_file.h \

@@ -63,6 +63,15 @@ void gsq_summary_print(FILE *out, const gsq_stats *totals, const gsq_store *stor
     print_staging(store, out);
 }
 
+void gsq_summary_print_waiting(FILE *out, const gsq_stats *totals)
+{
+    fprintf(out,
+            "# gradsqueeze, report=only: %" PRIu64 " exact calls took %.3f s on rank 0. It waited "
+            "%.3f s for other ranks, and moved data for %.3f s, which compression can shorten.\n",
+            totals->calls, totals->seconds, totals->wait_seconds,
+            totals->seconds - totals->wait_seconds);
+}
+
 /* The grammar has no escape that hides a control character, so a class takes its place. */
 static void print_glob(FILE *out, const char *glob)
 {

@@ -9,4 +9,7 @@ void gsq_summary_print(FILE *out, const gsq_stats *totals, const gsq_store *stor
                        const gsq_group *world);
 gsq_status gsq_summary_print_choices(FILE *out, gsq_store *store);
 
+/* For report=only: how much of the calls' time compression could shorten. */
+void gsq_summary_print_waiting(FILE *out, const gsq_stats *totals);
+
 #endif

@@ -19,9 +19,10 @@ void gsq_trace_set_origin(gsq_trace *trace);
 
 gsq_status gsq_trace_reserve(gsq_trace *trace, size_t tensors);
 
-/* Records a finished call, which waited for the other ranks from `started` until `negotiated`. */
-void gsq_trace_start(gsq_trace *trace, const gsq_transaction *txns, size_t n, double started,
-                     double negotiated);
+/* Records a finished call, which waited for the other ranks from `started` until `negotiated`.
+ * The calls of a training step share a `step_id`, which is not 0. */
+void gsq_trace_start(gsq_trace *trace, const gsq_transaction *txns, size_t n, uint64_t step_id,
+                     double started, double negotiated);
 gsq_step gsq_trace_advance(gsq_trace *trace);
 
 #endif

@@ -29,7 +29,7 @@ static const gsq_codec *find_owner(const char *name, size_t *index)
 /* Release 0.2.1 left these names free, so a plug-in's option may take them over. */
 static const gsq_key *find_key(const gsq_key *keys, const char *name)
 {
-    static const char *const yielding[] = {"optimizer", "gpu_staging", "rollback"};
+    static const char *const yielding[] = {"optimizer", "gpu_staging", "rollback", "report_file"};
     for (size_t i = 0; i < GSQ_COUNT_OF(yielding); i++)
         if (gsq_names_equal(name, yielding[i]) && find_owner(name, NULL))
             return NULL;

@@ -78,7 +78,10 @@ const gsq_key gsq_context_keys[] = {
     {CONTEXT(period, INTEGER, "auto"), .min = 1, .max = GSQ_MAX_PERIOD, .words = "auto",
      .help = "drop-in: sums of at least min_size elements in one training step"},
     {CONTEXT(report, CHOICE, "on"), .words = "on|off|only",
-     .help = "drop-in: the report at the end; only changes no result, here or in the library"},
+     .help = "only changes no result, and reports whether compression would help; off silences "
+             "the drop-in's report"},
+    {CONTEXT(report_file, TEXT, NULL),
+     .help = "path for JSON of the drop-in's report, or of the PyTorch hook's under report=only"},
     {0}};
 
 const gsq_key gsq_local_keys[] = {

@@ -51,7 +51,7 @@ struct gsq_options {
     gsq_rules rules[GSQ_SOURCE_COUNT]; /* own the strings */
     gsq_context_settings context;
     gsq_settings context_written;
-    char *inherited_trace;
+    char *inherited_trace, *inherited_report_file;
     gsq_tensor_settings defaults;
     gsq_choice *choices;
 

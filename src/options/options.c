@@ -140,6 +140,7 @@ void gsq_options_free(gsq_options *options)
     free(options->settings);
     free(options->context_written.items);
     free(options->inherited_trace);
+    free(options->inherited_report_file);
     free(options->text);
     free(options);
 }
@@ -182,22 +183,31 @@ static gsq_status check_unchanged(const gsq_options *next, const gsq_context_set
     return GSQ_OK;
 }
 
+static gsq_status copy_path(const char *path, char **copy)
+{
+    return !path || (*copy = gsq_strdup(path)) ? GSQ_OK : GSQ_ERR_MEMORY;
+}
+
 gsq_status gsq_options_inherit(gsq_options *next, const gsq_options *current)
 {
     GSQ_TRY(check_unchanged(next, &current->context));
-    char *trace = NULL;
-    if (current->context.trace && !(trace = gsq_strdup(current->context.trace)))
-        return GSQ_ERR_MEMORY;
-    char *text;
-    gsq_status status = gsq_layers_print(next, &current->context, &text);
+    char *trace = NULL, *report_file = NULL, *text = NULL;
+    gsq_status status = copy_path(current->context.trace, &trace);
+    if (status == GSQ_OK)
+        status = copy_path(current->context.report_file, &report_file);
+    if (status == GSQ_OK)
+        status = gsq_layers_print(next, &current->context, &text);
     if (status != GSQ_OK) {
         free(trace);
+        free(report_file);
         return status;
     }
     free(next->text);
     free(next->inherited_trace);
+    free(next->inherited_report_file);
     next->text = text;
     next->context = current->context;
     next->context.trace = next->inherited_trace = trace;
+    next->context.report_file = next->inherited_report_file = report_file;
     return GSQ_OK;
 }

@@ -37,9 +37,10 @@ typedef struct {
     size_t max_state;           /* bytes a rank; `auto` is 0: half the host's memory, shared out */
     gsq_rollback_mode rollback; /* auto: step once a loss scale is declared, else call */
     /* For the drop-in. */
-    bool assume_gradients;  /* assume=nothing|gradients */
-    size_t period;          /* `auto` is 0 */
-    gsq_report_mode report; /* on */
+    bool assume_gradients;   /* assume=nothing|gradients */
+    size_t period;           /* `auto` is 0 */
+    gsq_report_mode report;  /* on */
+    const char *report_file; /* a path, or NULL */
 } gsq_context_settings;
 
 typedef enum { GSQ_POLICY_FIXED, GSQ_POLICY_ADAPTIVE, GSQ_POLICY_AUTO } gsq_policy;

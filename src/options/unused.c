@@ -141,6 +141,8 @@ bool gsq_options_warn_unread(const gsq_options *options, bool in_dropin)
         list(&keys, "assume");
     if (!in_dropin && options->context.period)
         list(&keys, "period");
+    if (!in_dropin && options->context.report_file)
+        list(&keys, "report_file");
     if (keys.count)
         gsq_warn("nothing in use reads the option%s %s; gsq-info says what each key belongs to",
                  keys.count > 1 ? "s" : "", text_of(&keys));

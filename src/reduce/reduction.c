@@ -150,8 +150,10 @@ static void count_call(gsq_reduction *r, double now)
     }
     r->totals->calls++;
     r->totals->sent_bytes += r->transport->sent_bytes - r->sent_before;
-    if (!r->is_follower)
-        r->totals->seconds += now - r->started;
+    if (r->is_follower)
+        return;
+    r->totals->seconds += now - r->started;
+    r->totals->wait_seconds += r->negotiated - r->started;
 }
 
 static gsq_phase commit(gsq_reduction *r)
@@ -178,7 +180,8 @@ static gsq_phase conclude(gsq_reduction *r)
     count_call(r, r->plan.is_inline && !r->call->gpu ? r->negotiated : gsq_now());
     if (!r->trace)
         return GSQ_DONE;
-    gsq_trace_start(r->trace, txns->list, txns->count, r->started, r->negotiated);
+    gsq_trace_start(r->trace, txns->list, txns->count, r->store->step.id, r->started,
+                    r->negotiated);
     return GSQ_TRACING;
 }
 

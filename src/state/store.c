@@ -43,7 +43,10 @@ void gsq_store_review_keys(gsq_store *store)
         return;
     }
     store->warned_of_keys = true;
-    gsq_warn("report=only: nothing is compressed or clipped%s. Only the drop-in measures the gain",
+    if (gsq_options_context(store->options)->report_file)
+        gsq_warn("only the drop-in and the PyTorch hook write report_file");
+    gsq_warn("report=only: nothing is compressed or clipped%s. Only the drop-in and the PyTorch "
+             "hook estimate the gain",
              gsq_options_have_momentum(store->options) ? ", and no momentum is applied" : "");
 }
 

@@ -38,8 +38,12 @@ for pair in 'onebit rot1' 'topk rot05' 'rot1,feedback=on rot1'; do
     printed " 200 .*world/5999/any: ${pair#* }, standing in"
 done
 
-cases unchanged 3 'onebit, report=only'
+cases unchanged 3 "onebit, report=only, report_file=$work/report.json"
 printed 'Estimated gain: .* speed-up of [0-9]'
+! command -v python3 >/dev/null || python3 "$here/check_report.py" "$work/report.json" <<<"$output" ||
+    fail "the JSON differs from the table"
+job fails -np 2 "$run" -o "report_file=$work/no/folder" "$top_builddir/tests/dropin/preloaded"
+printed "cannot write the report_file '.*/no/folder'" 1
 cases unchanged 2 'onebit; */6000/*: none'
 printed 'excluded by the options'
 printed 'Nothing was compressed'

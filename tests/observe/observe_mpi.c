@@ -2,6 +2,7 @@
 #include "support/job.h"
 
 #include <jansson.h>
+#include <locale.h>
 #include <unistd.h>
 
 const char test_rank_counts[] = "3";
@@ -35,28 +36,140 @@ static const char *field(const json_t *event, const char *key)
     return json_string_value(json_object_get(event, key));
 }
 
-/* Each span is a begin event, and then its end. */
+static json_int_t whole(const json_t *object, const char *key)
+{
+    const json_t *value = json_object_get(object, key);
+    ck_assert_msg(json_is_integer(value), "%s", key);
+    return json_integer_value(value);
+}
+
+static bool is(const json_t *event, const char *key, const char *text)
+{
+    return strcmp(field(event, key), text) == 0;
+}
+
+static json_int_t end_of(const json_t *slice)
+{
+    return whole(slice, "ts") + whole(slice, "dur");
+}
+
+/* A rank's slices of that name, without those that only resume an interrupted one. */
 static int count_spans(const json_t *trace, int rank, const char *name)
 {
-    const json_t *events = json_object_get(trace, "traceEvents");
+    char title[32];
+    snprintf(title, sizeof title, "rank %d", rank);
+    json_int_t process = -1;
     int spans = 0;
-    for (size_t i = 0; i < json_array_size(events); i++) {
-        const json_t *begin = json_array_get(events, i), *end = json_array_get(events, i + 1);
-        if (strcmp(field(begin, "ph"), "b") != 0 || strcmp(field(begin, "name"), name) != 0 ||
-            json_integer_value(json_object_get(begin, "pid")) != rank + 1)
-            continue;
-        ck_assert_str_eq(field(end, "ph"), "e");
-        ck_assert(json_equal(json_object_get(begin, "id2"), json_object_get(end, "id2")));
-        ck_assert_double_le(json_number_value(json_object_get(begin, "ts")),
-                            json_number_value(json_object_get(end, "ts")));
-        spans++;
+    size_t i;
+    const json_t *event;
+    json_array_foreach(json_object_get(trace, "traceEvents"), i, event)
+    {
+        const json_t *args = json_object_get(event, "args");
+        if (is(event, "name", "process_name") && is(args, "name", title))
+            process = whole(event, "pid");
+        spans += args && is(event, "name", name) && whole(event, "pid") == process;
     }
     return spans;
 }
 
+/* Perfetto drops a slice that overlaps another of its track without nesting. */
+static void assert_slices_nest(const json_t *events)
+{
+    size_t i, j;
+    const json_t *a, *b;
+    json_array_foreach(events, i, a)
+    {
+        if (!is(a, "ph", "X"))
+            continue;
+        json_int_t track = whole(a, "tid"), begin = whole(a, "ts"), end = end_of(a);
+        ck_assert_int_le(begin, end);
+        json_array_foreach(events, j, b)
+        {
+            json_int_t other = json_integer_value(json_object_get(b, "ts"));
+            if (begin < other && other < end && whole(b, "tid") == track)
+                ck_assert_int_le(end_of(b), end);
+        }
+    }
+}
+
+/* Steps follow each other without a gap. */
+static int count_steps(const json_t *events)
+{
+    int steps = 0;
+    json_int_t end = 0;
+    size_t i;
+    const json_t *event;
+    json_array_foreach(events, i, event)
+    {
+        char name[32];
+        snprintf(name, sizeof name, "step %d", steps);
+        if (strncmp(field(event, "name"), "step ", 5) != 0)
+            continue;
+        ck_assert_str_eq(field(event, "name"), name);
+        ck_assert(!steps++ || whole(event, "ts") == end);
+        end = end_of(event);
+    }
+    return steps;
+}
+
+/* Every track in use has a name. */
+static size_t count_tracks(const json_t *events)
+{
+    bool named[100] = {0};
+    size_t i, tracks = 0;
+    const json_t *event;
+    json_array_foreach(events, i, event)
+    {
+        json_int_t track = whole(event, "tid");
+        ck_assert_int_lt(track, 100);
+        if (is(event, "name", "thread_name"))
+            tracks += named[track] = true;
+        ck_assert(is(event, "ph", "M") || (is(event, "ph", "X") && named[track]));
+    }
+    return tracks;
+}
+
+START_TEST(a_trace_has_few_tracks_and_a_slice_for_each_step)
+{
+    enum { TENSORS = 24, STEPS = 3, SIZE = 5000 };
+    make_folder();
+    gsq_context *ctx =
+        job_open(FLAT, "trace=%s/t.json, segment=2k; *1: topk; *2: powersgd; *3: none", folder);
+    char names[TENSORS][8];
+    gsq_tensor tensors[TENSORS];
+    for (int step = 0; step < STEPS; step++) {
+        float *values = job_inputs(step, TENSORS * SIZE);
+        for (int t = 0; t < TENSORS; t++) {
+            snprintf(names[t], sizeof names[t], "w%d", t);
+            tensors[t] =
+                (gsq_tensor){names[t], values + t * SIZE, GSQ_F32, 2, {50, SIZE / 50}, 0, {0}};
+        }
+        assert_ok(gsq_allreduce_many(ctx, tensors, TENSORS / 2, GSQ_SUM));
+        assert_ok(gsq_allreduce_many(ctx, tensors + TENSORS / 2, TENSORS / 2, GSQ_SUM));
+        free(values);
+    }
+    json_t *trace = world_rank == 0 ? load_trace("t.json", true) : NULL;
+    if (trace) {
+        const json_t *events = json_object_get(trace, "traceEvents");
+        ck_assert_uint_eq(count_tracks(events), 1 + 4 * (size_t)world_size);
+        ck_assert_int_eq(count_steps(events), STEPS);
+        ck_assert_int_eq(count_spans(trace, world_size - 1, "call"), 2 * STEPS);
+        for (int t = 0; t < TENSORS; t++) {
+            char name[32];
+            snprintf(name, sizeof name, "wire w%d", t);
+            ck_assert_int_eq(count_spans(trace, 1, name), STEPS);
+        }
+        assert_slices_nest(events);
+    }
+    json_decref(trace);
+    job_close(ctx);
+    rmdir(folder);
+}
+END_TEST
+
 START_TEST(a_trace_has_every_phase_of_every_rank_for_any_name)
 {
-    static const char *const phases[] = {"wait", "encode", "wire", "decode"};
+    static const char *const phases[] = {"encode", "wire", "decode"};
     static const char *const names[][2] = {
         {"q\"\\\n\x01 \xc3\xa9", "q\"\\\n\x01 \xc3\xa9"},
         {"sparse\xff\xed\xa0", "sparse\xef\xbf\xbd\xef\xbf\xbd\xef\xbf\xbd"},
@@ -74,10 +187,10 @@ START_TEST(a_trace_has_every_phase_of_every_rank_for_any_name)
     }
     /* Read while the context is alive, as after a kill. */
     json_t *trace = world_rank == 0 ? load_trace("t.json", true) : NULL;
-    for (int i = 0; trace && i < world_size * 3 * 4; i++) {
+    for (int i = 0; trace && i < world_size * 3 * 3; i++) {
         char name[100];
-        snprintf(name, sizeof name, "%s %s", phases[i % 4], names[i / 4 % 3][1]);
-        ck_assert_msg(count_spans(trace, i / 12, name) == 2, "rank %d: %s", i / 12, name);
+        snprintf(name, sizeof name, "%s %s", phases[i % 3], names[i / 3 % 3][1]);
+        ck_assert_msg(count_spans(trace, i / 9, name) == 2, "rank %d: %s", i / 9, name);
     }
     json_decref(trace);
     job_close(ctx);
@@ -116,8 +229,9 @@ START_TEST(contexts_never_share_a_trace_file)
         if (i == 2)
             job_close(ctx[0]);
         ctx[i] = job_open(FLAT, "trace=%s/t.json", folder);
-        float value = 0;
-        job_sum(ctx[i], files[i], &value, 1);
+        float *values = job_inputs(0, N);
+        job_sum(ctx[i], files[i], values, N);
+        free(values);
     }
     char *said = job_captured_stderr();
     job_close(ctx[1]);
@@ -125,7 +239,7 @@ START_TEST(contexts_never_share_a_trace_file)
     ck_assert((strstr(said, "t.2.json") != NULL) == (world_rank == 0));
     for (int i = 0; i < 3 && world_rank == 0; i++) {
         char name[32];
-        snprintf(name, sizeof name, "wait %s", files[i]);
+        snprintf(name, sizeof name, "wire %s", files[i]);
         json_t *trace = load_trace(files[i], true);
         ck_assert_int_eq(count_spans(trace, 1, name), 1);
         json_decref(trace);
@@ -180,6 +294,85 @@ START_TEST(older_and_newer_callers_get_their_statistics)
     gsq_tensor_stats stats = {.size = sizeof stats};
     assert_fails(gsq_get_tensor_stats(ctx, "v", &stats), GSQ_ERR_ARGUMENT, "'v'");
     job_close(ctx);
+}
+END_TEST
+
+static json_t *stats_as_json(gsq_context *ctx)
+{
+    char *text;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    assert_ok(gsq_print_stats_json(ctx, out));
+    fclose(out);
+    ck_assert_ptr_eq(strchr(text, '\n'), text + size - 1);
+    json_error_t error;
+    json_t *stats = json_loads(text, JSON_REJECT_DUPLICATES, &error);
+    ck_assert_msg(stats, "%s: %s", error.text, text);
+    free(text);
+    return stats;
+}
+
+static double real(const json_t *object, const char *key)
+{
+    ck_assert_msg(json_is_number(json_object_get(object, key)), "%s", key);
+    return json_number_value(json_object_get(object, key));
+}
+
+START_TEST(json_has_the_statistics_of_any_name_in_any_locale)
+{
+    static const char name[] = "q\"\\\n\x1b\xff\xc3\xa9";
+    gsq_context *ctx = job_open(FLAT, "int4, fanout=7; b: none");
+    json_t *empty = stats_as_json(ctx);
+    ck_assert_uint_eq(json_array_size(json_object_get(empty, "tensors")), 0);
+    json_decref(empty);
+    float *values = job_inputs(0, N);
+    job_sum(ctx, name, values, N);
+    job_sum(ctx, "b", values, N);
+    free(values);
+    setlocale(LC_NUMERIC, ""); /* tests/options/locale.sh gives it a decimal comma */
+    const char *point = getenv("GSQ_TEST_DECIMAL_POINT");
+    ck_assert(!point || !strcmp(localeconv()->decimal_point, point));
+    json_t *all = stats_as_json(ctx);
+    setlocale(LC_NUMERIC, "C");
+
+    ck_assert(is(all, "schema", "gradsqueeze.stats") && whole(all, "version") == 1);
+    ck_assert(whole(all, "rank") == world_rank && whole(all, "ranks") == world_size);
+    ck_assert_str_eq(field(all, "rules"), "codec=int4; b: codec=none");
+    ck_assert_str_eq(field(json_object_get(all, "settings"), "fanout"), "7");
+    gsq_stats total = {.size = sizeof total};
+    assert_ok(gsq_get_stats(ctx, &total));
+    const json_t *totals = json_object_get(all, "totals");
+    ck_assert_int_eq(whole(totals, "calls"), 2);
+    ck_assert_int_eq(whole(totals, "input_bytes"), 2 * N * sizeof(float));
+    ck_assert(real(totals, "seconds") == total.seconds);
+    ck_assert(real(totals, "wait_seconds") > 0 && real(totals, "wait_seconds") < total.seconds);
+
+    const json_t *tensors = json_object_get(all, "tensors"), *first = json_array_get(tensors, 0);
+    gsq_tensor_stats stats = job_tensor_stats(ctx, name);
+    ck_assert_uint_eq(json_array_size(tensors), 2);
+    ck_assert_str_eq(field(first, "name"), "q\"\\\n\x1b\xef\xbf\xbd\xc3\xa9");
+    ck_assert(is(first, "codec", "int4") && whole(first, "count") == N);
+    ck_assert_int_eq(whole(first, "sent_bytes"), (json_int_t)stats.sent_bytes);
+    ck_assert(real(first, "residual_norm") == stats.residual_norm && stats.residual_norm > 0);
+    ck_assert(json_is_null(json_object_get(first, "error")));
+    json_decref(all);
+    assert_fails(gsq_print_stats_json(ctx, NULL), GSQ_ERR_ARGUMENT, "NULL");
+    job_close(ctx);
+}
+END_TEST
+
+START_TEST(report_only_says_where_the_time_went)
+{
+    job_capture_stderr();
+    gsq_context *ctx = job_open(FLAT, "report=only, report_file=unused.json");
+    assert_ok(gsq_set_options(ctx, "int4"));
+    float value = 0;
+    job_sum(ctx, "w", &value, 1);
+    job_close(ctx);
+    char *said = job_captured_stderr();
+    ck_assert((strstr(said, "1 exact calls took") != NULL) == (world_rank == 0));
+    ck_assert((strstr(said, "write report_file") != NULL) == (world_rank == 0));
+    free(said);
 }
 END_TEST
 
@@ -246,6 +439,8 @@ Suite *test_suite(void)
     tcase_add_test(cases, a_trace_has_every_phase_of_every_rank_for_any_name);
     tcase_add_loop_test(cases, a_reduce_scatter_shows_the_transport_and_its_owners_decoding,
                         ONE_HOST, GRID);
+    tcase_add_test(cases, a_trace_has_few_tracks_and_a_slice_for_each_step);
+    tcase_add_test(cases, report_only_says_where_the_time_went);
     tcase_add_test(cases, contexts_never_share_a_trace_file);
     tcase_add_test(cases, a_trace_that_cannot_be_written_fails_creation);
     tcase_add_test(cases, the_summary_has_the_true_error_and_ratio);
@@ -254,5 +449,8 @@ Suite *test_suite(void)
     tcase_add_test(cases, a_timeout_is_an_error_and_the_context_can_be_destroyed);
     tcase_add_test(cases, ranks_that_come_too_late_to_destroy_do_not_hang);
     suite_add_tcase(suite, cases);
+    TCase *json = tcase_create("json");
+    tcase_add_test(json, json_has_the_statistics_of_any_name_in_any_locale);
+    suite_add_tcase(suite, json);
     return suite;
 }

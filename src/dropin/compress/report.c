@@ -1,13 +1,17 @@
 #include "dropin/compress/report.h"
 
 #include "base/c_locale.h"
+#include "base/json.h"
 #include "base/numbers.h"
 #include "base/tensor.h"
 #include "base/terminal.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <string.h>
 
 enum { MOST_LINES = 400 };
 
@@ -45,6 +49,7 @@ static report_line lines[MOST_LINES], overflow[GSQ_OUTCOMES];
 static size_t line_count;
 static uint64_t keys[MOST_LINES]; /* of the lines; apart from them, for a quick search */
 static atomic_uint_fast64_t small_sums, other_calls;
+static FILE *file; /* report_file, on rank 0 */
 
 void gsq_report_small_sum(void)
 {
@@ -133,13 +138,9 @@ static void print_conclusion(FILE *out, const report_line *total)
             total->exact_seconds / total->compressed_seconds);
 }
 
-void gsq_report_finish(void)
+static void print_table(FILE *out)
 {
-    if (!gsq_report_wanted())
-        return;
-    FILE *out = stderr;
     report_line total = {0};
-    locale_t locale = gsq_c_locale_enter();
     fprintf(out, "# gradsqueeze drop-in, rank 0 of %d\n", gsq_job.ranks);
     if (line_count)
         fprintf(out, "# %10s %8s %10s %10s %8s  %s\n", "elements", "calls", "plain MB", "sent MB",
@@ -153,6 +154,72 @@ void gsq_report_finish(void)
             " calls with other types or operations.\n",
             small_sums, gsq_job.min_size, other_calls);
     print_conclusion(out, &total);
-    gsq_c_locale_leave(locale);
     fflush(out);
+}
+
+static void print_json_line(FILE *out, const report_line *own, size_t *printed)
+{
+    if (!own->calls)
+        return;
+    bool both_ways = own->codec && gsq_job.settings->report == GSQ_REPORT_ONLY;
+    fputs((*printed)++ ? ",{\"name\":" : "{\"name\":", out);
+    gsq_json_string(out, own->name);
+    gsq_json_text(out, "codec", own->codec ? own->codec : "none");
+    gsq_json_text(out, "reason", explanations[own->outcome]);
+    gsq_json_count(out, "count", own->count);
+    gsq_json_count(out, "calls", own->calls);
+    gsq_json_count(out, "sent_bytes", (uint64_t)own->sent_bytes);
+    gsq_json_count(out, "plain_bytes", (uint64_t)own->plain_bytes);
+    gsq_json_real(out, "seconds", own->seconds);
+    gsq_json_real(out, "compressed_seconds", both_ways ? own->compressed_seconds : NAN);
+    gsq_json_real(out, "exact_seconds", both_ways ? own->exact_seconds : NAN);
+    fputc('}', out);
+}
+
+static void print_json(FILE *out)
+{
+    size_t printed = 0;
+    gsq_json_begin(out, "gradsqueeze.drop-in", 1);
+    gsq_json_count(out, "ranks", (uint64_t)gsq_job.ranks);
+    fprintf(out, ",\"report_only\":%s",
+            gsq_job.settings->report == GSQ_REPORT_ONLY ? "true" : "false");
+    gsq_json_count(out, "small_sums", small_sums);
+    gsq_json_count(out, "other_calls", other_calls);
+    fputs(",\"tensors\":[", out);
+    for (size_t i = 0; i < line_count; i++)
+        print_json_line(out, &lines[i], &printed);
+    for (size_t i = 0; i < GSQ_OUTCOMES; i++)
+        print_json_line(out, &overflow[i], &printed);
+    fputs("]}\n", out);
+}
+
+#define CANNOT_WRITE "cannot write the report_file '%s': %s"
+
+gsq_status gsq_report_open_file(const char *path)
+{
+    if (path && !file && !(file = fopen(path, "we")))
+        return GSQ_FAIL(GSQ_ERR_IO, CANNOT_WRITE, path, strerror(errno));
+    return GSQ_OK;
+}
+
+static void write_file(void)
+{
+    print_json(file);
+    bool failed = ferror(file) != 0;
+    failed |= fclose(file) != 0;
+    file = NULL;
+    if (failed)
+        gsq_warn(CANNOT_WRITE, gsq_job.settings->report_file, strerror(errno));
+}
+
+void gsq_report_finish(void)
+{
+    if (!gsq_report_wanted())
+        return;
+    gsq_number_style style = gsq_c_numbers_enter();
+    if (gsq_job.settings->report != GSQ_REPORT_OFF)
+        print_table(stderr);
+    if (file)
+        write_file();
+    gsq_c_numbers_leave(style);
 }

@@ -20,8 +20,13 @@ typedef struct {
 
 static inline bool gsq_report_wanted(void)
 {
-    return gsq_job.rank == 0 && gsq_job.settings->report != GSQ_REPORT_OFF;
+    return gsq_job.rank == 0 &&
+           (gsq_job.settings->report != GSQ_REPORT_OFF || gsq_job.settings->report_file);
 }
+
+/* At the start, so that a bad path costs no run and the program may change its directory. The path
+ * may be NULL. */
+gsq_status gsq_report_open_file(const char *path);
 
 /* Past a fixed number of lines, the rest share one for each outcome. */
 void gsq_report_add(const gsq_sum *sum, const gsq_report_entry *entry);

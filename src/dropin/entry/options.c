@@ -5,6 +5,7 @@
 #include "coll/negotiation.h"
 #include "core/environment.h"
 #include "dropin/compress/fallback.h"
+#include "dropin/compress/report.h"
 #include "options/layers.h"
 
 #include <unistd.h>
@@ -79,6 +80,8 @@ static gsq_status read_options(const gsq_group *world, char **statement, bool *w
         status = GSQ_ERR_MEMORY;
     if (status == GSQ_OK)
         status = gsq_options_load(gsq_job.options_text, &gsq_job.options);
+    if (status == GSQ_OK && gsq_job.rank == 0)
+        status = gsq_report_open_file(gsq_options_context(gsq_job.options)->report_file);
     if (status == GSQ_OK && gsq_job.rank == 0 && !*warned)
         *warned = gsq_options_warn_unread(as_written, true);
     gsq_options_free(as_written);
