@@ -219,6 +219,10 @@ VEC_MEMORY(vf32, VEC_PARTS_32)
 VEC_MEMORY(vi32, VEC_PARTS_32)
 VEC_MEMORY(vf64, VEC_PARTS_64)
 
+/* Floats that a pass over main memory prefetches ahead. One core's bandwidth is set by the lines
+ * that it has in flight, and the hardware's prefetcher stops at the end of each page. */
+enum { VEC_MEMORY_AHEAD = 1024 };
+
 /* Asks for array[i]. Kernels look past the end of their range too, since the next call usually goes
  * on from there; that is harmless for a prefetch, but not for a pointer. */
 VEC_INLINE void vec_prefetch(const float *array, size_t i)

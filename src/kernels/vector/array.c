@@ -117,6 +117,8 @@ static void scale(size_t n, const float *in, float factor, float *out)
 static void scale_add(size_t n, float factor, const float *a, const float *b, float *out)
 {
     VEC_LOOP(i, lanes, n, {
+        vec_prefetch(a, i + VEC_MEMORY_AHEAD);
+        vec_prefetch(b, i + VEC_MEMORY_AHEAD);
         vf32 x = vf32_fma(vf32_splat(factor), vf32_load_n(a + i, lanes), vf32_load_n(b + i, lanes));
         store(out, i, lanes, GSQ_F32, x);
     });
@@ -124,9 +126,12 @@ static void scale_add(size_t n, float factor, const float *a, const float *b, fl
 
 VEC_INLINE uint32_t largest_bits(size_t n, const void *in, gsq_dtype dtype)
 {
+    const size_t size = dtype == GSQ_F64 ? 8 : dtype == GSQ_F32 ? 4 : 2;
     vi32 largest = vi32_splat(0);
-    VEC_LOOP(i, lanes, n,
-             { largest = vi32_max(largest, vf32_magnitude_bits(load(in, i, lanes, dtype))); });
+    VEC_LOOP(i, lanes, n, {
+        vec_prefetch(in, i * size / sizeof(float) + VEC_MEMORY_AHEAD);
+        largest = vi32_max(largest, vf32_magnitude_bits(load(in, i, lanes, dtype)));
+    });
     return (uint32_t)vi32_largest(largest);
 }
 
@@ -156,6 +161,7 @@ static gsq_moments moments(size_t n, const float *in, float threshold)
     vi32 largest = vi32_splat(0);
     size_t small = 0;
     VEC_LOOP(i, lanes, n, {
+        vec_prefetch(in, i + VEC_MEMORY_AHEAD);
         vf32 x = vf32_load_n(in + i, lanes);
         vf64 wide = vf64_from_f32(x);
         sums = vf64_add(sums, wide);

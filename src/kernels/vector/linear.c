@@ -24,7 +24,6 @@
 
 enum {
     GROUP = 4,
-    AHEAD = 128, /* floats that a walk along a row prefetches; a walk down a tile takes the next */
     SHORT_ROW = 4 * GSQ_LANES,
     STRIP = 512 /* columns whose part of R stays in the L1 cache from row to row */
 };
@@ -51,14 +50,16 @@ enum {
 VEC_INLINE void group_times_right(size_t ranks, gsq_product p, const float *m, const float *r,
                                   float *l, bool adding, const float *input, float *total)
 {
+    const size_t gap = p.m_stride - p.columns; /* between the tile's rows */
     for (size_t i = 0; i < p.rows; i++) {
         vf32 sums[GROUP] = {0};
         VEC_LOOP(j, lanes, p.columns, {
             size_t at = i * p.m_stride + j;
             vf32 x = load_part(m + at, lanes);
             if (adding) {
-                vec_prefetch(m + at, AHEAD);
-                vec_prefetch(input + at, AHEAD);
+                size_t ahead = VEC_MEMORY_AHEAD + (j + VEC_MEMORY_AHEAD < p.columns ? 0 : gap);
+                vec_prefetch(m + at, ahead);
+                vec_prefetch(input + at, ahead);
                 x = vf32_add(x, load_part(input + at, lanes));
                 store_part(total + at, x, lanes);
             }

@@ -4,10 +4,7 @@
 
 #include "kernels/vec.h"
 
-enum {
-    WORD_BITS = 64,
-    AHEAD = 128 /* floats; asking for more at once only delays the lines that are needed first */
-};
+enum { WORD_BITS = 64 };
 
 /* The last two may be NULL. With `sums`, what is compared and stored there is held + input. */
 typedef struct {
@@ -31,9 +28,9 @@ VEC_INLINE size_t list_bits(uint64_t word, size_t base, uint16_t *offsets)
 VEC_INLINE uint64_t compare(size_t i, size_t lanes, arrays a, vi32 below)
 {
     vf32 x = vf32_load_n(a.held + i, lanes);
-    vec_prefetch(a.held, i + AHEAD);
+    vec_prefetch(a.held, i + VEC_MEMORY_AHEAD);
     if (a.sums) {
-        vec_prefetch(a.input, i + AHEAD);
+        vec_prefetch(a.input, i + VEC_MEMORY_AHEAD);
         x = vf32_add(x, vf32_load_n(a.input + i, lanes));
         vf32_store_n(a.sums + i, x, lanes);
     }
