@@ -1,6 +1,6 @@
 #include "core/request.h"
 
-static void enqueue(gsq_context *ctx, gsq_request *request)
+void gsq_request_enqueue(gsq_context *ctx, gsq_request *request)
 {
     gsq_queue *queue = &ctx->progress.queue;
     request->ctx = ctx;
@@ -16,7 +16,7 @@ gsq_status gsq_request_run(gsq_context *ctx, const gsq_call *call)
     gsq_request request; /* not zeroed: the message is long, and a small call is timed in ns */
     request.call = *call;
     request.names = NULL;
-    enqueue(ctx, &request);
+    gsq_request_enqueue(ctx, &request);
     gsq_progress_wait(&ctx->progress, &request);
     return gsq_request_outcome(&request);
 }
@@ -73,7 +73,7 @@ gsq_status gsq_request_post(gsq_context *ctx, const gsq_call *call, gsq_request 
     }
     if (!(*request = copy_call(call)))
         return gsq_request_run(ctx, &(gsq_call){.status = GSQ_ERR_MEMORY});
-    enqueue(ctx, *request);
+    gsq_request_enqueue(ctx, *request);
     gsq_progress_poll(&ctx->progress, *request);
     return GSQ_OK;
 }

@@ -4,6 +4,10 @@
 
 #include "core/context.h"
 
+/* Puts the request's call into the queue. The caller sets `call` and `names`, and keeps the request
+ * and the call's descriptors until it is done. */
+void gsq_request_enqueue(gsq_context *ctx, gsq_request *request);
+
 /* Makes a call and waits for it. If it has failed already, gsq_last_error() says why. */
 gsq_status gsq_request_run(gsq_context *ctx, const gsq_call *call);
 

@@ -61,7 +61,7 @@ tests_dropin_host_regions_LDADD = src/dropin/libdropin.la tests/libunit.la
 test_programs += tests/dropin/failures_mpi
 tests_dropin_failures_mpi_SOURCES = tests/dropin/failures_mpi.c
 tests_dropin_failures_mpi_LDADD = src/dropin/libdropin.la tests/libparallel.la
-tests_dropin_failures_mpi_LDFLAGS = -Wl,--wrap=gsq_allreduce
+tests_dropin_failures_mpi_LDFLAGS = -Wl,--wrap=gsq_request_outcome
 
 test_programs += tests/dropin/shortage_mpi
 tests_dropin_shortage_mpi_SOURCES = tests/dropin/shortage_mpi.c $(allocation_sources)

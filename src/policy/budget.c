@@ -151,7 +151,7 @@ gsq_squares gsq_budget_measure(gsq_transaction *txn, const gsq_store *store, int
                 .item = &txn->item,
                 .scratch = scratch};
     uint64_t seed = gsq_mix(gsq_mix(txn->entry->key, txn->entry->settings.seed),
-                            txn->next.step + store->step_offset);
+                            txn->next.step + txn->step_offset);
     if (!draw(&s, gsq_mix(seed, (uint64_t)store->rank)))
         return (gsq_squares){.input = NAN};
     gsq_squares squares = {0};

@@ -5,6 +5,22 @@
 #include "coll/negotiation.h"
 #include "gpu/device.h"
 
+typedef enum { GSQ_CONFIRMED, GSQ_UNCONFIRMED, GSQ_WITHDRAWN } gsq_confirmation;
+
+/* What the drop-in adds to a call. The thread that sets it is the one that makes progress. */
+typedef struct {
+    /* A call may start before the drop-in knows that it wants it. Its negotiation then does not
+     * end until this changes, alike on all ranks. A withdrawn call is refused. */
+    gsq_confirmation confirmation;
+    /* Added to each name's step where that seeds random numbers. The drop-in's names may start
+     * afresh at any time, so it changes this with every call, and they do not repeat. */
+    uint64_t step_offset;
+    /* No name of the context has state, so steps mean nothing. The offset alone seeds the call,
+     * which may run beside another of the same name and shape. */
+    bool is_stateless;
+    uint64_t sent_bytes; /* set by the call */
+} gsq_dropin_terms;
+
 typedef struct {
     const gsq_tensor *tensors;
     size_t tensor_count;
@@ -21,6 +37,7 @@ typedef struct {
     CUevent input_ready; /* then the place of the call in the caller's stream */
     /* Not a reduction but a statement for the ranks to agree on; NULL otherwise. */
     const char *statement;
+    gsq_dropin_terms *terms; /* NULL unless the drop-in makes it */
     /* What was already wrong on this rank, and why. */
     gsq_status status;
     const char *problem;

@@ -92,6 +92,9 @@ gsq_status gsq_transactions_open(gsq_transactions *txns, const gsq_call *call, g
         txn->next.averaged = call->op == GSQ_MEAN;
         if (!txn->entry)
             txn->item.key = i;
+        if (call->terms)
+            txn->step_offset =
+                call->terms->step_offset - (call->terms->is_stateless ? txn->next.step : 0);
     }
     return call->flat ? set_output(call, &txns->list->item, world->rank) : check_overlap(txns);
 }

@@ -120,7 +120,8 @@ static bool is_ordinary(const gsq_reduction *r)
 
 static bool ends_step(const gsq_reduction *r)
 {
-    return gsq_rollback_ends_step(r->store, r->txns.list, r->txns.count);
+    return !(r->call->terms && r->call->terms->is_stateless) &&
+           gsq_rollback_ends_step(r->store, r->txns.list, r->txns.count);
 }
 
 static bool writes_to(const gsq_item_buffers *writer, const gsq_item_buffers *other)

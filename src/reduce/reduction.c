@@ -150,6 +150,8 @@ static void count_call(gsq_reduction *r, double now)
     }
     r->totals->calls++;
     r->totals->sent_bytes += r->transport->sent_bytes - r->sent_before;
+    if (r->call->terms)
+        r->call->terms->sent_bytes = r->transport->sent_bytes - r->sent_before;
     if (r->is_follower)
         return;
     r->totals->seconds += now - r->started;
@@ -243,13 +245,26 @@ static gsq_step await_input(const gsq_call *call)
     return !call->gpu || gsq_gpu_reached(call->gpu, call->input_ready) ? GSQ_FINISHED : GSQ_WAITING;
 }
 
+/* A call that the drop-in has started on a prediction also needs its confirmation. */
+static gsq_step await_agreement(gsq_reduction *r)
+{
+    gsq_step step = gsq_negotiation_advance(&r->negotiation);
+    if (step != GSQ_FINISHED || r->negotiation.verdict != GSQ_OK || !r->call->terms)
+        return step;
+    if (r->call->terms->confirmation == GSQ_WITHDRAWN) {
+        r->negotiation.verdict = GSQ_ERR_ARGUMENT;
+        snprintf(r->negotiation.message, sizeof r->negotiation.message, "the call was withdrawn");
+    }
+    return r->call->terms->confirmation == GSQ_UNCONFIRMED ? GSQ_WAITING : GSQ_FINISHED;
+}
+
 gsq_step gsq_reduction_advance(gsq_reduction *r)
 {
     for (bool moved = false; !r->is_paused; moved = true) {
         gsq_step step = GSQ_FINISHED;
         switch (r->phase) {
         case GSQ_AWAITING_INPUT: step = await_input(r->call); break;
-        case GSQ_NEGOTIATING: step = gsq_negotiation_advance(&r->negotiation); break;
+        case GSQ_NEGOTIATING: step = await_agreement(r); break;
         case GSQ_EXCHANGING_STATS: step = gsq_butterfly_advance(&r->exchange.butterfly); break;
         case GSQ_RUNNING:
             step = r->plan.is_inline ? GSQ_FINISHED : gsq_routes_advance(r->routes);

@@ -14,9 +14,6 @@ typedef struct {
     uint64_t call;       /* counts the calls */
     size_t max_state;    /* bytes */
     int rank;            /* seeds what must differ between ranks */
-    /* Added to each name's step where that seeds random numbers. A caller whose names may start
-     * afresh at any time changes it with every call, alike on all ranks, so they do not repeat. */
-    uint64_t step_offset;
     size_t cache_bytes;
     uint64_t nonfinite, shape_changes; /* of all names, forgotten ones included */
 

@@ -108,9 +108,9 @@ void gsq_transaction_use(gsq_transaction *txn, const gsq_store *store, const gsq
     item->codec = codec;
     item->warmup = settings->warmup;
     item->view = gsq_store_view(store, txn->entry, &txn->shape, codec);
-    item->view.step = step + (gsq_codec_is_rotated(codec) ? store->step_offset : 0);
+    item->view.step = step + (gsq_codec_is_rotated(codec) ? txn->step_offset : 0);
     item->view.local_seed =
-        gsq_mix(gsq_mix(item->view.shared_seed, (uint64_t)store->rank), step + store->step_offset);
+        gsq_mix(gsq_mix(item->view.shared_seed, (uint64_t)store->rank), step + txn->step_offset);
     /* A rule that asks for this is refused, but a policy may come upon such a codec in mid-run. */
     txn->feedback = gsq_transaction_has_feedback(txn, codec) &&
                     gsq_codec_bears_feedback(codec, item->view.options);

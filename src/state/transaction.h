@@ -30,10 +30,11 @@ typedef struct {
     gsq_staging staging;
     gsq_entry *entry; /* NULL for an unnamed tensor */
     gsq_shape shape;
-    bool afresh;    /* the name is new, or had another shape */
-    bool feedback;  /* the residual outlives the step */
-    gsq_state next; /* its arrays are the entry's, or new ones until it begins */
-    size_t parts;   /* of which this rank holds one */
+    bool afresh;          /* the name is new, or had another shape */
+    bool feedback;        /* the residual outlives the step */
+    gsq_state next;       /* its arrays are the entry's, or new ones until it begins */
+    size_t parts;         /* of which this rank holds one */
+    uint64_t step_offset; /* added to the step where that seeds random numbers */
     gsq_protection protection;
     /* With a snapshot: the arrays of `next` that have yet to get the entry's values. */
     struct {

@@ -1,6 +1,7 @@
 /* A sum that fails in the library raises one error, on its own communicator. The drop-in is linked
  * in, so that the linker can route its call here. An error on any other communicator is fatal. */
 #include "base/error.h"
+#include "core/queue.h"
 #include "support/parallel.h"
 #include "support/random.h"
 
@@ -8,13 +9,12 @@ const char test_rank_counts[] = "2";
 
 enum { COUNT = 5000 };
 
-__typeof__(gsq_allreduce) __wrap_gsq_allreduce;
+__typeof__(gsq_request_outcome) __wrap_gsq_request_outcome, __real_gsq_request_outcome;
 
-gsq_status __wrap_gsq_allreduce(gsq_context *ctx, const char *name, const void *send, void *recv,
-                                size_t count, gsq_dtype dtype, gsq_op op)
+gsq_status __wrap_gsq_request_outcome(const gsq_request *request)
 {
-    (void)ctx, (void)name, (void)send, (void)recv, (void)count, (void)dtype, (void)op;
-    return GSQ_FAIL(GSQ_ERR_TIMEOUT, "the test lets this sum fail");
+    return request->call.terms ? GSQ_FAIL(GSQ_ERR_TIMEOUT, "the test lets this sum fail")
+                               : __real_gsq_request_outcome(request);
 }
 
 static MPI_Comm comm;

@@ -4,7 +4,7 @@
 #include "base/numbers.h"
 #include "base/tensor.h"
 #include "codecs/registry.h"
-#include "core/context.h"
+#include "core/request.h"
 #include "dropin/compress/contexts.h"
 #include "dropin/compress/decision.h"
 #include "dropin/compress/fallback.h"
@@ -96,20 +96,27 @@ static void copy_input(const gsq_sum *sum, void *to)
         memmove(to, gsq_mpi_call_input(&sum->call), bytes);
 }
 
-static gsq_status call_library(gsq_context *ctx, const char *name, const gsq_sum *sum, void *output)
+static gsq_status call_library(gsq_context *ctx, const char *name, const gsq_sum *sum, void *output,
+                               gsq_dropin_terms *terms)
 {
     const void *input = gsq_mpi_call_input(&sum->call);
     if (!output && output != sum->call.recv)
         return gsq_refuse(ctx, "out of memory for the buffer of report=only", NULL);
-    if (!sum->hint || sum->hint->ndim < 2)
-        return gsq_allreduce(ctx, name, input == output ? MPI_IN_PLACE : input, output, sum->count,
-                             sum->dtype, GSQ_SUM);
     gsq_tensor tensor = {
-        .name = name, .data = output, .dtype = sum->dtype, .ndim = sum->hint->ndim};
+        .name = name, .data = (void *)input, .dtype = sum->dtype, .ndim = 1, .shape = {sum->count}};
+    gsq_call call = {.tensors = &tensor, .tensor_count = 1, .op = GSQ_SUM, .terms = terms};
+    if (!sum->hint || sum->hint->ndim < 2) {
+        call.flat = true;
+        call.recv = output;
+        call.recv_holds_input = input == output;
+        return gsq_request_run(ctx, &call);
+    }
+    tensor.data = output;
+    tensor.ndim = sum->hint->ndim;
     memcpy(tensor.shape, sum->hint->shape, sizeof tensor.shape);
     if (output && output != input)
         copy_input(sum, output);
-    return gsq_allreduce_many(ctx, &tensor, 1, GSQ_SUM);
+    return gsq_request_run(ctx, &call);
 }
 
 static gsq_status compress(gsq_communicator *comm, const gsq_sum *sum, gsq_decision decision,
@@ -125,11 +132,12 @@ static gsq_status compress(gsq_communicator *comm, const gsq_sum *sum, gsq_decis
     /* A name starts afresh when its count changes or its record is dropped. If its random numbers
      * did too, an unbiased codec would make the same error every time. Communicators share the
      * fallbacks' names, and a sum must not meet the rotation of one of its terms on the next. */
-    ctx->store.step_offset = gsq_mix((uint64_t)comm->id - 1, comm->library_calls++);
+    gsq_dropin_terms terms = {.step_offset =
+                                  gsq_mix((uint64_t)comm->id - 1, comm->library_calls++)};
     /* The input is ready, and by now the default stream may hold later work of the program's. */
     gsq_set_stream(ctx, sum->buffers.device ? gsq_device_stream(sum->buffers.device) : NULL);
     gsq_stats before = ctx->totals;
-    GSQ_TRY(call_library(ctx, name, sum, output));
+    GSQ_TRY(call_library(ctx, name, sum, output, &terms));
     decision.record->in_library |= decision.outcome == GSQ_COMPRESSED;
     const gsq_codec *codec = gsq_table_find(&ctx->store.table, name)->last_codec;
     if (codec == &gsq_codec_none) {
