@@ -72,6 +72,7 @@ libgradsqueeze_la_LDFLAGS = -version-info $(LIBRARY_VERSION) -no-undefined
 pkgconfig_DATA += gradsqueeze.pc
 cmakedir = $(libdir)/cmake/gradsqueeze
 cmake_DATA = cmake/gradsqueeze-config.cmake cmake/gradsqueeze-config-version.cmake
+endif
 
 include src/transport/Makefile.inc
 include src/shm/Makefile.inc
@@ -79,6 +80,8 @@ include src/coll/Makefile.inc
 include src/observe/Makefile.inc
 include src/reduce/Makefile.inc
 include src/core/Makefile.inc
+
+if HAVE_MPI
 include src/dropin/Makefile.inc
 include src/tools/Makefile.inc
 include examples/Makefile.inc

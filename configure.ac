@@ -59,7 +59,7 @@ AC_ARG_WITH([mpi],
     [AS_HELP_STRING([--without-mpi], [build only libgradsqueeze-core and gsq-quantize])],
     [AS_CASE([$withval], [yes|no], [],
         [AC_MSG_ERROR([--with-mpi takes no folder. Name that MPI's compiler: MPICC=$withval/bin/mpicc])])])
-AS_IF([test "$with_mpi" = no], [MPI_KIND=none MPIRUN=nothing], [GSQ_MPI])
+AS_IF([test "$with_mpi" = no], [MPI_KIND=none MPIRUN=nothing MPI_CFLAGS=-DGSQ_WITHOUT_MPI], [GSQ_MPI])
 AM_CONDITIONAL([HAVE_MPI], [test "$MPI_KIND" != none])
 AM_CONDITIONAL([MPI_MAY_SPIN], [test "$MPI_KIND" = mpich || test "$MPI_KIND" = other])
 # gcc takes MPICH's MPI_STATUSES_IGNORE, the address 1, for an array that is too short.
@@ -72,7 +72,8 @@ AC_CHECK_HEADER([uthash.h], [],
     [AC_MSG_ERROR([uthash.h was not found. Install it (Debian and Ubuntu: uthash-dev),
 or add its folder to CPPFLAGS.])])
 GSQ_ICONV
-AC_SUBST([PRIVATE_LIBS], ["$HWLOC_LIBS $XXHASH_LIBS $ICONV_LIBS -lm -ldl -pthread"])
+AC_SEARCH_LIBS([shm_open], [rt])
+AC_SUBST([PRIVATE_LIBS], ["$HWLOC_LIBS $XXHASH_LIBS $ICONV_LIBS $LIBS -lm -ldl -pthread"])
 
 # What tools, examples and tests need
 GSQ_OPTIONAL([check], [the tests], [check],

@@ -11,8 +11,11 @@
 
 #include <gradsqueeze/types.h>
 
-#include <mpi.h>
 #include <stdio.h>
+
+#ifndef GSQ_WITHOUT_MPI /* for programs that create contexts with gradsqueeze/endpoint.h */
+#include <mpi.h>
+#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -23,10 +26,12 @@ typedef struct gsq_request gsq_request;
 
 /* ---- Contexts ---- */
 
+#ifndef GSQ_WITHOUT_MPI
 /* Collective. Duplicates comm, which must be an intracommunicator. options may be NULL; the file
  * named by GSQ_CONFIG and the variable GSQ_OPTIONS apply after it. `gsq-info` lists the keys.
  * After a failure *ctx is NULL. */
 GSQ_API gsq_status gsq_create(MPI_Comm comm, const char *options, gsq_context **ctx);
+#endif
 
 /* Collective. Finishes and frees pending requests, frees the context and sets *ctx to NULL.
  * Returns the first error of those requests. */

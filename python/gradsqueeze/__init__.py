@@ -1,4 +1,4 @@
-"""Gradient compression inside MPI's allreduce. The hook for PyTorch is in gradsqueeze.torch.
+"""Gradient compression inside an allreduce. The hook for PyTorch is in gradsqueeze.torch.
 
 Importing starts neither MPI nor the C library; the first Context does.
 """

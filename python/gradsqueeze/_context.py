@@ -5,24 +5,36 @@ from __future__ import annotations
 import ctypes
 import itertools
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_double, c_int, c_uint64, c_void_p
 from functools import partial
-from typing import IO, TYPE_CHECKING, Literal, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, Literal, TypeAlias
 
 from . import _exit, _launcher, _stats
 from ._cuda import Stream
 from ._errors import BY_STATUS, ArgumentError, Error, MPIError, TimedOutError
-from ._library import Transfer, c_communicator, c_text, check, library
+from ._library import (
+    Transfer,
+    c_communicator,
+    c_text,
+    check,
+    library,
+    start_mpi,
+    why_no_mpi,
+)
 from ._stats import Stats, TensorStats
 from ._tensors import Array, Batch, Named
 
 if TYPE_CHECKING:
     from mpi4py import MPI
+    from torch.distributed import ProcessGroup
     from typing_extensions import Self  # Python 3.10 lacks it
+
+    from ._group import Endpoint
 
 Op: TypeAlias = Literal["sum", "mean"]
 File: TypeAlias = str | os.PathLike[str] | IO[bytes] | None
@@ -37,6 +49,25 @@ def _c_op(op: object) -> int:
 def _reason(error: Exception) -> bytes:
     text = str(error) if isinstance(error, Error) else repr(error)
     return text.encode(errors="replace")
+
+
+def _is_process_group(comm: object) -> bool:
+    """A program that has one has imported PyTorch."""
+    return isinstance(
+        comm, getattr(sys.modules.get("torch.distributed"), "ProcessGroup", ())
+    )
+
+
+def _default_group() -> ProcessGroup | None:
+    """PyTorch's, in a job that MPI knows nothing of."""
+    dist = sys.modules.get("torch.distributed")
+    if dist is None or not dist.is_available() or not dist.is_initialized():
+        return None
+    size = dist.get_world_size()
+    if _launcher.uses_mpi(size) or (size == 1 and not why_no_mpi()):
+        return None
+    group: ProcessGroup = dist.group.WORLD
+    return group
 
 
 class Request:
@@ -76,45 +107,82 @@ class Request:
 
 
 class Context:
-    """Compressed reductions among the ranks of an mpi4py communicator, by default COMM_WORLD.
+    """Compressed reductions among the ranks of an mpi4py communicator or a PyTorch process group.
+
+    The default is COMM_WORLD, or PyTorch's default group in a job that MPI did not launch.
 
     Every rank makes the same calls in the same order, one thread at a time; only statistics,
     `step` and `loss_scale` are local. If one rank's argument is bad, all raise the same exception, no array
     changes, and the context goes on working.
     """
 
-    def __init__(
-        self, comm: MPI.Comm | None = None, options: str | None = None
-    ) -> None:
-        from mpi4py import MPI
+    rank: int
+    size: int
 
-        self._c = library()
+    def __init__(
+        self, comm: MPI.Comm | ProcessGroup | None = None, options: str | None = None
+    ) -> None:
         self._handle = c_void_p()
+        self._endpoint: Endpoint | None = None
         self._requests: set[Request] = set()
         self._broken = False  # by an MPIError or a TimedOutError
         self._options_version = 0
         self._scale_is_declared = False  # a load brings its own
+        self._connect(_default_group() if comm is None else comm, options)
+
+    def _connect(self, comm: Any, options: str | None) -> None:
+        if _is_process_group(comm):
+            self._connect_group(comm, options)
+        else:
+            self._connect_mpi(comm, options)
+
+    def _connect_mpi(self, comm: MPI.Comm | None, options: str | None) -> None:
+        start_mpi()
+        from mpi4py import MPI
+
+        self._c = library()
         comm = MPI.COMM_WORLD if comm is None else comm
         c_comm = c_communicator(comm)
         if complaint := _launcher.complaint(comm):
-            warnings.warn(complaint, RuntimeWarning, stacklevel=2)
+            warnings.warn(complaint, RuntimeWarning, stacklevel=4)
+        self._create(partial(self._c.gsq_create, c_comm), options)
+        self.rank, self.size = comm.Get_rank(), comm.Get_size()
+        _exit.guard()
+        _exit.closers.append(self.close)
+
+    def _connect_group(self, group: ProcessGroup | None, options: str | None) -> None:
+        from ._group import Endpoint
+
+        self._c = library()
+        self._endpoint = endpoint = Endpoint(group)
+        try:
+            self._create(partial(self._c.gsq_create_on, endpoint.handle), options)
+        except BaseException:
+            endpoint.close()
+            raise
+        self.rank, self.size = endpoint.rank, endpoint.size
+        _exit.guard_groups()
+        _exit.group_closers[self.close] = endpoint.give_up_after
+
+    def _create(self, create: Callable[..., int], options: str | None) -> None:
         try:
             text = c_text(options, "options")
         except ArgumentError:
-            self._c.gsq_create(c_comm, None, None)  # fails on every rank, so none waits
+            create(None, None)  # fails on every rank, so none waits
             raise
-        check(self._c.gsq_create(c_comm, text, byref(self._handle)))
-        self.rank: int = comm.Get_rank()
-        self.size: int = comm.Get_size()
-        _exit.guard()
-        _exit.closers.append(self.close)
+        check(create(text, byref(self._handle)))
 
     def close(self) -> None:
         """Finishes pending requests and frees the context. Closing again does nothing."""
         if not self._handle:
             return
-        _exit.closers.remove(self.close)
+        if self._endpoint is None:
+            _exit.closers.remove(self.close)
+        else:
+            del _exit.group_closers[self.close]
         status = self._c.gsq_destroy(byref(self._handle))
+        if self._endpoint is not None:
+            self._endpoint.close()
         for request in self._requests.copy():
             request._handle.value = None  # the library has freed it
             request._release(status)
@@ -352,3 +420,10 @@ class Context:
             raise error from (causes[0] if causes else None)
         finally:
             causes.clear()  # their tracebacks lead back here, and the cycle would hold the file
+
+
+class LoneContext(Context):
+    """The context of a single process, which needs neither MPI nor a process group."""
+
+    def _connect(self, comm: Any, options: str | None) -> None:
+        self._connect_group(None, options)

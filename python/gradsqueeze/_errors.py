@@ -22,7 +22,7 @@ class OutOfMemoryError(Error, MemoryError):
 
 
 class MPIError(Error):
-    """MPI failed, or is the wrong one. The context can only be closed."""
+    """MPI failed or is the wrong one, or a peer is lost. The context can only be closed."""
 
 
 class FileError(Error, OSError):

@@ -1,4 +1,4 @@
-"""Closes what is still open before MPI ends.
+"""Closes what is still open before MPI or Python ends.
 
 Closing is collective, so the garbage collector must not do it: it runs at different times on
 different ranks. Open contexts stay here until they are closed, MPI is finalized or Python exits.
@@ -12,10 +12,14 @@ import os
 import sys
 from collections.abc import Callable
 
-from ._errors import Error
+from ._errors import Error, MPIError
 
 # In order of creation, which is the same on all ranks.
 closers: list[Callable[[], None]] = []
+# The same for contexts on process groups, each with the function that limits its wait.
+group_closers: dict[Callable[[], None], Callable[[float], None]] = {}
+
+_SECONDS_FOR_OTHER_RANKS = 5.0
 
 
 def _close_all() -> None:
@@ -63,3 +67,25 @@ def guard() -> None:
     # MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF.
     key = MPI.Comm.Create_keyval(delete_fn=lambda *_: _close_all())
     MPI.COMM_SELF.Set_attr(key, True)
+
+
+def _leave_groups(process: int) -> None:
+    """PyTorch lets ranks end at different times, and the others may be waiting for this one to."""
+    if os.getpid() != process:
+        return
+    seconds = 0 if _is_dying_of_an_exception() else _SECONDS_FOR_OTHER_RANKS
+    for give_up_after in group_closers.values():
+        give_up_after(seconds)
+    for close in list(group_closers):
+        try:
+            close()
+        except MPIError:
+            pass  # the ranks did not end together
+        except Error as error:
+            print(f"gradsqueeze: while closing a context: {error}", file=sys.stderr)
+
+
+@functools.cache
+def guard_groups() -> None:
+    """From now on this process closes its contexts on process groups when it ends."""
+    atexit.register(_leave_groups, os.getpid())

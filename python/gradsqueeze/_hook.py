@@ -20,7 +20,7 @@ from ._errors import ArgumentError, Error
 from ._model import aliases, parameter_names, sparse_parameters
 from ._momentum import AccumulationCheck, Momentum
 from ._saved_state import SavedState
-from ._stats import TensorStats
+from ._stats import Stats, TensorStats
 
 
 class Scaler(Protocol):
@@ -85,6 +85,10 @@ class Hook:
                     parameter.requires_grad_(True)
                     parameter.register_hook(partial(self._note_use, name))
                     parameter.requires_grad_(trainable)
+
+    def stats(self) -> Stats:
+        """This rank's totals."""
+        return self.context.stats()
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """Collective. All ranks' residuals and other state on rank 0, and an empty tensor elsewhere."""
@@ -221,3 +225,13 @@ class Hook:
     def _tensor_stats(self) -> dict[str, TensorStats]:
         context = self.context
         return {name: context.tensor_stats(name) for name in context.names()}
+
+
+class IdleHook(Hook):
+    """What register() returns on a single process. It is attached to nothing."""
+
+    def __init__(self, module: torch.nn.Module, context: Context) -> None:
+        self.context = context
+        self._names = parameter_names(module)
+        places = module.state_dict().keys()
+        context._check_globs({*self._names.values(), *places})

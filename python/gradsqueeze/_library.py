@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib.util
 import os
 from ctypes import c_char_p, c_double, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
@@ -13,6 +14,12 @@ Transfer = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t)
 
 # The arguments of the functions that return a status, gsq_create aside: its type depends on the MPI.
 _SIGNATURES: dict[str, list[Any]] = {
+    "create_on": [c_void_p, c_char_p, c_void_p],
+    "endpoint_create": [c_int, c_int, c_void_p],
+    "endpoint_take": [c_void_p, c_int, c_void_p, c_size_t, c_void_p],
+    "endpoint_deliver": [c_void_p, c_int, c_void_p, c_size_t, c_void_p],
+    "endpoint_lose": [c_void_p, c_int, c_char_p],
+    "endpoint_close": [c_void_p, c_double],
     "destroy": [c_void_p],
     "allreduce_many": [c_void_p, c_void_p, c_size_t, c_int],
     "iallreduce_many": [c_void_p, c_void_p, c_size_t, c_int, c_void_p],
@@ -39,21 +46,24 @@ _SIGNATURES: dict[str, list[Any]] = {
 }
 
 
+def _path() -> str:
+    """The core is the whole library but for MPI."""
+    if named := os.environ.get("GSQ_LIBRARY"):
+        return named
+    for name in "libgradsqueeze.so", "libgradsqueeze-core.so":
+        if (bundled := Path(__file__).with_name(name)).exists():
+            return str(bundled)
+    return "libgradsqueeze.so.0"
+
+
 def _open() -> ctypes.CDLL:
-    bundled = Path(__file__).with_name("libgradsqueeze.so")
-    default = str(bundled) if bundled.exists() else "libgradsqueeze.so.0"
     try:
-        return ctypes.CDLL(os.environ.get("GSQ_LIBRARY") or default)
+        return ctypes.CDLL(_path())
     except OSError as error:
         raise Error(
             f"cannot load the C library: {error}. Install this package with pip, which "
             "builds it, or set GSQ_LIBRARY to the path of libgradsqueeze.so"
         ) from None
-
-
-def _installed_without_mpi() -> bool:
-    bundled = [path.name for path in Path(__file__).parent.glob("lib*.so")]
-    return bundled == ["libgradsqueeze-core.so"] and not os.environ.get("GSQ_LIBRARY")
 
 
 def _title(mpi_version: str) -> str:
@@ -75,16 +85,7 @@ def _check_mpi(c: ctypes.CDLL, of_mpi4py: str) -> None:
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    if _installed_without_mpi():
-        raise MPIError(
-            "this package was installed on a machine without MPI, so only gradsqueeze.quant "
-            "works. Install an MPI, and then the package again with pip's --no-cache-dir"
-        )
-    # First, so that the library shares mpi4py's copy of MPI if it can.
-    from mpi4py import MPI
-
     c = _open()
-    _check_mpi(c, MPI.Get_library_version())
     for name, arguments in _SIGNATURES.items():
         if not hasattr(c, f"gsq_{name}"):
             raise Error(f"the C library {c._name} is older than this package")
@@ -95,8 +96,30 @@ def library() -> ctypes.CDLL:
     return c
 
 
+def why_no_mpi() -> str | None:
+    """What keeps this installation from using MPI. Starts none."""
+    if "libgradsqueeze-core" in Path(_path()).name:
+        return (
+            "this package was built without MPI. Install an MPI, and then the package "
+            "again from its source, with pip's --no-cache-dir"
+        )
+    if importlib.util.find_spec("mpi4py") is None:
+        return "mpi4py is not installed"
+    return None
+
+
+@functools.cache
+def start_mpi() -> None:
+    if reason := why_no_mpi():
+        raise MPIError(f"{reason}. A PyTorch process group works without MPI")
+    # First, so that the library shares mpi4py's copy of MPI if it can.
+    from mpi4py import MPI
+
+    _check_mpi(library(), MPI.Get_library_version())
+
+
 def library_version() -> str:
-    """The version of the C library in use. Starts MPI."""
+    """The version of the C library in use."""
     return str(library().gsq_version().decode())
 
 
@@ -119,6 +142,9 @@ def c_communicator(comm: object) -> c_int | c_void_p:
     from mpi4py import MPI
 
     if not isinstance(comm, MPI.Comm):
-        raise ArgumentError(f"comm must be an mpi4py communicator, not {comm!r:.200}")
+        raise ArgumentError(
+            "comm must be an mpi4py communicator or a PyTorch process group, "
+            f"not {comm!r:.200}"
+        )
     is_int = MPI._sizeof(MPI.Comm) == ctypes.sizeof(c_int)
     return (c_int if is_int else c_void_p).from_address(MPI._addressof(comm))

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from ._errors import ArgumentError
+from ._group import members
 from ._tensors import check_device
 
 if TYPE_CHECKING:
@@ -62,9 +63,17 @@ def sparse_parameters(module: torch.nn.Module) -> set[torch.Tensor]:
     return {m.weight for m in module.modules() if isinstance(m, tables) and m.sparse}
 
 
-def _check_devices(model: Any) -> None:
+def _check_thread_level() -> None:
     from mpi4py import MPI
 
+    if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
+        raise ArgumentError(
+            "on a GPU the hook runs in autograd's thread; leave mpi4py.rc.thread_level "
+            "at 'multiple', or set it to 'serialized'"
+        )
+
+
+def _check_devices(model: Any, comm: MPI.Comm | dist.ProcessGroup) -> None:
     gpus = set()
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
@@ -74,16 +83,13 @@ def _check_devices(model: Any) -> None:
         raise ArgumentError(
             f"the model is on {' and '.join(sorted(gpus))}; the hook takes one GPU a rank"
         )
-    if gpus and MPI.Query_thread() < MPI.THREAD_SERIALIZED:
-        raise ArgumentError(
-            "on a GPU the hook runs in autograd's thread; leave mpi4py.rc.thread_level "
-            "at 'multiple', or set it to 'serialized'"
-        )
+    if gpus and not isinstance(comm, dist.ProcessGroup):
+        _check_thread_level()
 
 
-def check_model(model: Any, comm: MPI.Comm) -> None:
+def check_model(model: Any, comm: MPI.Comm | dist.ProcessGroup) -> None:
     """Local."""
-    _check_devices(model)
+    _check_devices(model, comm)
     if not isinstance(model, DistributedDataParallel):
         raise ArgumentError(
             f"the model is a {type(model).__name__}; wrap it in DistributedDataParallel first"
@@ -98,6 +104,21 @@ def check_model(model: Any, comm: MPI.Comm) -> None:
         raise ArgumentError(
             "the hook needs DDP's buckets; optimize_ddp must not be 'python_reducer'"
         )
+    if isinstance(comm, dist.ProcessGroup):
+        _check_group(model, comm)
+    else:
+        _check_communicator(model, comm)
+
+
+def _check_group(model: DistributedDataParallel, group: dist.ProcessGroup) -> None:
+    own, given = members(model.process_group), members(group)
+    if own != given:
+        raise ArgumentError(
+            f"the model's process group has the ranks {own}, but comm has {given}"
+        )
+
+
+def _check_communicator(model: DistributedDataParallel, comm: MPI.Comm) -> None:
     in_torch = (
         dist.get_rank(model.process_group),
         dist.get_world_size(model.process_group),

@@ -1,4 +1,4 @@
-"""Compresses the gradients of PyTorch's DistributedDataParallel.
+"""Compresses the gradients of PyTorch's DistributedDataParallel, under torchrun or mpirun.
 
 gradsqueeze.torch.init_process_group()
 model = DistributedDataParallel(model)
@@ -7,19 +7,20 @@ gradsqueeze.torch.register(model, "int8")
 
 from __future__ import annotations
 
-import os
-import socket
-from datetime import timedelta
-from typing import TYPE_CHECKING
+import warnings
+from typing import TYPE_CHECKING, Any
 
 import torch.distributed as dist
+from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 
-from . import _exit, _launcher
-from ._context import Context
-from ._errors import Error, MPIError
-from ._hook import Hook, Scaler
+from . import _launcher
+from ._context import Context, LoneContext
+from ._errors import ArgumentError, Error
+from ._hook import Hook, IdleHook, Scaler
+from ._library import start_mpi
 from ._model import check_members, check_model
+from ._start import init_process_group
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -27,61 +28,68 @@ if TYPE_CHECKING:
 __all__ = ["Hook", "Scaler", "init_process_group", "register"]
 
 
-def _or_world(comm: MPI.Comm | None) -> MPI.Comm:
-    from mpi4py import MPI
+def _default_comm(model: Module) -> Any:
+    """MPI's world, the model's process group, or None on a single process."""
+    if not dist.is_initialized():
+        if sign := _launcher.sign_of_peers():
+            raise ArgumentError(
+                f"{sign}, but there is no process group. Call init_process_group(), and "
+                "wrap the model in DistributedDataParallel first"
+            )
+        return None
+    is_ddp = isinstance(model, DistributedDataParallel)
+    size = dist.get_world_size()
+    if _launcher.uses_mpi(size) and (is_ddp or size > 1):
+        start_mpi()
+        from mpi4py import MPI
 
-    return MPI.COMM_WORLD if comm is None else comm
+        return MPI.COMM_WORLD
+    group = model.process_group if is_ddp else dist.group.WORLD
+    return group if dist.get_world_size(group) > 1 else None
 
 
-def init_process_group(
-    comm: MPI.Comm | None = None, timeout: timedelta = timedelta(minutes=30)
-) -> None:
-    """Collective. Starts PyTorch's default process group, on Gloo, with the ranks of comm.
-
-    They meet at rank 0's host name and a free port, or at its MASTER_ADDR and MASTER_PORT.
-    """
-    comm = _or_world(comm)
-    _exit.guard()
-    if complaint := _launcher.complaint(comm):
-        raise MPIError(complaint)
-    rank, size = comm.Get_rank(), comm.Get_size()
-    hosts = comm.allgather(socket.gethostname())
-    if rank == 0:
-        host = os.environ.get("MASTER_ADDR") or (
-            hosts[0] if len(set(hosts)) > 1 else "127.0.0.1"
-        )
-        port = int(os.environ.get("MASTER_PORT") or 0)
-        store = dist.TCPStore(host, port, size, True, timeout, wait_for_workers=False)
-        comm.bcast((host, store.port))
-    else:
-        host, port = comm.bcast(None)
-        store = dist.TCPStore(host, port, size, False, timeout)
-    dist.init_process_group(
-        "gloo", store=store, rank=rank, world_size=size, timeout=timeout
+def _stand_by(model: Module, options: str | None) -> Hook:
+    is_ddp = isinstance(model, DistributedDataParallel)
+    hook = IdleHook(model.module if is_ddp else model, LoneContext(None, options))
+    warnings.warn(
+        "gradsqueeze does nothing on a single process, which sends no gradients",
+        RuntimeWarning,
+        stacklevel=3,
     )
+    return hook
+
+
+def _check(model: Any, comm: Any, context: Context) -> None:
+    """Collective."""
+    with context._checking():
+        check_model(model, comm)
+    context.forget()  # any collective call would do, to hear of another rank's refusal
+    if not isinstance(comm, dist.ProcessGroup):
+        check_members(model, comm)
 
 
 def register(
-    model: DistributedDataParallel,
+    model: Module,
     options: str | None = None,
     *,
     scaler: Scaler | None = None,
-    comm: MPI.Comm | None = None,
+    comm: MPI.Comm | dist.ProcessGroup | None = None,
 ) -> Hook:
     """Collective. From now on the model's gradients are averaged through gradsqueeze.
 
     Globs in the options match the names of model.module.named_parameters() or its state_dict().
     Pass the GradScaler if there is one, so that residuals follow its scale and skipped steps leave
-    no trace. comm has the ranks of the model's process group.
+    no trace. comm has the ranks of the model's process group; by default it is COMM_WORLD under an
+    MPI launcher, and else that group itself. On a single process this does nothing, and warns.
     """
-    comm = _or_world(comm)
+    model = getattr(model, "_orig_mod", model)  # inside torch.compile's wrapper
+    comm = _default_comm(model) if comm is None else comm
+    if comm is None:
+        return _stand_by(model, options)
     context = Context(comm, options)
     try:
-        with context._checking():
-            model = getattr(model, "_orig_mod", model)  # inside torch.compile's wrapper
-            check_model(model, comm)
-        context.forget()  # any collective call would do, to hear of another rank's refusal
-        check_members(model, comm)
+        _check(model, comm, context)
+        assert isinstance(model, DistributedDataParallel)
         hook = Hook(model, context, scaler)
     except Error:
         context.close()

@@ -30,6 +30,7 @@ import pytorch
 import quantising
 import readme
 import speed
+import torchrun
 import training
 from launch import BUILD, TOP
 from page import Request, Unavailable, hardware, page_with, rewrite
@@ -75,6 +76,9 @@ PARTS: dict[str, Callable[[Request], str | None]] = {
     "quant-llm": language_model.comparison,
     "scaling": scaling,
     "torch-step": pytorch.step,
+    "torchrun-mpi": torchrun.against_mpi,
+    "torchrun-step": torchrun.against_pytorch,
+    "torchrun-bytes": torchrun.traffic,
     "resnet-1g": pytorch.resnet_at_one_gigabit,
     "resnet-10g": pytorch.resnet_at_ten_gigabit,
     "gpt": pytorch.gpt,

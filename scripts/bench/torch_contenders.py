@@ -23,13 +23,19 @@ def start() -> None:
 def wrap(
     module: torch.nn.Module, contender: str, **settings: Any
 ) -> DistributedDataParallel:
-    """A contender is ddp, PyTorch's noop, fp32, fp16 or powersgdRANK hook, or gsq:OPTIONS."""
+    """A contender is ddp, PyTorch's noop, fp32, fp16 or powersgdRANK hook, or gsq:OPTIONS.
+
+    gsq-group:OPTIONS uses the process group even under mpirun.
+    """
     if contender.startswith("powersgd"):
         # With several buckets, this hook's chained collectives can interleave on Gloo.
         settings["bucket_cap_mb"] = ONE_BUCKET_MB
     model = DistributedDataParallel(module, **settings)
     if contender.startswith("gsq:"):
         gradsqueeze.torch.register(model, contender.removeprefix("gsq:"))
+    elif contender.startswith("gsq-group:"):
+        options = contender.removeprefix("gsq-group:")
+        gradsqueeze.torch.register(model, options, comm=model.process_group)
     elif contender.startswith("powersgd"):
         rank = int(contender.removeprefix("powersgd"))
         state = powerSGD_hook.PowerSGDState(

@@ -1,4 +1,4 @@
-libgsq_la_SOURCES += \
+libgsq_core_la_SOURCES += \
 	src/coll/arena.h \
 	src/coll/block/batch.c src/coll/block/batch.h \
 	src/coll/block/collective.c \
@@ -25,33 +25,33 @@ libgsq_la_SOURCES += \
 	src/coll/sparse/sparse.h \
 	src/coll/task.c src/coll/task.h
 
-test_programs += tests/coll/levels_mpi
+mpi_test_programs += tests/coll/levels_mpi
 tests_coll_levels_mpi_SOURCES = tests/coll/levels_mpi.c
 tests_coll_levels_mpi_LDADD = tests/libjob.la
 
-test_programs += tests/coll/sparse_mpi tests/coll/sparse_traffic_mpi
+mpi_test_programs += tests/coll/sparse_mpi tests/coll/sparse_traffic_mpi
 tests_coll_sparse_mpi_SOURCES = tests/coll/sparse_mpi.c tests/coll/sparse_model.c \
 	tests/coll/sparse_model.h
 tests_coll_sparse_mpi_LDADD = tests/libparallel.la
 tests_coll_sparse_traffic_mpi_SOURCES = tests/coll/sparse_traffic_mpi.c
 tests_coll_sparse_traffic_mpi_LDADD = tests/libparallel.la
 
-test_programs += tests/coll/linear_mpi
+mpi_test_programs += tests/coll/linear_mpi
 tests_coll_linear_mpi_SOURCES = tests/coll/linear_mpi.c
 tests_coll_linear_mpi_LDADD = tests/libparallel.la
 
-test_programs += tests/coll/sums_mpi
+mpi_test_programs += tests/coll/sums_mpi
 tests_coll_sums_mpi_SOURCES = tests/coll/sums_mpi.c
 tests_coll_sums_mpi_LDADD = tests/libjob.la
 
-test_programs += tests/coll/hashes_mpi
+mpi_test_programs += tests/coll/hashes_mpi
 tests_coll_hashes_mpi_SOURCES = tests/coll/hashes_mpi.c
 tests_coll_hashes_mpi_LDADD = tests/libjob.la
 
-test_programs += tests/coll/shards_mpi
+mpi_test_programs += tests/coll/shards_mpi
 tests_coll_shards_mpi_SOURCES = tests/coll/shards_mpi.c
 tests_coll_shards_mpi_LDADD = tests/libjob.la
 
-test_programs += tests/coll/window_mpi
+mpi_test_programs += tests/coll/window_mpi
 tests_coll_window_mpi_SOURCES = tests/coll/window_mpi.c
 tests_coll_window_mpi_LDADD = tests/libjob.la

@@ -230,10 +230,10 @@ static gsq_status negotiate_on_the_stack(gsq_transport *transport, const gsq_gro
 
 gsq_status gsq_negotiate(const gsq_group *group, gsq_status status, const char *text)
 {
-    MPI_Request requests[GSQ_BUTTERFLY_TRANSFERS];
+    gsq_mpi_request requests[GSQ_BUTTERFLY_TRANSFERS];
     size_t *counters[GSQ_BUTTERFLY_TRANSFERS];
     int finished[GSQ_BUTTERFLY_TRANSFERS];
-    MPI_Status statuses[GSQ_BUTTERFLY_TRANSFERS];
+    gsq_mpi_status statuses[GSQ_BUTTERFLY_TRANSFERS];
     gsq_transport transport = {.requests = requests,
                                .counters = counters,
                                .finished = finished,

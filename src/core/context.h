@@ -5,6 +5,10 @@
 #include "core/environment.h"
 #include "core/progress.h"
 
+#ifdef GSQ_WITHOUT_MPI
+#define MPI_IN_PLACE ((void *)-1) /* no caller has it, and so none passes it */
+#endif
+
 struct gsq_context {
     /* Set up by gsq_create. */
     gsq_group world; /* the library's duplicate of the caller's communicator */

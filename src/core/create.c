@@ -1,7 +1,10 @@
 /* Creating and destroying a context. Each step that can fail on one rank alone is followed by a
  * negotiation, before anything collective depends on it. */
+#include "core/create.h"
+
 #include "base/numbers.h"
 #include "core/request.h"
+#include "transport/over_endpoint.h"
 
 static gsq_status set_up_alone(gsq_context *ctx, const char *argument, char **statement)
 {
@@ -104,12 +107,8 @@ static gsq_status set_up(gsq_context *ctx, const char *argument)
     return GSQ_OK;
 }
 
-gsq_status gsq_create(MPI_Comm comm, const char *options, gsq_context **ctx)
+gsq_status gsq_context_create(gsq_group world, const char *options, gsq_context **ctx)
 {
-    gsq_group world;
-    if (ctx)
-        *ctx = NULL;
-    GSQ_TRY(gsq_group_duplicate(comm, &world));
     gsq_context *created = gsq_calloc(1, sizeof *created);
     gsq_status status = created ? GSQ_OK : GSQ_ERR_MEMORY;
     if (!ctx)
@@ -125,8 +124,17 @@ gsq_status gsq_create(MPI_Comm comm, const char *options, gsq_context **ctx)
     }
     if (created)
         free_context(created, status != GSQ_ERR_MPI);
-    MPI_Comm_free(&world.comm);
+    gsq_group_free(&world, true);
     return status;
+}
+
+gsq_status gsq_create_on(gsq_endpoint *endpoint, const char *options, gsq_context **ctx)
+{
+    gsq_group world;
+    if (ctx)
+        *ctx = NULL;
+    GSQ_TRY(gsq_group_of_endpoint(endpoint, &world));
+    return gsq_context_create(world, options, ctx);
 }
 
 /* A rank that is still making other calls gets an error from each, until it too gives up. There are
@@ -151,17 +159,16 @@ gsq_status gsq_destroy(gsq_context **handle)
     gsq_context *ctx = *handle;
     if (!ctx)
         return GSQ_OK;
-    GSQ_TRY(gsq_mpi_check_running());
+    GSQ_TRY(ctx->world.backend->check_running());
     gsq_status status = negotiate_the_end(ctx);
     gsq_context_print_reports(ctx);
     gsq_check_globs(ctx, NULL, 0);
     gsq_status pending = gsq_queue_drop_requests(&ctx->progress.queue);
 
-    MPI_Comm comm = ctx->world.comm;
+    gsq_group world = ctx->world;
     bool together = !ctx->progress.failure && gsq_watchdog_drain(&ctx->progress.watchdog);
     free_context(ctx, together);
-    if (together)
-        MPI_Comm_free(&comm);
+    gsq_group_free(&world, together);
     *handle = NULL;
     return pending != GSQ_OK ? pending : status;
 }

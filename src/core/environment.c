@@ -32,7 +32,7 @@ static gsq_status read_own(gsq_environment *environment, bool is_root)
 static gsq_status broadcast(const gsq_group *world, char **text)
 {
     uint64_t size = *text ? strlen(*text) + 1 : 0;
-    GSQ_TRY(gsq_mpi_check(MPI_Bcast(&size, 1, MPI_UINT64_T, 0, world->comm), "MPI_Bcast"));
+    GSQ_TRY(world->backend->broadcast(world, &size, sizeof size));
     bool wanted = size && !*text;
     if (wanted)
         *text = gsq_calloc(size, 1);
@@ -40,7 +40,7 @@ static gsq_status broadcast(const gsq_group *world, char **text)
     for (size_t at = 0; at < size; at += sizeof buffer) {
         size_t n = gsq_min(sizeof buffer, size - at);
         char *place = *text && (wanted || world->rank == 0) ? *text + at : buffer;
-        GSQ_TRY(gsq_mpi_check(MPI_Bcast(place, (int)n, MPI_CHAR, 0, world->comm), "MPI_Bcast"));
+        GSQ_TRY(world->backend->broadcast(world, place, n));
     }
     return wanted && !*text ? GSQ_ERR_MEMORY : GSQ_OK;
 }

@@ -114,7 +114,7 @@ static bool start_next(gsq_progress *p)
     while (!p->current && (p->current = gsq_queue_first(&p->queue))) {
         if (p->failure)
             complete(p, p->failure, p->failure_message);
-        else if (gsq_mpi_check_running() != GSQ_OK)
+        else if (p->reduction->world->backend->check_running() != GSQ_OK)
             complete(p, GSQ_ERR_MPI, gsq_last_error());
         else
             start_current(p);
@@ -250,12 +250,11 @@ gsq_status gsq_progress_init(gsq_progress *p, const gsq_context_settings *settin
 {
     GSQ_TRY(
         gsq_watchdog_init(&p->watchdog, p->reduction->world, settings->stall, settings->timeout));
-    int level = MPI_THREAD_SINGLE;
-    MPI_Query_thread(&level);
-    if (settings->progress == GSQ_PROGRESS_THREAD && level != MPI_THREAD_MULTIPLE)
+    bool allows_threads = p->reduction->world->backend->allows_threads();
+    if (settings->progress == GSQ_PROGRESS_THREAD && !allows_threads)
         return GSQ_FAIL(GSQ_ERR_OPTION,
                         "progress=thread needs MPI_Init_thread with MPI_THREAD_MULTIPLE");
-    p->wants_thread = settings->progress != GSQ_PROGRESS_CALLER && level == MPI_THREAD_MULTIPLE;
+    p->wants_thread = settings->progress != GSQ_PROGRESS_CALLER && allows_threads;
     pthread_mutex_init(&p->queue.lock, NULL);
     pthread_mutex_init(&p->driving, NULL);
     pthread_cond_init(&p->wake, NULL);

@@ -5,6 +5,7 @@
 #include "coll/negotiation.h"
 #include "quant/calibrator.h"
 #include "quant/call.h"
+#include "transport/over_mpi.h"
 
 #include <gradsqueeze/quant_mpi.h>
 

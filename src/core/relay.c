@@ -2,25 +2,7 @@
 
 #include "base/clock.h"
 
-#define TRY_MPI(call) GSQ_TRY(gsq_mpi_check(call, "finding the layout of the ranks"))
-
 static const char activity[] = "a checkpoint";
-
-static gsq_status find_own_position(const gsq_context *ctx, gsq_rank_position *position)
-{
-    *position = (gsq_rank_position){(uint32_t)ctx->world.rank, 0};
-    if (!ctx->hosts.shared)
-        return GSQ_OK;
-    MPI_Group local, world;
-    int first = 0, host = 0;
-    TRY_MPI(MPI_Comm_group(ctx->hosts.local.comm, &local));
-    TRY_MPI(MPI_Comm_group(ctx->world.comm, &world));
-    TRY_MPI(MPI_Group_translate_ranks(local, 1, &first, world, &host));
-    MPI_Group_free(&local);
-    MPI_Group_free(&world);
-    *position = (gsq_rank_position){(uint32_t)host, (uint32_t)ctx->hosts.local.rank};
-    return GSQ_OK;
-}
 
 /* Not MPI_Allgather, which would wait for a stalled rank for ever, and in silence. */
 static gsq_status share_positions(gsq_relay *relay)
@@ -50,8 +32,9 @@ static gsq_status find_layout(gsq_relay *relay)
                                      .hosts = (uint32_t)ctx->hosts.count,
                                      .local_owners = (uint32_t)ctx->hosts.local_owners,
                                      .positions = relay->positions};
-    gsq_status status = find_own_position(ctx, &relay->positions[ctx->world.rank]);
-    return status == GSQ_OK ? share_positions(relay) : gsq_progress_fail(&ctx->progress, status);
+    relay->positions[ctx->world.rank] = (gsq_rank_position){
+        (uint32_t)ctx->hosts.leader, ctx->hosts.shared ? (uint32_t)ctx->hosts.local.rank : 0};
+    return share_positions(relay);
 }
 
 gsq_status gsq_relay_open(gsq_relay *relay, gsq_context *ctx, gsq_status status,

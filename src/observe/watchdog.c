@@ -15,27 +15,17 @@ gsq_status gsq_watchdog_init(gsq_watchdog *watchdog, const gsq_group *group, dou
     return watchdog->answered ? GSQ_OK : GSQ_ERR_MEMORY;
 }
 
-/* Empty and never waited for: the peer may be gone. */
 static void signal_rank(gsq_watchdog *watchdog, int rank, int tag)
 {
-    MPI_Request request;
-    if (MPI_Isend(NULL, 0, MPI_BYTE, rank, tag, watchdog->group->comm, &request) != MPI_SUCCESS)
-        return;
-    MPI_Request_free(&request);
-    watchdog->balance++;
+    watchdog->balance += watchdog->group->backend->signal(watchdog->group, rank, tag);
 }
 
 /* The sender of a waiting signal, or -1. */
 static int take_signal(gsq_watchdog *watchdog, int tag)
 {
-    MPI_Comm comm = watchdog->group->comm;
-    MPI_Status status;
-    int found = 0;
-    if (MPI_Iprobe(MPI_ANY_SOURCE, tag, comm, &found, &status) != MPI_SUCCESS || !found)
-        return -1;
-    MPI_Recv(NULL, 0, MPI_BYTE, status.MPI_SOURCE, tag, comm, MPI_STATUS_IGNORE);
-    watchdog->balance--;
-    return status.MPI_SOURCE;
+    int rank = watchdog->group->backend->take_signal(watchdog->group, tag);
+    watchdog->balance -= rank >= 0;
+    return rank;
 }
 
 /* MPI reuses what identifies a communicator, so a signal left over could reach the next one. */
@@ -45,8 +35,8 @@ bool gsq_watchdog_drain(gsq_watchdog *watchdog)
     do {
         while (take_signal(watchdog, GSQ_TAG_PING) >= 0 || take_signal(watchdog, GSQ_TAG_PONG) >= 0)
             continue;
-        if (MPI_Allreduce(&watchdog->balance, &under_way, 1, MPI_INT64_T, MPI_SUM,
-                          watchdog->group->comm) != MPI_SUCCESS)
+        under_way = watchdog->balance;
+        if (watchdog->group->backend->fold(watchdog->group, GSQ_FOLD_SUM, &under_way, 1) != GSQ_OK)
             return false;
     } while (under_way > 0);
     return true;

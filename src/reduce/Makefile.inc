@@ -1,4 +1,4 @@
-libgsq_la_SOURCES += \
+libgsq_core_la_SOURCES += \
 	src/reduce/call.c src/reduce/call.h \
 	src/reduce/check.c src/reduce/check.h \
 	src/reduce/followers.c src/reduce/followers.h \
@@ -10,14 +10,14 @@ libgsq_la_SOURCES += \
 	src/reduce/reduction.c src/reduce/reduction.h \
 	src/reduce/stats_exchange.c src/reduce/stats_exchange.h
 
-test_programs += tests/reduce/refusals_mpi
+mpi_test_programs += tests/reduce/refusals_mpi
 tests_reduce_refusals_mpi_SOURCES = tests/reduce/refusals_mpi.c
 tests_reduce_refusals_mpi_LDADD = tests/libjob.la
 
-test_programs += tests/reduce/extremes_mpi
+mpi_test_programs += tests/reduce/extremes_mpi
 tests_reduce_extremes_mpi_SOURCES = tests/reduce/extremes_mpi.c
 tests_reduce_extremes_mpi_LDADD = tests/libjob.la
 
-test_programs += tests/reduce/followers_mpi
+mpi_test_programs += tests/reduce/followers_mpi
 tests_reduce_followers_mpi_SOURCES = tests/reduce/followers_mpi.c
 tests_reduce_followers_mpi_LDADD = tests/libjob.la

@@ -22,12 +22,13 @@ typedef struct {
     bool shared;       /* ranks of a host add through shared memory; else each is its own host */
     int count;         /* of hosts */
     int local_owners;  /* ranks of each host that encode: as many as the smallest host has */
+    int leader;        /* the lowest rank of this host */
     gsq_group local;   /* this host's ranks, if `shared` */
     gsq_group across;  /* the ranks with this rank's local number on each host, if `shared` */
     gsq_channel channels[GSQ_CHANNELS];
     int channel_count; /* 0 unless `shared` */
     gsq_slots slots;   /* if `shared` and there is one host */
-    MPI_Win window;
+    gsq_window window;
     gsq_rings **rings;
 } gsq_hosts;
 

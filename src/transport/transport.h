@@ -1,13 +1,13 @@
-/* Non-blocking messages. All of a context's MPI requests live here, so one call drives them all.
+/* Non-blocking messages. All of a context's transfers live here, so one call drives them all.
  * Messages with the same peer and tag match in the order they were posted. Failures are sticky:
- * whoever drives the call sees them in gsq_transport_poll, so collectives need not check. */
+ * whoever drives the call sees them in gsq_transport_poll, so collectives need not check.
+ *
+ * A group's back end carries them: MPI (over_mpi.c), or the program itself (over_endpoint.c). */
 #ifndef GSQ_TRANSPORT_TRANSPORT_H
 #define GSQ_TRANSPORT_TRANSPORT_H
 
 #include "base/memory.h"
-
-#include <mpi.h>
-#include <stdbool.h>
+#include "transport/group.h"
 
 #define GSQ_MAX_MESSAGE ((size_t)1 << 30)
 
@@ -29,25 +29,19 @@ typedef enum {
     GSQ_FINISHED /* all output is written and no transfer is pending */
 } gsq_step;
 
-typedef struct {
-    MPI_Comm comm;
-    int rank, size;
-} gsq_group;
-
-typedef struct {
-    MPI_Request *requests;
+struct gsq_transport {
+    const gsq_backend *backend;    /* of the groups that it has been used with; NULL until then */
+    struct gsq_endpoint *endpoint; /* likewise */
+    gsq_mpi_request *requests;
     size_t **counters;
     int *finished;
-    MPI_Status *statuses;
+    gsq_mpi_status *statuses;
     size_t active, capacity;
-    int first_tag; /* added to every tag, so that transports can share a communicator */
+    int first_tag; /* added to every tag, so that transports can share a group */
     uint64_t sent_bytes;
     int error;         /* MPI's code for the first failure */
     bool left_buffers; /* with MPI, in gsq_transport_abandon */
-} gsq_transport;
-
-/* Collective. A communicator for the library's own use, whose errors are returned. */
-gsq_status gsq_group_duplicate(MPI_Comm comm, gsq_group *group);
+};
 
 /* Makes room for `transfers` at once. */
 gsq_status gsq_transport_reserve(gsq_transport *transport, size_t transfers);
@@ -60,7 +54,7 @@ void gsq_transport_send(gsq_transport *transport, const gsq_group *group, int pe
 void gsq_transport_receive(gsq_transport *transport, const gsq_group *group, int peer, int tag,
                            void *data, size_t capacity, size_t *pending);
 
-/* Collects finished transfers, waiting for one if `block`. Sets *moved if there were any. */
+/* Collects finished transfers, and may wait for one if `block`. Sets *moved if there were any. */
 gsq_status gsq_transport_poll(gsq_transport *transport, bool block, bool *moved);
 
 /* Cancels what it can after a failure. Returns whether MPI has let go of every buffer, those
@@ -70,11 +64,5 @@ __attribute__((warn_unused_result)) bool gsq_transport_abandon(gsq_transport *tr
 /* Cancels every transfer and waits until MPI has let go of its buffer. An MPI that does not cancel
  * sends may wait for the peer, so this is only for buffers that cannot be left behind. */
 void gsq_transport_drain(gsq_transport *transport);
-
-/* Turns an MPI return code into a status and a message. */
-gsq_status gsq_mpi_check(int code, const char *what);
-
-/* Fails before MPI_Init and after MPI_Finalize, when nearly any MPI call would end the program. */
-gsq_status gsq_mpi_check_running(void);
 
 #endif

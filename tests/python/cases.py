@@ -1,12 +1,25 @@
-"""Runs a module's test_ functions in the same order on every rank."""
+"""Runs a module's test_ functions in the same order on every rank, under mpirun or torchrun."""
 
+import os
 import re
 from contextlib import contextmanager
 
-from mpi4py import MPI
+if "TORCHELASTIC_RUN_ID" in os.environ:
+    import torch.distributed as dist
 
-world = MPI.COMM_WORLD
-rank, size = world.rank, world.size
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+
+    def allgather(value):
+        values = [None] * size
+        dist.all_gather_object(values, value)
+        return values
+
+else:
+    from mpi4py import MPI
+
+    world = MPI.COMM_WORLD
+    rank, size, allgather = world.rank, world.size, world.allgather
+
 is_last = rank == size - 1
 
 
@@ -21,14 +34,14 @@ def raises(kind, pattern):
 
 
 def same_everywhere(value):
-    return all(other == value for other in world.allgather(value))
+    return all(other == value for other in allgather(value))
 
 
 def run(namespace):
     for name, case in list(namespace.items()):
         if name.startswith("test_"):
             case()
-            world.barrier()
+            allgather(name)
             if rank == 0:
                 print("ok", name, flush=True)
     if rank == 0:

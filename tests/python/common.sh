@@ -44,3 +44,21 @@ run_cases() {
     printed '^all cases passed$' 1
     echo "$output"
 }
+
+# torchrun_job STATUS RANKS ARGUMENT...: with the library that has no MPI. Older versions of torchrun
+# look at their ranks only every 5 s, and know no way to pick a free port. PyTorch 1.13 on Python 3.11
+# cannot parse its own default for redirects, so they are given for a rank that does not exist.
+torchrun_job() {
+    local port
+    port=$("$python" -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
+    launch "$1" env GSQ_LIBRARY="$top_builddir/.libs/libgradsqueeze-core.so" "$python" -m torch.distributed.run \
+        --nproc_per_node "$2" --master_addr 127.0.0.1 --master_port "$port" --monitor_interval 0.1 \
+        --redirects 9:1 --tee 9:1 "${@:3}"
+}
+
+# torchrun_cases RANKS FILE
+torchrun_cases() {
+    torchrun_job 0 "$1" "$here/$2"
+    printed '^all cases passed$' 1
+    echo "$output"
+}

@@ -1,6 +1,7 @@
 /* What the MPI standard allows, but the MPIs at hand rarely do, played through PMPI. */
 #include "core/context.h"
 #include "support/parallel.h"
+#include "transport/over_mpi.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -219,8 +220,9 @@ static __attribute__((noinline)) void assert_late_proposal_spares_the_stack(cons
 START_TEST(a_failed_negotiation_leaves_mpi_its_buffers)
 {
     static const void *volatile kept; /* so that it does not count as a leak */
-    gsq_group pair = {.rank = world_rank, .size = 2};
-    MPI_Comm_split(MPI_COMM_WORLD, world_rank < 2, 0, &pair.comm);
+    MPI_Comm comm;
+    MPI_Comm_split(MPI_COMM_WORLD, world_rank < 2, 0, &comm);
+    gsq_group pair = gsq_group_of(comm);
     if (world_rank == 0) {
         waits_fail = cancels_fail = true;
         assert_fails(gsq_negotiate(&pair, GSQ_OK, ""), GSQ_ERR_MPI, "transfer");

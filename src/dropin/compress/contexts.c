@@ -2,6 +2,7 @@
 
 #include "core/context.h"
 #include "dropin/job.h"
+#include "transport/mpi_status.h"
 
 #include <stdlib.h>
 #include <utlist.h>

@@ -10,6 +10,7 @@
 #include "dropin/compress/fallback.h"
 #include "dropin/compress/report.h"
 #include "dropin/staging/plain.h"
+#include "transport/mpi_status.h"
 
 static gsq_mpi_call plain_call(const gsq_communicator *comm, const gsq_sum *sum)
 {

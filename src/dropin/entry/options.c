@@ -7,6 +7,7 @@
 #include "dropin/compress/fallback.h"
 #include "dropin/compress/report.h"
 #include "options/layers.h"
+#include "transport/over_mpi.h"
 
 #include <unistd.h>
 
@@ -101,7 +102,7 @@ static void free_options(void)
 static gsq_status agree_on_options(void)
 {
     enum { ATTEMPTS = 8, FIRST_PAUSE_MICROSECONDS = 2000 };
-    gsq_group world = {.comm = gsq_job.world, .rank = gsq_job.rank, .size = gsq_job.ranks};
+    gsq_group world = gsq_group_of(gsq_job.world);
     bool warned = false;
     for (unsigned attempt = 0;; attempt++) {
         char *statement = NULL;

@@ -61,7 +61,7 @@ static bool survives_stall(layout where, life_call call, long moment)
 {
     life self = {.where = where};
     life_run(&self, LIFE_CREATE, call);
-    MPI_Win window = self.ctx->hosts.window;
+    MPI_Win window = self.ctx->hosts.window.is_open ? self.ctx->hosts.window.handle : MPI_WIN_NULL;
     watched = self.ctx;
     has_stalled = false;
     MPI_Barrier(MPI_COMM_WORLD);
