@@ -71,6 +71,29 @@ GSQ_API gsq_status gsq_ireduce_scatter(gsq_context *ctx, const char *name, const
                                        void *recv, const size_t *counts, gsq_dtype dtype, gsq_op op,
                                        gsq_request **request);
 
+/* Collective. Reduces n whole tensors as one pipelined operation, and writes only their shards. */
+GSQ_API gsq_status gsq_reduce_scatter_many(gsq_context *ctx, const gsq_tensor *tensors,
+                                           const gsq_shard *shards, size_t n, gsq_op op);
+GSQ_API gsq_status gsq_ireduce_scatter_many(gsq_context *ctx, const gsq_tensor *tensors,
+                                            const gsq_shard *shards, size_t n, gsq_op op,
+                                            gsq_request **request);
+
+/* Collective. Gives every rank the counts[r] elements of each rank r in recv, in rank order. With
+ * MPI_IN_PLACE they are read from this rank's part of recv. The copy is exact unless the name's
+ * rule sets `allgather` to a codec. All ranks get the same bytes, so this rank's own part of recv
+ * is then rounded too. No state is kept. */
+GSQ_API gsq_status gsq_allgather(gsq_context *ctx, const char *name, const void *send, void *recv,
+                                 const size_t *counts, gsq_dtype dtype);
+
+/* Collective. The same from n shards into their whole tensors. A `stride` of 0 makes those dense.
+ * With another, rank r's rows go r x stride bytes after the tensor's `data`, which suits a buffer
+ * in which each rank's part has a piece of every tensor. */
+GSQ_API gsq_status gsq_allgather_many(gsq_context *ctx, const gsq_tensor *tensors,
+                                      const gsq_shard *shards, size_t n, size_t stride);
+GSQ_API gsq_status gsq_iallgather_many(gsq_context *ctx, const gsq_tensor *tensors,
+                                       const gsq_shard *shards, size_t n, size_t stride,
+                                       gsq_request **request);
+
 /* Local; a context's requests in any order. A finished request is freed and set to NULL, and its
  * status is returned. A NULL request counts as finished.
  *
@@ -120,6 +143,9 @@ GSQ_API gsq_status gsq_check_globs(gsq_context *ctx, const char *const *names, s
 
 /* Local. The momentum that the library applies to a name. */
 GSQ_API gsq_status gsq_get_momentum(gsq_context *ctx, const char *name, double *momentum);
+
+/* Local. The codec that the rules give a name's all-gather, or "none". The text is static. */
+GSQ_API gsq_status gsq_get_allgather_codec(gsq_context *ctx, const char *name, const char **codec);
 
 /* ---- Checkpoints ---- */
 

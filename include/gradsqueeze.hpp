@@ -160,20 +160,44 @@ public:
                             gsq_op op)
     {
         static_assert(dtype_of_buffer<Send> == dtype_of_buffer<Recv>, "the types differ");
-        const detail::owner &own = open();
-        std::string problem = detail::shortage("counts", counts, own.ranks);
-        if (problem.empty()) {
-            size_t total = std::accumulate(counts.data(), counts.data() + own.ranks, size_t{0});
-            problem = detail::shortage("send", send, total);
-        }
-        if (problem.empty())
-            problem = detail::shortage("recv", recv, counts[own.rank]);
+        std::string problem = shortage("send", send, "recv", recv, counts);
         request started(owner_);
         check(problem.empty()
                   ? gsq_ireduce_scatter(get(), name, std::data(send), std::data(recv),
                                         counts.data(), dtype_of_buffer<Recv>, op, &started.handle_)
                   : gsq_refuse(get(), problem.c_str(), &started.handle_));
         return started;
+    }
+
+    void reduce_scatter(const sharded_tensors &model, gsq_op op)
+    {
+        ireduce_scatter(model, op).wait();
+    }
+
+    request ireduce_scatter(const sharded_tensors &model, gsq_op op)
+    {
+        return start(model, gsq_ireduce_scatter_many, op);
+    }
+
+    /* Gives every rank the counts[r] elements of each rank r in recv. */
+    template <class Send, class Recv>
+    void allgather(text name, const Send &send, Recv &recv, const std::vector<size_t> &counts)
+    {
+        static_assert(dtype_of_buffer<const Send> == dtype_of_buffer<Recv>, "the types differ");
+        if (auto problem = shortage("recv", recv, "send", send, counts); !problem.empty())
+            refuse(problem);
+        check(gsq_allgather(get(), name, std::data(send), std::data(recv), counts.data(),
+                            dtype_of_buffer<Recv>));
+    }
+
+    void allgather(const sharded_tensors &model)
+    {
+        iallgather(model).wait();
+    }
+
+    request iallgather(const sharded_tensors &model)
+    {
+        return start(model, gsq_iallgather_many, size_t{0});
     }
 
     /* Takes the place of a collective call that this rank cannot make, and throws on every rank. */
@@ -233,6 +257,13 @@ public:
         double momentum = 0;
         check(gsq_get_momentum(get(), name, &momentum));
         return momentum;
+    }
+
+    std::string allgather_codec(text name) const
+    {
+        const char *codec = "";
+        check(gsq_get_allgather_codec(get(), name, &codec));
+        return codec;
     }
 
     /* ---- Checkpoints. Only rank 0 uses the path or the stream. ---- */
@@ -312,6 +343,31 @@ private:
         if (!get())
             throw error(GSQ_ERR_ARGUMENT, "the context is closed");
         return *owner_;
+    }
+
+    /* What is too short for these counts, or nothing. */
+    template <class Whole, class Shard>
+    std::string shortage(const char *whole_is, const Whole &whole, const char *shard_is,
+                         const Shard &shard, const std::vector<size_t> &counts) const
+    {
+        const detail::owner &own = open();
+        std::string problem = detail::shortage("counts", counts, own.ranks);
+        if (problem.empty()) {
+            size_t total = std::accumulate(counts.data(), counts.data() + own.ranks, size_t{0});
+            problem = detail::shortage(whole_is, whole, total);
+        }
+        return problem.empty() ? detail::shortage(shard_is, shard, counts[own.rank]) : problem;
+    }
+
+    template <class Call, class Argument>
+    request start(const sharded_tensors &model, Call call, Argument argument)
+    {
+        std::string problem = model.problem(open().rank, open().ranks);
+        request started(owner_);
+        check(problem.empty() ? call(get(), model.whole().data(), model.shards(),
+                                     model.whole().size(), argument, &started.handle_)
+                              : gsq_refuse(get(), problem.c_str(), &started.handle_));
+        return started;
     }
 
     std::shared_ptr<detail::owner> owner_;

@@ -4,6 +4,7 @@
 
 #include <gradsqueeze/error.hpp>
 
+#include <algorithm>
 #include <forward_list>
 #include <string>
 #include <type_traits>
@@ -140,6 +141,67 @@ private:
 
     std::forward_list<std::string> names_; /* whose strings never move */
     std::vector<gsq_tensor> list_;
+};
+
+/* The same for a reduce-scatter or an all-gather: whole tensors, each with this rank's shard. */
+class sharded_tensors {
+public:
+    /* `rows` has each rank's number, or is empty for the default of gsq_shard. */
+    template <class Whole, class Shard>
+    sharded_tensors &add(text name, Whole &whole, const std::vector<size_t> &shape, Shard &shard,
+                         std::vector<size_t> rows = {})
+    {
+        static_assert(dtype_of_buffer<Whole> == dtype_of_buffer<Shard>, "the types differ");
+        shards_.reserve(shards_.size() + 1); /* so that all keep one length if anything throws */
+        sizes_.reserve(sizes_.size() + 1);
+        const std::vector<size_t> &kept = rows_.emplace_front(std::move(rows));
+        whole_.add(name, whole, shape);
+        shards_.push_back({std::data(shard), kept.empty() ? nullptr : kept.data()});
+        sizes_.emplace_back(std::size(shard), kept.size());
+        return *this;
+    }
+
+    const tensors &whole() const noexcept
+    {
+        return whole_;
+    }
+    const gsq_shard *shards() const noexcept
+    {
+        return shards_.data();
+    }
+
+    /* Why a rank cannot use the list, or nothing. */
+    std::string problem(size_t rank, size_t ranks) const
+    {
+        for (size_t i = 0; i < shards_.size(); i++) {
+            auto [elements, listed] = sizes_[i];
+            std::string which = " of tensor " + std::to_string(i);
+            if (listed && listed != ranks)
+                return "the rows" + which + " list " + std::to_string(listed) + " ranks, not " +
+                       std::to_string(ranks);
+            if (size_t needed = shard_size(i, rank, ranks); elements < needed)
+                return "the shard" + which + " has " + std::to_string(elements) +
+                       " elements, but needs " + std::to_string(needed);
+        }
+        return {};
+    }
+
+private:
+    size_t shard_size(size_t index, size_t rank, size_t ranks) const
+    {
+        const gsq_tensor &tensor = whole_.data()[index];
+        size_t all = tensor.ndim ? tensor.shape[0] : 1, most = (all + ranks - 1) / ranks;
+        size_t size = shards_[index].rows ? shards_[index].rows[rank]
+                                          : std::min(most, all - std::min(all, most * rank));
+        for (int d = 1; d < tensor.ndim; d++)
+            size *= tensor.shape[d];
+        return size;
+    }
+
+    tensors whole_;
+    std::vector<gsq_shard> shards_;
+    std::vector<std::pair<size_t, size_t>> sizes_; /* of each shard's buffer and its rows */
+    std::forward_list<std::vector<size_t>> rows_;
 };
 
 } // namespace gsq

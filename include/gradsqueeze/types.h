@@ -50,6 +50,14 @@ typedef struct {
     void *reserved[3]; /* zero */
 } gsq_tensor;
 
+/* A rank's part of a tensor that is divided along its first dimension, in rank order. */
+typedef struct {
+    void *data; /* this rank's rows; they may be its own part of the whole tensor */
+    /* The rows of each rank, which add up to shape[0]. NULL gives each shape[0] / ranks, rounded
+     * up, until none are left. */
+    const size_t *rows;
+} gsq_shard;
+
 /* Callbacks for a checkpoint's bytes. Each moves exactly size bytes and returns 0, or fails. */
 typedef int (*gsq_write_fn)(void *user, const void *data, size_t size);
 typedef int (*gsq_read_fn)(void *user, void *data, size_t size);

@@ -3,6 +3,7 @@ libgsq_core_la_SOURCES += \
 	src/coll/block/batch.c src/coll/block/batch.h \
 	src/coll/block/collective.c \
 	src/coll/block/exchange.c src/coll/block/exchange.h \
+	src/coll/block/gather.c \
 	src/coll/block/on_cpu.c src/coll/block/on_cpu.h \
 	src/coll/block/on_gpu.c src/coll/block/on_gpu.h \
 	src/coll/block/partition.c src/coll/block/partition.h \
@@ -15,6 +16,7 @@ libgsq_core_la_SOURCES += \
 	src/coll/link.c src/coll/link.h \
 	src/coll/local.c \
 	src/coll/negotiation.c src/coll/negotiation.h \
+	src/coll/rank_map.c src/coll/rank_map.h \
 	src/coll/routes.c src/coll/routes.h \
 	src/coll/sparse/alltoall.c src/coll/sparse/alltoall.h \
 	src/coll/sparse/collective.c \
@@ -51,6 +53,10 @@ tests_coll_hashes_mpi_LDADD = tests/libjob.la
 mpi_test_programs += tests/coll/shards_mpi
 tests_coll_shards_mpi_SOURCES = tests/coll/shards_mpi.c
 tests_coll_shards_mpi_LDADD = tests/libjob.la
+
+mpi_test_programs += tests/coll/gather_mpi
+tests_coll_gather_mpi_SOURCES = tests/coll/gather_mpi.c
+tests_coll_gather_mpi_LDADD = tests/libjob.la
 
 mpi_test_programs += tests/coll/window_mpi
 tests_coll_window_mpi_SOURCES = tests/coll/window_mpi.c

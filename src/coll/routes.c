@@ -35,13 +35,14 @@ void gsq_routes_init(gsq_routes *routes, const gsq_task *common, const gsq_group
                   make_task(&base, &gsq_linear_collective, NULL, GSQ_LINEAR)},
         .factors = make_task(&base, exact, channel[GSQ_FACTORS_CHANNEL], GSQ_KINDS),
         .redistribution = make_task(&base, &gsq_local_collective, channel[GSQ_FACTORS_CHANNEL], 0),
+        .gather = make_task(common, &gsq_gather_collective, NULL, GSQ_BLOCK),
         .ranks = world->size,
         .hosts = two_levels ? hosts->count : world->size,
         .local_owners = hosts->local_owners,
         .has_network = hosts->count > 1,
     };
     routes->tasks[GSQ_BLOCK].slots = one_host ? &hosts->slots : NULL;
-    routes->tasks[GSQ_LINEAR].group = *world;
+    routes->tasks[GSQ_LINEAR].group = routes->gather.group = *world;
     routes->tasks[GSQ_LINEAR].sums = &routes->factors;
     routes->factors.link = NULL; /* it is prepared again while it runs, and must not grow then */
     routes->merged = two_levels ? hosts->local.size : 1;
@@ -57,9 +58,9 @@ void gsq_routes_free(gsq_routes *routes)
         gsq_task_destroy(&routes->tasks[kind]);
     gsq_task_destroy(&routes->factors);
     gsq_task_destroy(&routes->redistribution);
+    gsq_task_destroy(&routes->gather);
     gsq_buffer_free(&routes->lists);
     gsq_buffer_free(&routes->state_items);
-    gsq_buffer_free(&routes->shards);
 }
 
 static gsq_kind kind_of(const gsq_item *item)
@@ -138,25 +139,19 @@ static void finish_redistribution(gsq_task *redistribution)
     redistribution->item_count = 0;
 }
 
-/* Ranks that share a host reduce everything and keep a slice. */
-static gsq_status set_shards(gsq_routes *routes, const size_t *counts)
+/* Among hosts of unequal size, gsq_reduce_scatter keeps the bytes that it has always given, which
+ * are those of a whole allreduce. An exact sum has the same bytes either way. */
+static void set_shards(gsq_routes *routes, const gsq_transaction *txns, size_t n)
 {
-    size_t *shards = NULL;
-    if (counts) {
-        GSQ_TRY(gsq_buffer_reserve(&routes->shards, (size_t)routes->ranks + 1, sizeof *shards));
-        shards = routes->shards.data;
-        for (int rank = 0; rank < routes->ranks; rank++)
-            shards[rank + 1] = shards[rank] + counts[rank];
-    }
-    for (int kind = GSQ_EXACT; kind <= GSQ_BLOCK; kind++)
-        routes->tasks[kind].shards = routes->tasks[kind].channel ? NULL : shards;
-    return GSQ_OK;
+    const gsq_rank_map *map = routes->tasks[GSQ_BLOCK].map;
+    bool shards = n && txns->item.buffers.limits;
+    routes->tasks[GSQ_EXACT].shards = shards;
+    routes->tasks[GSQ_BLOCK].shards = shards && !(txns->shape.flat && map && !map->is_even);
 }
 
-gsq_status gsq_routes_prepare(gsq_routes *routes, gsq_transaction *txns, size_t n,
-                              const size_t *counts)
+gsq_status gsq_routes_prepare(gsq_routes *routes, gsq_transaction *txns, size_t n)
 {
-    GSQ_TRY(set_shards(routes, counts));
+    set_shards(routes, txns, n);
     GSQ_TRY(gsq_buffer_reserve(&routes->lists, n, 3 * sizeof(gsq_item *)));
     gsq_item **list = routes->lists.data;
     size_t transfers = GSQ_BUTTERFLY_TRANSFERS;

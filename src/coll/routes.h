@@ -13,7 +13,8 @@ typedef struct {
     gsq_task factors; /* the linear task's exact sums */
     /* Moves state that is spread over a host's ranks to the local owners that now own it. */
     gsq_task redistribution;
-    gsq_buffer lists, state_items, shards;
+    gsq_task gather; /* runs alone, so it can use the block task's tags */
+    gsq_buffer lists, state_items;
     int ranks, hosts, local_owners; /* `hosts` exchange compressed messages */
     int roundings;                  /* of a value on its way through a block codec */
     int merged;                     /* inputs that are added before a sparse codec last selects */
@@ -34,9 +35,8 @@ const char *gsq_routes_gpu_obstacle(const gsq_routes *routes, const gsq_item *it
 /* The number of ranks on a host that divide the item's state among them. */
 size_t gsq_routes_parts(const gsq_routes *routes, const gsq_item *item);
 
-/* Sorts the items into tasks and allocates for them. `counts` are a reduce-scatter's, or NULL. */
-gsq_status gsq_routes_prepare(gsq_routes *routes, gsq_transaction *txns, size_t n,
-                              const size_t *counts);
+/* Sorts the items into tasks and allocates for them. */
+gsq_status gsq_routes_prepare(gsq_routes *routes, gsq_transaction *txns, size_t n);
 
 gsq_step gsq_routes_advance(gsq_routes *routes);
 

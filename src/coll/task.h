@@ -4,6 +4,7 @@
 #define GSQ_COLL_TASK_H
 
 #include "coll/link.h"
+#include "coll/rank_map.h"
 #include "shm/channel.h"
 #include "shm/slots.h"
 #include "tensor/compute.h"
@@ -43,8 +44,9 @@ struct gsq_task {
     gsq_slots *slots; /* block collective: stands in for messages on a single host */
     gsq_item **items; /* none has count 0, but a part may be empty */
     size_t item_count;
-    size_t transfers;     /* the most that are pending at once */
-    const size_t *shards; /* block collective: rank r needs only [shards[r], shards[r + 1]) */
+    size_t transfers;        /* the most that are pending at once */
+    bool shards;             /* block collective: each rank needs only its shard of the items */
+    const gsq_rank_map *map; /* NULL if there is one host, or every rank is one */
     /* Linear collective only. It has no channel: every rank works on whole tensors, and sums their
      * factors over all ranks by preparing and advancing this task. */
     gsq_task *sums;
@@ -52,6 +54,7 @@ struct gsq_task {
 };
 
 extern const gsq_collective gsq_block_collective;
+extern const gsq_collective gsq_gather_collective;
 extern const gsq_collective gsq_local_collective;
 extern const gsq_collective gsq_sparse_collective;
 extern const gsq_collective gsq_linear_collective;

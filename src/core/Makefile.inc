@@ -10,6 +10,7 @@ libgsq_core_la_SOURCES += \
 	src/core/relay.c src/core/relay.h \
 	src/core/request.c src/core/request.h \
 	src/core/save.c \
+	src/core/sharded.c \
 	src/core/stats.c
 
 mpi_test_programs += tests/core/settings_mpi

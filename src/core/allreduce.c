@@ -27,22 +27,6 @@ static gsq_call single(gsq_tensor *tensor, const char *name, const void *send, v
     return call;
 }
 
-/* A total that overflows saturates, and is then refused as any oversized tensor is. */
-static gsq_call scattered(const gsq_context *ctx, gsq_tensor *tensor, const char *name,
-                          const void *send, void *recv, const size_t *counts, gsq_dtype dtype,
-                          gsq_op op)
-{
-    size_t total = 0;
-    for (int rank = 0; counts && rank < ctx->world.size; rank++)
-        total = counts[rank] > SIZE_MAX - total ? SIZE_MAX : total + counts[rank];
-    gsq_call call = single(tensor, name, send, recv, total, dtype, op);
-    call.counts = counts;
-    call.ranks = (size_t)ctx->world.size;
-    if (!counts)
-        call.status = GSQ_FAIL(GSQ_ERR_ARGUMENT, "the counts of a reduce-scatter are NULL");
-    return call;
-}
-
 gsq_status gsq_allreduce(gsq_context *ctx, const char *name, const void *send, void *recv,
                          size_t count, gsq_dtype dtype, gsq_op op)
 {
@@ -66,27 +50,6 @@ gsq_status gsq_iallreduce_many(gsq_context *ctx, const gsq_tensor *tensors, size
         *request = NULL;
     GSQ_NEED_CONTEXT(ctx);
     gsq_call call = many(tensors, n, op);
-    return gsq_request_post(ctx, &call, request);
-}
-
-gsq_status gsq_reduce_scatter(gsq_context *ctx, const char *name, const void *send, void *recv,
-                              const size_t *counts, gsq_dtype dtype, gsq_op op)
-{
-    GSQ_NEED_CONTEXT(ctx);
-    gsq_tensor tensor;
-    gsq_call call = scattered(ctx, &tensor, name, send, recv, counts, dtype, op);
-    return gsq_request_run(ctx, &call);
-}
-
-gsq_status gsq_ireduce_scatter(gsq_context *ctx, const char *name, const void *send, void *recv,
-                               const size_t *counts, gsq_dtype dtype, gsq_op op,
-                               gsq_request **request)
-{
-    if (request)
-        *request = NULL;
-    GSQ_NEED_CONTEXT(ctx);
-    gsq_tensor tensor;
-    gsq_call call = scattered(ctx, &tensor, name, send, recv, counts, dtype, op);
     return gsq_request_post(ctx, &call, request);
 }
 

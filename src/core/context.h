@@ -15,6 +15,7 @@ struct gsq_context {
     gsq_environment environment;
     gsq_machine *machine;
     gsq_hosts hosts;
+    gsq_rank_map rank_map;
     gsq_compute compute;
 
     /* Written by the caller's thread. */

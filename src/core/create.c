@@ -20,7 +20,9 @@ static gsq_status set_up_collectives(gsq_context *ctx, const gsq_context_setting
                          ? settings->threads
                          : gsq_machine_own_cores(ctx->machine, (size_t)ctx->hosts.machine_ranks);
     GSQ_TRY(gsq_compute_init(&ctx->compute, ctx->machine, settings->simd, threads));
+    GSQ_TRY(gsq_rank_map_init(&ctx->rank_map, &ctx->hosts, &ctx->world));
     gsq_task common = {.transport = &ctx->transport,
+                       .map = ctx->rank_map.hosts ? &ctx->rank_map : NULL,
                        .compute = &ctx->compute,
                        .link = &ctx->link,
                        .segment = settings->segment,
@@ -71,6 +73,7 @@ static void free_context(gsq_context *ctx, bool together)
     gsq_progress_free(&ctx->progress);
     gsq_compute_free(&ctx->compute);
     gsq_hosts_close(&ctx->hosts, together);
+    gsq_rank_map_free(&ctx->rank_map);
     gsq_machine_close(ctx->machine);
     gsq_store_free(&ctx->store);
     gsq_environment_free(&ctx->environment);
@@ -101,6 +104,7 @@ static gsq_status set_up(gsq_context *ctx, const char *argument)
     free(statement);
     GSQ_TRY(status);
     GSQ_TRY(gsq_negotiate(&ctx->world, set_up_together(ctx), ""));
+    GSQ_TRY(gsq_rank_map_fill(&ctx->rank_map, &ctx->hosts, &ctx->world, &ctx->transport));
     GSQ_TRY(gsq_link_measure(&ctx->link, &ctx->world, count_machines(ctx)));
     if (ctx->reduction.trace)
         gsq_trace_set_origin(ctx->reduction.trace);

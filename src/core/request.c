@@ -34,13 +34,31 @@ static size_t name_size(const gsq_tensor *tensor)
     return tensor->name ? strnlen(tensor->name, GSQ_MAX_NAME + 1) + 1 : 0;
 }
 
-/* In one allocation: the request, its pending names, the tensors, the counts and the names' text.
+static size_t rows_size(const gsq_call *call, size_t index)
+{
+    return call->shards[index].rows ? call->ranks * sizeof(size_t) : 0;
+}
+
+/* Returns the end of the copy. */
+static char *copy_shards(const gsq_call *call, size_t n, gsq_shard *shards)
+{
+    char *next = (char *)(shards + n);
+    for (size_t i = 0; i < n; next += rows_size(call, i++)) {
+        shards[i] = call->shards[i];
+        if (shards[i].rows)
+            shards[i].rows = memcpy(next, shards[i].rows, rows_size(call, i));
+    }
+    return next;
+}
+
+/* In one allocation: the request, its pending names, the tensors, the shards and the names' text.
  */
 static gsq_request *copy_call(const gsq_call *call)
 {
-    size_t n = call->status == GSQ_OK ? call->tensor_count : 0;
-    size_t counts = call->status == GSQ_OK && call->counts ? call->ranks : 0;
-    size_t bytes = sizeof(gsq_request) + counts * sizeof(size_t);
+    size_t n = call->status == GSQ_OK ? call->tensor_count : 0, sharded = call->shards ? n : 0;
+    size_t bytes = sizeof(gsq_request);
+    for (size_t i = 0; i < sharded; i++)
+        bytes += sizeof(gsq_shard) + rows_size(call, i);
     for (size_t i = 0; i < n; i++)
         bytes += sizeof(gsq_pending_name) + sizeof(gsq_tensor) + name_size(&call->tensors[i]);
     gsq_request *request = gsq_calloc(1, bytes);
@@ -49,12 +67,12 @@ static gsq_request *copy_call(const gsq_call *call)
 
     request->names = (gsq_pending_name *)(request + 1);
     gsq_tensor *tensors = (gsq_tensor *)(request->names + n);
-    char *names = (char *)((size_t *)(tensors + n) + counts);
+    gsq_shard *shards = (gsq_shard *)(tensors + n);
+    char *names = copy_shards(call, sharded, shards);
     request->call = *call;
     request->call.tensors = tensors;
     request->call.tensor_count = n;
-    request->call.counts =
-        counts ? memcpy(tensors + n, call->counts, counts * sizeof(size_t)) : NULL;
+    request->call.shards = call->shards ? shards : NULL;
     for (size_t i = 0; i < n; i++) {
         size_t size = name_size(&call->tensors[i]);
         tensors[i] = call->tensors[i];

@@ -31,6 +31,8 @@ const gsq_key gsq_tensor_keys[] = {
     {TENSOR(optimizer, CHOICE, "sgd"), .words = "sgd|adaptive",
      .help = "adaptive, or a name such as adamw, keeps auto and adaptive to codecs that suit it, "
              "and warns of others"},
+    {TENSOR(allgather, CHOICE, "none"), .words = "none|bf16|fp16|int8|int4",
+     .help = "the codec of an all-gather, such as that of FSDP's weights"},
     {TENSOR(small, REAL, "1e-06"), .max = DBL_MAX,
      .help = "adaptive: magnitudes below this count as small"},
     {TENSOR(topk_share, REAL, "0.8"), .max = 1,

@@ -46,6 +46,13 @@ typedef struct {
 typedef enum { GSQ_POLICY_FIXED, GSQ_POLICY_ADAPTIVE, GSQ_POLICY_AUTO } gsq_policy;
 typedef enum { GSQ_FEEDBACK_DEFAULT, GSQ_FEEDBACK_OFF, GSQ_FEEDBACK_ON } gsq_feedback;
 typedef enum { GSQ_OPTIMIZER_SGD, GSQ_OPTIMIZER_ADAPTIVE } gsq_optimizer;
+typedef enum {
+    GSQ_ALLGATHER_NONE,
+    GSQ_ALLGATHER_BF16,
+    GSQ_ALLGATHER_FP16,
+    GSQ_ALLGATHER_INT8,
+    GSQ_ALLGATHER_INT4
+} gsq_allgather_codec;
 
 typedef struct {
     gsq_policy policy;      /* codec=adaptive and codec=auto choose among the codecs */
@@ -54,10 +61,11 @@ typedef struct {
     gsq_feedback feedback;  /* by default, the codec's own */
     double momentum;        /* 0, below 1 */
     bool nesterov, bias_correction;
-    size_t warmup;           /* 0 */
-    double clip;             /* `off` is 0 */
-    size_t seed;             /* 0 */
-    gsq_optimizer optimizer; /* sgd */
+    size_t warmup;                 /* 0 */
+    double clip;                   /* `off` is 0 */
+    size_t seed;                   /* 0 */
+    gsq_optimizer optimizer;       /* sgd */
+    gsq_allgather_codec allgather; /* none */
     /* adaptive */
     double small;           /* 1e-6: magnitudes below it count as small */
     double topk_share;      /* 0.8 */

@@ -134,7 +134,8 @@ bool gsq_options_warn_unread(const gsq_options *options, bool in_dropin)
     for (size_t i = 0; i < options->layer_count; i++) {
         const gsq_settings *written = &options->layers[i].written;
         for (const gsq_setting *s = written->items; s < written->items + written->count; s++)
-            if (!library_reads(options, s) && !some_codec_reads(options, s->name))
+            if ((!library_reads(options, s) && !some_codec_reads(options, s->name)) ||
+                (in_dropin && !strcmp(s->name, "allgather")))
                 list(&keys, s->name);
     }
     if (!in_dropin && options->context.assume_gradients)

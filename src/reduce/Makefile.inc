@@ -1,7 +1,9 @@
 libgsq_core_la_SOURCES += \
 	src/reduce/call.c src/reduce/call.h \
 	src/reduce/check.c src/reduce/check.h \
+	src/reduce/extents.c src/reduce/extents.h \
 	src/reduce/followers.c src/reduce/followers.h \
+	src/reduce/gather.c src/reduce/gather.h \
 	src/reduce/headroom.c src/reduce/headroom.h \
 	src/reduce/inline_payload.c src/reduce/inline_payload.h \
 	src/reduce/nonfinite.c src/reduce/nonfinite.h \

@@ -28,9 +28,12 @@ typedef struct {
     /* A call with one flat tensor, whose data is the input, and a result in `recv`. */
     bool flat;
     void *recv;
-    const size_t *counts; /* a reduce-scatter's, one for each rank; else NULL */
-    size_t ranks;
     bool recv_holds_input;
+    /* A reduce-scatter's or an all-gather's, one for each tensor; else NULL. */
+    const gsq_shard *shards;
+    size_t ranks;
+    bool gathers;  /* the shards are the input, and the tensors the result */
+    size_t stride; /* of gsq_allgather_many */
     /* Found in the caller's thread. */
     bool may_use_cuda;   /* the process has the driver */
     gsq_gpu *gpu;        /* NULL unless some buffer is in its memory */
@@ -42,6 +45,11 @@ typedef struct {
     gsq_status status;
     const char *problem;
 } gsq_call;
+
+/* Checks a tensor's shards, and gives the ranks + 1 elements at which they start and end. The
+ * tensor must have passed gsq_tensor_check, and has `count` elements. */
+gsq_status gsq_call_limits(const gsq_call *call, size_t index, size_t count, int rank,
+                           size_t *limits);
 
 /* The tensors must have passed gsq_tensor_check. */
 gsq_facts gsq_call_facts(const gsq_call *call);

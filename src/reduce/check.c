@@ -23,56 +23,50 @@ static gsq_status check_output(const gsq_tensor *tensor, const gsq_item *item)
     return GSQ_OK;
 }
 
-static gsq_status set_output(const gsq_call *call, gsq_item *item, int rank)
+static gsq_status set_shard(const gsq_call *call, size_t index, gsq_item *item, int rank,
+                            size_t *limits)
 {
-    item->buffers.output = call->recv;
-    if (call->counts) {
-        for (int before = 0; before < rank; before++)
-            item->buffers.output_begin += call->counts[before];
-        item->buffers.output_count = call->counts[rank];
-        /* The shard is built where its input lies, and moved to the front at the end. */
-        if (call->recv_holds_input && item->buffers.count)
-            item->buffers.output = (char *)call->recv +
-                                   item->buffers.output_begin * gsq_dtype_size(item->buffers.dtype);
-    }
-    return check_output(call->tensors, item);
+    gsq_item_buffers *buffers = &item->buffers;
+    GSQ_TRY(gsq_call_limits(call, index, buffers->count, rank, limits));
+    buffers->limits = limits;
+    buffers->output = call->shards[index].data;
+    buffers->output_begin = limits[rank];
+    buffers->output_count = limits[rank + 1] - limits[rank];
+    /* The shard is built where its input lies, and moved to the front at the end. */
+    if (call->recv_holds_input && buffers->count)
+        buffers->output =
+            (char *)call->recv + buffers->output_begin * gsq_dtype_size(buffers->dtype);
+    return check_output(&call->tensors[index], item);
 }
 
-typedef struct {
-    uintptr_t begin, end;
-    const char *name;
-} extent;
-
-static int by_address(const void *a, const void *b)
+static gsq_status set_outputs(gsq_transactions *txns, const gsq_call *call, int rank)
 {
-    uintptr_t first = ((const extent *)a)->begin, second = ((const extent *)b)->begin;
-    return (first > second) - (first < second);
+    if (call->shards) {
+        GSQ_TRY(gsq_buffer_reserve(&txns->limits, txns->count, (call->ranks + 1) * sizeof(size_t)));
+        GSQ_TRY(gsq_buffer_reserve(&txns->flags, txns->count, 2 * sizeof(bool)));
+        size_t *limits = txns->limits.data;
+        for (size_t i = 0; i < txns->count; i++, limits += call->ranks + 1)
+            GSQ_TRY(set_shard(call, i, &txns->list[i].item, rank, limits));
+    } else if (call->flat) {
+        txns->list->item.buffers.output = call->recv;
+        return check_output(call->tensors, &txns->list->item);
+    }
+    return GSQ_OK;
 }
 
 /* Tied weights listed under both their names would be summed twice. */
-static gsq_status check_overlap(gsq_transactions *txns)
+static gsq_status check_overlap(gsq_transactions *txns, const gsq_call *call)
 {
-    GSQ_TRY(gsq_buffer_reserve(&txns->extents, txns->count, sizeof(extent)));
-    extent *extents = txns->extents.data;
-    size_t n = 0;
-    bool sorted = true;
-    GSQ_EACH_TRANSACTION (txn, txns) {
-        uintptr_t begin = (uintptr_t)txn->item.buffers.input;
-        if (!txn->item.buffers.count)
-            continue;
-        sorted &= n == 0 || extents[n - 1].begin <= begin;
-        extents[n++] = (extent){
-            begin, begin + txn->item.buffers.count * gsq_dtype_size(txn->item.buffers.dtype),
-            txn->entry ? txn->entry->name : "(unnamed)"};
+    GSQ_TRY(gsq_extents_start(&txns->extents, (call->shards ? 2 : 1) * txns->count));
+    for (size_t i = 0; i < txns->count; i++) {
+        const gsq_item_buffers *buffers = &txns->list[i].item.buffers;
+        const char *name = call->tensors[i].name;
+        size_t width = gsq_dtype_size(buffers->dtype);
+        gsq_extents_add(&txns->extents, buffers->input, buffers->count * width, name);
+        if ((uintptr_t)buffers->output != (uintptr_t)buffers->input + buffers->output_begin * width)
+            gsq_extents_add(&txns->extents, buffers->output, buffers->output_count * width, name);
     }
-    if (!sorted)
-        qsort(extents, n, sizeof *extents, by_address);
-    for (size_t i = 1; i < n; i++)
-        if (extents[i].begin < extents[i - 1].end)
-            return GSQ_FAIL(GSQ_ERR_ARGUMENT,
-                            "tensors '%.200s' and '%.200s' share memory; list a tied weight once",
-                            extents[i - 1].name, extents[i].name);
-    return GSQ_OK;
+    return gsq_extents_check(&txns->extents);
 }
 
 gsq_status gsq_transactions_open(gsq_transactions *txns, const gsq_call *call, gsq_store *store,
@@ -96,7 +90,8 @@ gsq_status gsq_transactions_open(gsq_transactions *txns, const gsq_call *call, g
             txn->step_offset =
                 call->terms->step_offset - (call->terms->is_stateless ? txn->next.step : 0);
     }
-    return call->flat ? set_output(call, &txns->list->item, world->rank) : check_overlap(txns);
+    GSQ_TRY(set_outputs(txns, call, world->rank));
+    return call->flat ? GSQ_OK : check_overlap(txns, call);
 }
 
 void gsq_transactions_cancel(gsq_transactions *txns, gsq_store *store)
@@ -108,5 +103,7 @@ void gsq_transactions_cancel(gsq_transactions *txns, gsq_store *store)
 void gsq_transactions_free(gsq_transactions *txns)
 {
     gsq_buffer_free(&txns->memory);
-    gsq_buffer_free(&txns->extents);
+    gsq_buffer_free(&txns->limits);
+    gsq_buffer_free(&txns->flags);
+    gsq_buffer_free(&txns->extents.memory);
 }

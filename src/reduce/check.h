@@ -3,13 +3,16 @@
 #define GSQ_REDUCE_CHECK_H
 
 #include "reduce/call.h"
+#include "reduce/extents.h"
 #include "state/transaction.h"
 
 /* One for each tensor of the current call. The memory is kept from call to call. */
 typedef struct {
     gsq_transaction *list;
     size_t count; /* opened so far */
-    gsq_buffer memory, extents;
+    gsq_buffer memory;
+    gsq_buffer limits, flags; /* of a reduce-scatter's shards */
+    gsq_extents extents;
 } gsq_transactions;
 
 #define GSQ_EACH_TRANSACTION(txn, txns)                                                            \

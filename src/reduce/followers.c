@@ -81,7 +81,7 @@ void gsq_followers_free(gsq_followers *f)
 /* A GPU's staging buffers serve one call at a time. */
 static bool can_lead(const gsq_call *call)
 {
-    return call->status == GSQ_OK && !call->statement && !call->gpu &&
+    return call->status == GSQ_OK && !call->statement && !call->gpu && !call->gathers &&
            call->tensor_count <= MOST_LEADING_TENSORS;
 }
 

@@ -63,6 +63,25 @@ bool gsq_nonfinite_find_overflow(gsq_transactions *txns, const gsq_store *store,
     return possible;
 }
 
+gsq_butterfly gsq_nonfinite_share(const gsq_transactions *txns, gsq_transport *transport,
+                                  const gsq_group *world)
+{
+    bool *flags = txns->flags.data;
+    for (size_t i = 0; i < txns->count; i++)
+        flags[i] = txns->list[i].item.outcome.nonfinite;
+    gsq_butterfly butterfly = gsq_butterfly_any(transport, world, GSQ_TAG_STATISTICS, flags);
+    butterfly.incoming = flags + txns->count;
+    butterfly.size = butterfly.capacity = txns->count * sizeof *flags;
+    return butterfly;
+}
+
+void gsq_nonfinite_take_shared(gsq_transactions *txns)
+{
+    const bool *flags = txns->flags.data;
+    for (size_t i = 0; i < txns->count; i++)
+        txns->list[i].item.outcome.nonfinite = flags[i];
+}
+
 /* The Inf or NaN may lie in another rank's shard, and a loss scaler on this one must see it too.
  * And a compressed tensor that was summed exactly to spare its state must still give NaN. */
 static bool needs_nan(const gsq_transaction *txn, bool is_shard)

@@ -23,4 +23,9 @@ bool gsq_nonfinite_find_overflow(gsq_transactions *txns, const gsq_store *store,
 /* Fills a flagged result with NaN, where its collective has not. */
 void gsq_nonfinite_fill(const gsq_transaction *txn, bool is_shard, const gsq_compute *compute);
 
+/* Each rank sees only its own shards of a reduce-scatter, so they pool what they found there. */
+gsq_butterfly gsq_nonfinite_share(const gsq_transactions *txns, gsq_transport *transport,
+                                  const gsq_group *world);
+void gsq_nonfinite_take_shared(gsq_transactions *txns);
+
 #endif

@@ -33,6 +33,8 @@ static gsq_location find_gpu_memory(const gsq_call *call, const char **name)
     gsq_location found = gsq_locate(call->recv);
     for (size_t i = 0; found.kind != GSQ_MEMORY_DEVICE && i < call->tensor_count; i++) {
         gsq_location memory = gsq_locate(call->tensors[i].data);
+        if (call->shards && !is_on_gpu(memory))
+            memory = gsq_locate(call->shards[i].data);
         if (memory.kind == GSQ_MEMORY_DEVICE || !is_on_gpu(found)) {
             found = memory;
             *name = call->tensors[i].name;
@@ -124,10 +126,10 @@ static void choose_staging(gsq_transaction *txn, const char *reason)
     txn->item.buffers.gpu = NULL;
 }
 
-static gsq_status locate(const gsq_call *call, const gsq_transaction *txn, const void *buffer,
-                         bool *on_gpu)
+gsq_status gsq_placement_locate(const gsq_call *call, const char *name, const void *buffer,
+                                bool *on_gpu)
 {
-    const char *name = txn->entry ? txn->entry->name : "(unnamed)";
+    name = name ? name : "(unnamed)";
     gsq_location memory = gsq_locate(buffer);
     if (memory.kind == GSQ_MEMORY_LOST)
         return GSQ_FAIL(GSQ_ERR_DEVICE, "the GPU of tensor '%.200s' has failed", name);
@@ -143,11 +145,12 @@ static gsq_status locate(const gsq_call *call, const gsq_transaction *txn, const
 static gsq_status find(const gsq_call *call, gsq_transaction *txn)
 {
     gsq_item *item = &txn->item;
+    const char *name = txn->entry ? txn->entry->name : NULL;
     bool input = false;
-    GSQ_TRY(locate(call, txn, item->buffers.input, &input));
+    GSQ_TRY(gsq_placement_locate(call, name, item->buffers.input, &input));
     bool output = input;
     if (item->buffers.output_count && !is_in_place(item))
-        GSQ_TRY(locate(call, txn, item->buffers.output, &output));
+        GSQ_TRY(gsq_placement_locate(call, name, item->buffers.output, &output));
     if (!input && !output)
         return GSQ_OK;
     txn->staging.input = input ? item->buffers.input : NULL;

@@ -22,6 +22,10 @@ gsq_status gsq_placement_mark(gsq_placement *placement, gsq_call *call, int rank
 /* When the call has ended, well or not. */
 void gsq_placement_unmark(gsq_call *call);
 
+/* Whether a buffer of the tensor of that name, or NULL, is on the call's GPU. */
+gsq_status gsq_placement_locate(const gsq_call *call, const char *name, const void *buffer,
+                                bool *on_gpu);
+
 /* Sets the `gpu` of each item that has its buffers there, or stages it at once. */
 gsq_status gsq_placement_find(gsq_placement *placement, const gsq_call *call, gsq_transaction *txns,
                               size_t n);

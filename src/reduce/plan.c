@@ -45,8 +45,7 @@ gsq_status gsq_plan_make(gsq_plan *plan, const gsq_call *call, gsq_transactions 
     }
     GSQ_TRY(gsq_placement_stage(placement, call, txns->list, txns->count));
     plan->is_inline = gsq_inline_fits(txns->list, txns->count);
-    return plan->is_inline ? GSQ_OK
-                           : gsq_routes_prepare(routes, txns->list, txns->count, call->counts);
+    return plan->is_inline ? GSQ_OK : gsq_routes_prepare(routes, txns->list, txns->count);
 }
 
 uint64_t gsq_plan_hash(const gsq_transactions *txns, uint64_t seed)

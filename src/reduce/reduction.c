@@ -39,6 +39,8 @@ static gsq_status check_and_plan(gsq_reduction *r)
         return GSQ_FAIL(r->call->status, "%s", r->call->problem);
     if (r->call->statement)
         return GSQ_OK;
+    if (r->call->gathers)
+        return gsq_gather_prepare(&r->gather, r->call, r->store, &r->routes->gather, r->placement);
     GSQ_TRY(check(r));
     return gsq_stats_exchange_is_needed(&r->exchange) ? GSQ_OK : plan(r);
 }
@@ -111,6 +113,8 @@ static gsq_phase after_negotiation(gsq_reduction *r)
         gsq_transactions_cancel(&r->txns, r->store);
         return GSQ_DONE;
     }
+    if (r->call->gathers)
+        return GSQ_GATHERING;
     if (isinf(r->negotiation.proposal.largest)) {
         gsq_transactions_cancel(&r->txns, r->store);
         r->skipped = true;
@@ -137,7 +141,9 @@ static void warn_of_saturation(gsq_reduction *r, const gsq_transaction *txn)
 /* The other ranks have gone on, so a failure of the GPU is this rank's alone. */
 static void deliver(gsq_reduction *r)
 {
-    r->negotiation.verdict = gsq_placement_deliver(r->call, r->txns.list, r->txns.count);
+    r->negotiation.verdict = r->call->gathers
+                                 ? gsq_gather_deliver(&r->gather, r->call, r->totals)
+                                 : gsq_placement_deliver(r->call, r->txns.list, r->txns.count);
     if (r->negotiation.verdict != GSQ_OK)
         snprintf(r->negotiation.message, sizeof r->negotiation.message, "%s", gsq_last_error());
 }
@@ -161,7 +167,7 @@ static void count_call(gsq_reduction *r, double now)
 static gsq_phase commit(gsq_reduction *r)
 {
     gsq_transactions *txns = &r->txns;
-    bool is_shard = r->call->counts != NULL;
+    bool is_shard = r->call->shards != NULL;
     gsq_stats_exchange_count_errors(&r->exchange);
     GSQ_EACH_TRANSACTION (txn, txns) {
         gsq_nonfinite_fill(txn, is_shard, r->compute);
@@ -177,7 +183,7 @@ static gsq_phase conclude(gsq_reduction *r)
 {
     gsq_transactions *txns = &r->txns;
     gsq_rollback_leave(r->store, txns->list, txns->count, r->skipped);
-    if (r->call->gpu || r->call->counts)
+    if (r->call->gpu || r->call->shards)
         deliver(r);
     count_call(r, r->plan.is_inline && !r->call->gpu ? r->negotiated : gsq_now());
     if (!r->trace)
@@ -187,15 +193,20 @@ static gsq_phase conclude(gsq_reduction *r)
     return GSQ_TRACING;
 }
 
-/* Each rank sees only its own shard of a reduce-scatter, so they pool what they found there. */
+static gsq_phase after_gathering(gsq_reduction *r)
+{
+    deliver(r);
+    count_call(r, gsq_now());
+    return GSQ_DONE;
+}
+
 static gsq_phase after_run(gsq_reduction *r)
 {
     bool possible = gsq_nonfinite_find_overflow(&r->txns, r->store, r->routes->hosts,
                                                 r->compute->workers, r->call->gpu);
-    if (!possible || !r->call->counts)
+    if (!r->call->shards || (r->plan.is_inline && !possible))
         return commit(r);
-    r->overflowed[0] = r->txns.list->item.outcome.nonfinite;
-    r->overflow = gsq_butterfly_any(r->transport, r->world, GSQ_TAG_STATISTICS, r->overflowed);
+    r->overflow = gsq_nonfinite_share(&r->txns, r->transport, r->world);
     return GSQ_SHARING_OVERFLOW;
 }
 
@@ -211,9 +222,8 @@ static gsq_phase next_phase(gsq_reduction *r)
         gsq_stats_exchange_conclude(&r->exchange);
         return negotiate(r, plan(r));
     case GSQ_RUNNING: return after_run(r);
-    case GSQ_SHARING_OVERFLOW:
-        r->txns.list->item.outcome.nonfinite = r->overflowed[0];
-        return commit(r);
+    case GSQ_GATHERING: return after_gathering(r);
+    case GSQ_SHARING_OVERFLOW: gsq_nonfinite_take_shared(&r->txns); return commit(r);
     case GSQ_COMMITTED: return conclude(r);
     default: return GSQ_DONE;
     }
@@ -269,6 +279,7 @@ gsq_step gsq_reduction_advance(gsq_reduction *r)
         case GSQ_RUNNING:
             step = r->plan.is_inline ? GSQ_FINISHED : gsq_routes_advance(r->routes);
             break;
+        case GSQ_GATHERING: step = gsq_task_advance(&r->routes->gather); break;
         case GSQ_SHARING_OVERFLOW: step = gsq_butterfly_advance(&r->overflow); break;
         case GSQ_COMMITTED: break;
         case GSQ_TRACING: step = gsq_trace_advance(r->trace); break;
@@ -306,5 +317,6 @@ void gsq_reduction_describe(const gsq_reduction *r, char *text, size_t size)
 void gsq_reduction_free(gsq_reduction *r)
 {
     gsq_transactions_free(&r->txns);
+    gsq_gather_free(&r->gather);
     gsq_buffer_free(&r->exchange.answers);
 }

@@ -13,6 +13,7 @@
 #define GSQ_REDUCE_REDUCTION_H
 
 #include "observe/trace.h"
+#include "reduce/gather.h"
 #include "reduce/plan.h"
 #include "reduce/stats_exchange.h"
 
@@ -24,6 +25,7 @@ typedef enum {
     GSQ_NEGOTIATING,
     GSQ_EXCHANGING_STATS,
     GSQ_RUNNING,
+    GSQ_GATHERING,        /* an all-gather runs, and has nothing to commit */
     GSQ_SHARING_OVERFLOW, /* of any rank's shard */
     GSQ_COMMITTED,        /* for the calls beside it to commit too */
     GSQ_TRACING,
@@ -57,7 +59,7 @@ typedef struct {
     gsq_plan plan;
     gsq_negotiation negotiation;
     gsq_butterfly overflow;
-    bool overflowed[2];
+    gsq_gather gather;
 } gsq_reduction;
 
 /* The call must stay valid until it has finished. */

@@ -1,4 +1,4 @@
-/* The rings to and from a local owner carry its parts in item order. Each part is padded to a cache
+/* The rings to and from a local owner carry its stripes in order. Each stripe is padded to a cache
  * line and followed by one more, which carries its non-finite flag back. Input and results have the
  * same layout. */
 #include "shm/channel.h"
@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "tensor/values.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { SMALLEST_PART = 8192, PART_ALIGNMENT = 1024 };
@@ -33,34 +34,100 @@ static size_t padded_bytes(const gsq_item *item, size_t count)
     return gsq_round_up(count * gsq_item_width(item), GSQ_CACHE_LINE) + GSQ_CACHE_LINE;
 }
 
-/* Where the rings stand after `end` elements of this rank's part. */
-static uint64_t position_after(const gsq_item *item, size_t end)
+static size_t stripe_count(const gsq_channel *channel, int owner)
 {
-    return item->part.position +
-           (end == item->view.count ? padded_bytes(item, end) : end * gsq_item_width(item));
+    return channel->stripes ? channel->first_stripe[owner + 1] - channel->first_stripe[owner]
+                            : channel->item_count;
+}
+
+static gsq_stripe stripe_at(const gsq_channel *channel, int owner, size_t index)
+{
+    if (channel->stripes)
+        return channel->stripes[channel->first_stripe[owner] + index];
+    gsq_item *item = channel->items[index];
+    part_range part = part_of(item->buffers.count, item->key, owner, channel->local_owners);
+    return (gsq_stripe){item, part.begin, part.count, 0};
+}
+
+/* Stripes that share an element are equal, so that a search finds the one that holds it. */
+static int by_place(const void *a, const void *b)
+{
+    const gsq_stripe *first = a, *second = b;
+    if (first->item != second->item)
+        return (uintptr_t)first->item < (uintptr_t)second->item ? -1 : 1;
+    return (first->begin >= second->begin + second->count) -
+           (second->begin >= first->begin + first->count);
+}
+
+/* The stripe with that element of this rank's part. */
+static gsq_stripe own_stripe(const gsq_channel *channel, const gsq_item *item, size_t offset)
+{
+    if (!channel->stripes)
+        return (gsq_stripe){NULL, item->part.begin, item->view.count, item->part.position};
+    gsq_stripe key = {(gsq_item *)item, item->part.begin + offset, 1, 0};
+    return *(const gsq_stripe *)bsearch(&key,
+                                        channel->stripes + channel->first_stripe[channel->rank],
+                                        stripe_count(channel, channel->rank), sizeof key, by_place);
+}
+
+static uint64_t position_of(const gsq_channel *channel, const gsq_item *item, size_t offset)
+{
+    gsq_stripe stripe = own_stripe(channel, item, offset);
+    return stripe.position + (item->part.begin + offset - stripe.begin) * gsq_item_width(item);
+}
+
+/* Where the rings stand after `end` elements of this rank's part. */
+static uint64_t position_after(const gsq_channel *channel, const gsq_item *item, size_t end)
+{
+    gsq_stripe stripe = own_stripe(channel, item, end - 1);
+    size_t n = item->part.begin + end - stripe.begin;
+    return stripe.position + (n == stripe.count ? padded_bytes(item, n) : n * gsq_item_width(item));
+}
+
+void gsq_channel_narrow(const gsq_channel *channel, int owner)
+{
+    for (size_t i = 0; i < channel->item_count; i++) {
+        gsq_item *item = channel->items[i];
+        part_range part = part_of(item->buffers.count, item->key, owner, channel->local_owners);
+        item->part.begin = item->view.origin = part.begin;
+        item->view.count = part.count;
+        if (part.count != item->buffers.count)
+            item->view.ndim = 0;
+    }
 }
 
 void gsq_channel_open(gsq_channel *channel, gsq_item **items, size_t item_count)
 {
     channel->items = items;
     channel->item_count = item_count;
+    channel->stripes = NULL;
     for (int owner = 0; owner < channel->local_owners; owner++)
-        channel->push[owner].item = channel->pull[owner].item =
-            owner == channel->rank ? item_count : 0;
+        channel->push[owner].stripe = channel->pull[owner].stripe =
+            owner == channel->rank ? SIZE_MAX : 0;
 
+    gsq_channel_narrow(channel, channel->rank);
     uint64_t position = gsq_counter_get(&channel->rings[channel->rank]->produced);
     for (size_t i = 0; i < item_count; i++) {
-        gsq_item *item = items[i];
-        part_range part =
-            part_of(item->buffers.count, item->key, channel->rank, channel->local_owners);
-        item->part.begin = item->view.origin = part.begin;
-        item->view.count = part.count;
-        item->part.position = position;
-        if (part.count != item->buffers.count)
-            item->view.ndim = 0;
-        if (part.count)
-            position += padded_bytes(item, part.count);
+        items[i]->part.position = position;
+        if (items[i]->view.count)
+            position += padded_bytes(items[i], items[i]->view.count);
     }
+}
+
+void gsq_channel_reorder(gsq_channel *channel, gsq_stripe *stripes, const size_t *first)
+{
+    channel->stripes = stripes;
+    memcpy(channel->first_stripe, first, sizeof channel->first_stripe);
+    if (channel->rank >= channel->local_owners)
+        return;
+    gsq_stripe *own = stripes + first[channel->rank];
+    size_t count = stripe_count(channel, channel->rank);
+    uint64_t position = gsq_counter_get(&channel->rings[channel->rank]->produced);
+    for (size_t i = 0; i < count; i++) {
+        own[i].position = position;
+        position += padded_bytes(own[i].item, own[i].count);
+    }
+    qsort(own, count, sizeof *own, by_place);
 }
 
 /* Elements from `position` that lie in a row before the ring wraps. */
@@ -80,9 +147,9 @@ typedef struct {
 static bool take_run(const gsq_channel *channel, int owner, gsq_cursor *cursor, uint64_t limit,
                      size_t ring_bytes, run *next)
 {
-    for (; cursor->item < channel->item_count; cursor->item++) {
-        gsq_item *item = channel->items[cursor->item];
-        part_range part = part_of(item->buffers.count, item->key, owner, channel->local_owners);
+    for (; cursor->stripe < stripe_count(channel, owner); cursor->stripe++) {
+        gsq_stripe part = stripe_at(channel, owner, cursor->stripe);
+        gsq_item *item = part.item;
         if (!part.count)
             continue;
         size_t width = gsq_item_width(item), room = limit - cursor->position;
@@ -99,7 +166,7 @@ static bool take_run(const gsq_channel *channel, int owner, gsq_cursor *cursor, 
         *next = (run){item, part.begin + cursor->offset, n, cursor->position, last};
         cursor->position += bytes;
         cursor->offset = last ? 0 : cursor->offset + n;
-        cursor->item += last;
+        cursor->stripe += last;
         return true;
     }
     return false;
@@ -140,6 +207,10 @@ static void push(const gsq_channel *channel, int owner, const run *r)
 
 static void pull(const gsq_channel *channel, int owner, const run *r)
 {
+    const gsq_item_buffers *buffers = &r->item->buffers;
+    /* Nobody has written the stripes of other hosts' shards. */
+    if (channel->stripes && r->first - buffers->output_begin >= buffers->output_count)
+        return;
     result_ring ring = results_of(channel, owner, channel->rank);
     gsq_values_store(channel->access.kernels, r->item, r->first, r->n,
                      ring.bytes + r->position % ring.size);
@@ -229,7 +300,7 @@ bool gsq_channel_progress(gsq_channel *channel)
 bool gsq_channel_is_done(const gsq_channel *channel)
 {
     for (int owner = 0; owner < channel->local_owners; owner++)
-        if (channel->pull[owner].item < channel->item_count)
+        if (channel->pull[owner].stripe < stripe_count(channel, owner))
             return false;
     return true;
 }
@@ -245,8 +316,9 @@ static void add_inputs(const void *host, const gsq_item *item, size_t offset, si
 {
     const gsq_channel *channel = host;
     size_t width = gsq_item_width(item);
+    uint64_t start = position_of(channel, item, offset);
     for (size_t done = 0, step; done < n; done += step) {
-        uint64_t position = item->part.position + (offset + done) * width;
+        uint64_t position = start + done * width;
         step = unwrapped(position, GSQ_RING_BYTES, width, n - done);
         const void *so_far = (const char *)own + done * width;
         void *out = (char *)sum + done * width;
@@ -267,7 +339,7 @@ static void share_sums(const void *host, const gsq_item *item, size_t offset, si
 {
     const gsq_channel *channel = host;
     size_t width = gsq_item_width(item);
-    uint64_t position = item->part.position + offset * width;
+    uint64_t position = position_of(channel, item, offset);
     for (int rank = 0; rank < channel->ranks; rank++) {
         if (!writes_for(channel, rank))
             continue;
@@ -329,26 +401,29 @@ bool gsq_channel_sum(const gsq_channel *channel, const gsq_item *item, size_t of
 
 bool gsq_channel_can_read(const gsq_channel *channel, const gsq_item *item, size_t end)
 {
-    return !channel || position_after(item, end) <= channel->readable;
+    return !channel || position_after(channel, item, end) <= channel->readable;
 }
 
 bool gsq_channel_can_write(const gsq_channel *channel, const gsq_item *item, size_t end)
 {
-    return !channel || position_after(item, end) <= channel->writable;
+    return !channel || position_after(channel, item, end) <= channel->writable;
 }
 
 void gsq_channel_did_read(gsq_channel *channel, const gsq_item *item, size_t end)
 {
     if (channel)
-        gsq_counter_set(&channel->rings[channel->rank]->consumed, position_after(item, end));
+        gsq_counter_set(&channel->rings[channel->rank]->consumed,
+                        position_after(channel, item, end));
 }
 
 void gsq_channel_did_write(gsq_channel *channel, const gsq_item *item, size_t end)
 {
     if (!channel)
         return;
-    uint64_t position = position_after(item, end);
-    for (int rank = 0; end == item->view.count && rank < channel->ranks; rank++)
+    uint64_t position = position_after(channel, item, end);
+    gsq_stripe stripe = own_stripe(channel, item, end - 1);
+    bool ends_stripe = item->part.begin + end == stripe.begin + stripe.count;
+    for (int rank = 0; ends_stripe && rank < channel->ranks; rank++)
         if (writes_for(channel, rank))
             *flag_before(results_of(channel, channel->rank, rank), position) =
                 (char)item->outcome.nonfinite;

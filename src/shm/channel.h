@@ -10,6 +10,8 @@
  *         gsq_channel_did_read(channel, item, offset + n);
  *     }
  *
+ * A reduce-scatter sets another order, as a list of stripes, and writes only those for its host.
+ *
  * Only the thread that drives the call uses the channel. Others may read and write in between.
  */
 #ifndef GSQ_SHM_CHANNEL_H
@@ -17,9 +19,16 @@
 
 #include "shm/rings.h"
 
-/* How far this rank has come in a local owner's sequence of parts. */
+/* A stretch of a tensor that passes through a ring in one go. Usually it is a whole part. */
 typedef struct {
-    size_t item, offset;
+    gsq_item *item;
+    size_t begin, count;
+    uint64_t position; /* in the rings, if this rank is its local owner */
+} gsq_stripe;
+
+/* How far this rank has come in a local owner's sequence of stripes. */
+typedef struct {
+    size_t stripe, offset;
     uint64_t position; /* in bytes; it carries on from call to call */
 } gsq_cursor;
 
@@ -29,6 +38,9 @@ typedef struct {
     gsq_rings **rings;             /* of each rank */
     gsq_item **items;
     size_t item_count;
+    /* NULL, or local owner o has stripes [first_stripe[o], first_stripe[o + 1]). */
+    gsq_stripe *stripes;
+    size_t first_stripe[GSQ_MAX_LOCAL_OWNERS + 1];
     bool returns_in_place; /* results overwrite the input they came from; see rings.h */
     gsq_cursor push[GSQ_MAX_LOCAL_OWNERS], pull[GSQ_MAX_LOCAL_OWNERS];
     uint64_t readable, writable; /* how far this rank may go in its own parts for now */
@@ -39,6 +51,13 @@ gsq_access gsq_channel_access(gsq_channel *channel, const gsq_array_kernels *ker
 
 /* Narrows the items to this rank's parts. */
 void gsq_channel_open(gsq_channel *channel, gsq_item **items, size_t item_count);
+
+/* After opening: narrows the items to a local owner's parts instead, to plan for it. */
+void gsq_channel_narrow(const gsq_channel *channel, int owner);
+
+/* After opening: each local owner's parts travel as these stripes, each within one rank's shard.
+ * The channel keeps the list, and sorts this rank's stretch of it. */
+void gsq_channel_reorder(gsq_channel *channel, gsq_stripe *stripes, const size_t *first);
 
 /* Moves what the rings allow. Returns whether anything moved. */
 bool gsq_channel_progress(gsq_channel *channel);

@@ -25,6 +25,10 @@ typedef struct {
     gsq_dtype dtype;
     size_t count;
     size_t output_begin, output_count; /* the elements that `output` holds: all, or a shard */
+    const size_t *limits; /* NULL, or rank r's shard is elements [limits[r], limits[r + 1]) */
+    /* An all-gather's input is this rank's shard. Its output is the whole tensor, with this many
+     * bytes from one rank's shard to the next, or 0 if they lie in a row. */
+    size_t stride;
 } gsq_item_buffers;
 
 /* What happens to the input before it is encoded. The transaction sets it. */

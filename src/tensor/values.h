@@ -56,4 +56,11 @@ void gsq_values_fill_gpu_nan(const gsq_item_buffers *buffers, size_t first, size
 const void *gsq_values_input_at(const gsq_item_buffers *buffers, size_t first);
 void *gsq_values_output_at(const gsq_item_buffers *buffers, size_t first);
 
+/* Where the output of an all-gather has that rank's shard. */
+static inline char *gsq_values_shard_at(const gsq_item_buffers *buffers, size_t rank)
+{
+    return buffers->stride ? (char *)buffers->output + rank * buffers->stride
+                           : gsq_values_output_at(buffers, buffers->limits[rank]);
+}
+
 #endif

@@ -141,6 +141,29 @@ START_TEST(a_short_buffer_on_one_rank_throws_on_all)
 }
 END_TEST
 
+START_TEST(shards_are_scattered_and_gathered)
+{
+    gsq::context ctx(MPI_COMM_WORLD, "none; w: allgather=int8");
+    floats a = ramp(6 * world_size), b = ramp(5), own_a(6), own_b(is_last() ? 5 : 0);
+    std::vector<size_t> rows(world_size - 1, 0), counts(world_size, 6);
+    rows.push_back(5);
+    gsq::sharded_tensors model;
+    model.add("a", a, {2 * static_cast<size_t>(world_size), 3}, own_a)
+        .add("b", b, {5}, own_b, rows);
+    ctx.reduce_scatter(model, GSQ_SUM);
+    ck_assert(own_a[1] == static_cast<float>(6 * world_rank + 1) * rank_sum());
+    ctx.allgather(model);
+    ck_assert(a.back() == static_cast<float>(a.size() - 1) * rank_sum() && b[4] == 4 * rank_sum());
+    floats again(a.size()), short_shard(6 - is_last());
+    ctx.allgather("a", own_a, again, counts);
+    ck_assert(again == a && ctx.allgather_codec("w") == "int8");
+
+    assert_throws(ctx.allgather("a", short_shard, again, counts), GSQ_ERR_ARGUMENT, "send has 5");
+    model.add("c", again, {again.size()}, short_shard);
+    assert_throws(ctx.allgather(model), GSQ_ERR_ARGUMENT, "tensor 2 has 5 elements, but needs 6");
+}
+END_TEST
+
 START_TEST(errors_are_exceptions)
 {
     assert_throws(gsq::context(MPI_COMM_WORLD, "codec=int9"), GSQ_ERR_OPTION, "int9");
@@ -290,6 +313,7 @@ Suite *test_suite(void)
     tcase_add_test(cases, a_list_gives_what_the_c_interface_gives);
     tcase_add_test(cases, requests_finish_however_they_end);
     tcase_add_test(cases, a_short_buffer_on_one_rank_throws_on_all);
+    tcase_add_test(cases, shards_are_scattered_and_gathered);
     tcase_add_test(cases, errors_are_exceptions);
     tcase_add_test(cases, streams_hold_checkpoints);
     tcase_add_test(cases, a_skipped_step_is_undone);

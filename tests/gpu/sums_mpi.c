@@ -287,6 +287,40 @@ static void scatter_both(twins *t, form how, bool spoilt)
     free(actual);
 }
 
+/* Each rank's rows of two matrices, in a buffer that holds them rank by rank. */
+static void scatter_and_gather(gsq_context *ctx, float *gradients, float *weights, size_t own)
+{
+    enum { WIDTH = 48 };
+    size_t ranks = (size_t)world_size, rows = own / WIDTH * ranks;
+    float *part = weights + 2 * own * (size_t)world_rank;
+    gsq_shard shards[] = {{part, NULL}, {part + own, NULL}};
+    gsq_tensor tensors[] = {{"a", gradients, GSQ_F32, 2, {rows, WIDTH}, 0, {0}},
+                            {"b", gradients + own * ranks, GSQ_F32, 2, {rows, WIDTH}, 0, {0}}};
+    assert_ok(gsq_reduce_scatter_many(ctx, tensors, shards, 2, GSQ_MEAN));
+    tensors[0].data = weights;
+    tensors[1].data = weights + own;
+    assert_ok(gsq_allgather_many(ctx, tensors, shards, 2, 2 * own * sizeof(float)));
+}
+
+START_TEST(many_shards_are_scattered_and_gathered)
+{
+    enum { OWN = 48 * 101 };
+    twins t = twins_open((layout)_i, "rot4; a: allgather=int8; b: int8");
+    size_t count = (size_t)world_size * 2 * OWN, bytes = count * sizeof(float);
+    float *input = job_inputs(0, count), *expected = job_alloc(bytes, 1);
+    float *device_input = cuda_upload(input, bytes), *device_output = cuda_alloc(bytes);
+    scatter_and_gather(t.host_context, input, expected, OWN);
+    scatter_and_gather(t.gpu_context, device_input, device_output, OWN);
+    cuda_copy(input, device_output, bytes);
+    ck_assert(memcmp(input, expected, bytes) == 0);
+    cuda_free(device_input);
+    cuda_free(device_output);
+    free(input);
+    free(expected);
+    twins_close(&t);
+}
+END_TEST
+
 START_TEST(reduce_scatter_takes_every_form)
 {
     static const char *const options[] = {"onebit", "rot2", "int4", "powersgd", "topk"};
@@ -335,6 +369,7 @@ Suite *test_suite(void)
     tcase_add_test(tcase, small_tensors_share_their_copies);
     tcase_add_loop_test(tcase, inf_and_nan_reach_every_rank, 0, GSQ_COUNT_OF(codecs));
     tcase_add_loop_test(tcase, f16_saturates_as_on_the_host, 0, 2);
+    tcase_add_loop_test(tcase, many_shards_are_scattered_and_gathered, 0, LAYOUTS);
     tcase_add_loop_test(tcase, reduce_scatter_takes_every_form, 0, LAYOUTS);
     tcase_add_loop_test(tcase, send_is_left_alone, 0, 2);
     suite_add_tcase(suite, tcase);

@@ -10,7 +10,7 @@
 static const gsq_codec_option options[] = {GSQ_CHOICE_OPTION(
     "return_bits", "auto|0.5|1|2|4",
     "bits a value in the sums that come back among 3 or more hosts; auto is the codec's own. Two "
-    "hosts, and reduce-scatter with one rank a host, have no way back")};
+    "hosts, and a reduce-scatter, have no way back")};
 
 #define DEFINE_CODEC(id, type, text)                                                               \
     const gsq_codec gsq_codec_##id = {.abi = GSQ_CODEC_ABI,                                        \

@@ -57,7 +57,7 @@ bool gsq_batch_fill(gsq_pipeline *p, gsq_batch *batch)
     else if (batch->stage == GSQ_STAGE_REDUCE)
         add_arrived(p, batch, p->done.reduced[level],
                     level ? p->done.reduced[level - 1] : p->done.encoded);
-    else if (p->mode == GSQ_BLOCK_SHARDS) /* the owners have written their output already */
+    else if (p->mode == GSQ_BLOCK_SHARDS && !p->task->channel) /* the output is written already */
         batch->rounds = p->done.gathered[0] - p->done.decoded;
     else
         add_ready(p, batch, p->done.decoded, p->done.gathered[0], gsq_channel_can_write);

@@ -98,26 +98,11 @@ static void retire(gsq_pipeline *p)
         p->done.retired++;
 }
 
-static gsq_step share_flag(gsq_pipeline *p)
-{
-    const gsq_task *task = p->task;
-    if (!p->flags.transport) {
-        p->nonfinite[0] = task->items[0]->outcome.nonfinite;
-        p->flags = gsq_butterfly_any(task->transport, &task->group, task->tag + GSQ_FLAG_TAG,
-                                     p->nonfinite);
-    }
-    gsq_step step = gsq_butterfly_advance(&p->flags);
-    if (step == GSQ_FINISHED)
-        task->items[0]->outcome.nonfinite = p->nonfinite[0];
-    return step;
-}
-
 static gsq_step finish(gsq_pipeline *p)
 {
     const gsq_task *task = p->task;
-    gsq_step step = p->mode == GSQ_BLOCK_SHARDS ? share_flag(p) : GSQ_FINISHED;
-    if (step != GSQ_FINISHED || !task->link)
-        return step;
+    if (!task->link)
+        return GSQ_FINISHED;
     uint64_t sent_bytes = 0;
     for (size_t i = 0; i < task->item_count; i++)
         sent_bytes += task->items[i]->outcome.sent_bytes;

@@ -4,8 +4,8 @@
 
 #include "coll/block/pipeline.h"
 
-enum { GSQ_SCATTER_TAG = 0, GSQ_GATHER_TAG = GSQ_MAX_LEVELS, GSQ_FLAG_TAG = 2 * GSQ_MAX_LEVELS };
-_Static_assert((int)GSQ_FLAG_TAG < (int)GSQ_TASK_TAGS, "a task has too few tags");
+enum { GSQ_SCATTER_TAG = 0, GSQ_GATHER_TAG = GSQ_MAX_LEVELS };
+_Static_assert(2 * GSQ_MAX_LEVELS <= GSQ_TASK_TAGS, "a task has too few tags");
 
 /* The peers' copies of this rank's range, on their way to it as their owner. */
 void gsq_exchange_expect_copies(const gsq_pipeline *p, gsq_round *round, int level);

@@ -59,8 +59,9 @@ static const void *add_copies(const gsq_pipeline *p, const gsq_piece *piece, con
     return sum;
 }
 
-/* A shard is never encoded again, so its owner holds nothing back. */
-static bool output_shard(const gsq_tile *t, const void *sum, void *scratch)
+/* A shard is never encoded again, so its owner holds nothing back. A channel takes results only in
+ * order and as it has room, so they wait for the last stage in `kept`. */
+static bool output_shard(const gsq_tile *t, const void *sum, void *scratch, void *kept)
 {
     const gsq_access *access = t->access;
     float *residual = gsq_tile_residual(t);
@@ -70,7 +71,10 @@ static bool output_shard(const gsq_tile *t, const void *sum, void *scratch)
         sum = scratch;
     }
     bool nonfinite = !gsq_values_finite(access->kernels, t->item, t->n, sum);
-    gsq_access_write(access, t->item, t->offset, t->n, sum);
+    if (access->host)
+        memmove(kept, sum, t->n * gsq_item_width(t->item));
+    else
+        gsq_access_write(access, t->item, t->offset, t->n, sum);
     return nonfinite;
 }
 
@@ -90,10 +94,11 @@ void gsq_piece_reduce(void *argument, size_t index, size_t worker)
     bool nonfinite = gsq_piece_copies_flagged(p, piece, level);
     for (gsq_tile t = tiles_of(p, piece); gsq_tile_next(&t);) {
         const void *sum = add_copies(p, piece, &t, level, &copies, scratch);
+        char *kept = room_to_keep(p, piece) + (t.offset - t.begin) * width;
         if (destination == GSQ_SUM_KEPT)
-            memmove(room_to_keep(p, piece) + (t.offset - t.begin) * width, sum, t.n * width);
+            memmove(kept, sum, t.n * width);
         else if (destination == GSQ_SUM_OUTPUT)
-            nonfinite |= output_shard(&t, sum, scratch);
+            nonfinite |= output_shard(&t, sum, scratch, kept);
         else
             nonfinite |= !gsq_tile_encode(&t, &onward, sum, header + GSQ_PIECE_HEADER);
     }
@@ -107,6 +112,11 @@ void gsq_piece_decode(void *argument, size_t index, size_t worker)
     const gsq_pipeline *p = batch->pipeline;
     const gsq_piece *piece = batch->on_cpu[index];
     void *scratch = gsq_compute_scratch(p->task->compute, worker, 0);
+    if (p->mode == GSQ_BLOCK_SHARDS) {
+        if (piece->owner == p->task->group.rank)
+            gsq_access_write(&p->task->access, piece->item, piece->offset, piece->n, piece->kept);
+        return;
+    }
     /* An exact sum shows Inf and NaN where they are. */
     if (gsq_piece_flagged(p, piece) && !gsq_item_is_exact(piece->item)) {
         gsq_tiles_write_nan(tiles_of(p, piece), scratch);

@@ -1,6 +1,9 @@
 /* Cuts the items of a call into rounds, a round into slices of equal cost, and a slice into pieces
  * of one item each. It uses nothing that is local to a rank, so all ranks cut alike.
  *
+ * In a reduce-scatter or an all-gather, a slice instead holds the next stretch of the shards of its
+ * rank, or of its host's ranks. Every round then has something for every link.
+ *
  * In a message, a piece is an 8-byte header, whose first byte is 1 if its values were not finite,
  * then its encoding, padded to 8 bytes. A slice is its pieces in a row. The owners' sums may come
  * back in another codec, so they have a layout of their own.
@@ -40,14 +43,21 @@ typedef struct {
     size_t piece, at, sum_at, raw_at;
 } gsq_slice;
 
+/* How far a slice has come in its shards. */
+typedef struct {
+    size_t item, member, done;
+} gsq_shard_cursor;
+
 typedef struct {
     gsq_item **items;
     gsq_unit *units; /* one for each item */
     size_t item_count;
-    const size_t *shards; /* NULL, or the slices' limits in the only item */
-    size_t slices;        /* in a round */
-    bool returns;         /* whether owners send their sums back */
-    size_t rounds, total_cost;
+    gsq_shard_cursor *shards; /* one for each slice if they follow the shards; else NULL */
+    const gsq_rank_map *map;  /* with shards: NULL if a slice is a rank's, and not a host's */
+    bool copies;              /* nothing is added, so exact values keep their type */
+    size_t slices;            /* in a round */
+    bool returns;             /* whether owners send their sums back */
+    size_t rounds, total_cost, slice_cost;
     bool recodes; /* whether some item's sums come back in another codec */
     /* How far it has come. */
     size_t round, item, offset, cost;
@@ -55,6 +65,12 @@ typedef struct {
 
 /* Fills in the units and the number of rounds, so that a round stays near both limits. */
 void gsq_partition_plan(gsq_partition *partition, size_t round_bytes, size_t round_elements);
+
+/* For a reduce-scatter through a channel, before the plan: has the channel carry each local
+ * owner's parts in the order in which that owner's rounds will cut them. */
+gsq_status gsq_partition_order_channel(gsq_partition *partition, gsq_channel *channel,
+                                       gsq_buffer *stripes, size_t round_bytes,
+                                       size_t round_elements);
 
 /* Cuts the next round. `slices` gets one more entry, for the end. `pieces` may be NULL. */
 void gsq_partition_next(gsq_partition *partition, gsq_slice *slices, gsq_piece *pieces);

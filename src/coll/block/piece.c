@@ -93,6 +93,8 @@ int gsq_piece_terms(const gsq_pipeline *p, const gsq_piece *piece, const char *t
 
 bool gsq_piece_flagged(const gsq_pipeline *p, const gsq_piece *piece)
 {
+    if (p->mode == GSQ_BLOCK_SHARDS && piece->owner != p->task->group.rank)
+        return false;
     const char *terms[2];
     int count = gsq_piece_terms(p, piece, terms);
     return *terms[0] || *terms[count - 1];

@@ -36,7 +36,8 @@ char *gsq_piece_sum_header(const gsq_pipeline *p, const gsq_piece *piece, int le
 /* The encodings that add up to a piece's result, in rank order. Returns how many. */
 int gsq_piece_terms(const gsq_pipeline *p, const gsq_piece *piece, const char *terms[2]);
 
-/* Whether any rank flagged a piece, once its result has arrived. */
+/* Whether any rank flagged a piece, once its result has arrived. That of another rank's shard
+ * never does. */
 bool gsq_piece_flagged(const gsq_pipeline *p, const gsq_piece *piece);
 
 #endif

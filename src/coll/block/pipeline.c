@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "coll/arena.h"
+#include "coll/butterfly.h"
 
 #include <string.h>
 
@@ -26,8 +27,19 @@ typedef struct {
     size_t pieces, encoded, result, kept, incoming[GSQ_MAX_LEVELS];
 } round_sizes;
 
-/* Returns the bytes in a round. */
-static size_t plan_rounds(gsq_pipeline *p, const gsq_task *task)
+/* A rank that is no local owner may lack a peer on some hosts, but must plan as the owners do. */
+static gsq_status follow_shards(gsq_pipeline *p, const gsq_task *task)
+{
+    gsq_partition *partition = &p->partition;
+    partition->map = task->map;
+    if (task->map)
+        partition->slices = (size_t)task->map->hosts;
+    GSQ_TRY(gsq_buffer_reserve(&p->cursors, partition->slices, sizeof(gsq_shard_cursor)));
+    partition->shards = p->cursors.data;
+    return GSQ_OK;
+}
+
+static gsq_status plan_rounds(gsq_pipeline *p, const gsq_task *task, size_t *round_bytes)
 {
     bool swap = p->mode == GSQ_BLOCK_SWAP;
     size_t segment = task->segment;
@@ -37,16 +49,21 @@ static size_t plan_rounds(gsq_pipeline *p, const gsq_task *task)
         .items = task->items,
         .units = p->units.data,
         .item_count = task->item_count,
-        .shards = task->shards,
         .slices = swap ? 1 : (size_t)task->group.size,
         .returns = p->mode == GSQ_BLOCK_OWNERS,
     };
+    if (task->shards)
+        GSQ_TRY(follow_shards(p, task));
     size_t bytes =
         gsq_min(p->partition.slices * message_bytes, gsq_max(ROUND_BYTES, message_bytes));
     size_t elements =
         gsq_min(p->partition.slices * message_elements, gsq_max(ROUND_ELEMENTS, message_elements));
+    if (task->shards && task->channel)
+        GSQ_TRY(gsq_partition_order_channel(&p->partition, task->channel, &p->stripes, bytes,
+                                            elements));
     gsq_partition_plan(&p->partition, bytes, elements);
-    return bytes;
+    *round_bytes = bytes;
+    return GSQ_OK;
 }
 
 /* Cuts the whole call once without keeping it: storing all pieces would grow with the model. */
@@ -183,12 +200,12 @@ gsq_status gsq_pipeline_prepare(gsq_task *task)
     if (gsq_item_is_exact(task->items[0]))
         fanout = gsq_min(fanout, EXACT_FANOUT);
     p->grid = gsq_grid_make(group->rank, group->size, fanout);
-    p->flags = (gsq_butterfly){0};
     p->started = 0;
     memset(&p->done, 0, sizeof p->done);
 
     GSQ_TRY(gsq_buffer_reserve(&p->units, task->item_count, sizeof(gsq_unit)));
-    size_t round_bytes = plan_rounds(p, task);
+    size_t round_bytes;
+    GSQ_TRY(plan_rounds(p, task, &round_bytes));
     GSQ_TRY(gsq_buffer_reserve(&p->memory, p->partition.slices + 1, sizeof(gsq_slice)));
     round_sizes sizes = measure_rounds(p, p->memory.data);
     p->window = choose_window(p, round_bytes, &sizes);
@@ -210,6 +227,8 @@ void gsq_pipeline_free_buffers(void *self)
 {
     gsq_pipeline *p = self;
     gsq_buffer_free(&p->units);
+    gsq_buffer_free(&p->cursors);
+    gsq_buffer_free(&p->stripes);
     gsq_buffer_free(&p->memory);
     gsq_gpu_buffer_free(&p->pinned);
     gsq_gpu_buffer_free(&p->kept_on_gpu);

@@ -3,7 +3,6 @@
 #define GSQ_COLL_BLOCK_PIPELINE_H
 
 #include "coll/block/partition.h"
-#include "coll/butterfly.h"
 #include "coll/grid.h"
 #include "gpu/task.h"
 
@@ -63,7 +62,7 @@ struct gsq_pipeline {
     gsq_round *rounds;
     size_t window;
     double started; /* gsq_now() at the first advance, or 0 */
-    gsq_buffer units, memory;
+    gsq_buffer units, cursors, stripes, memory;
     /* One for each stage, in order: encode, reduce on each level, decode. */
     gsq_batch batches[GSQ_MAX_LEVELS + 2];
     int batch_count;
@@ -77,10 +76,6 @@ struct gsq_pipeline {
     struct {
         size_t encoded, reduced[GSQ_MAX_LEVELS], gathered[GSQ_MAX_LEVELS], decoded, retired;
     } done;
-
-    /* Shards only: nothing comes back from the owners, so the flag needs its own exchange. */
-    gsq_butterfly flags;
-    bool nonfinite[2];
 };
 
 static inline gsq_round *gsq_round_at(gsq_pipeline *p, size_t index)
