@@ -14,7 +14,7 @@ from ctypes import byref, c_char_p, c_double, c_int, c_uint64, c_void_p
 from functools import partial
 from typing import IO, TYPE_CHECKING, Any, Literal, TypeAlias
 
-from . import _exit, _launcher, _stats
+from . import _exit, _export, _launcher, _stats
 from ._cuda import Stream
 from ._errors import BY_STATUS, ArgumentError, Error, MPIError, TimedOutError
 from ._library import (
@@ -337,6 +337,22 @@ class Context:
         names = (self._c.gsq_tensor_name(ctx, index) for index in itertools.count())
         known = itertools.takewhile(lambda name: name is not None, names)
         return [name.decode(errors="surrogateescape") for name in known]
+
+    def stats_json(self) -> str:
+        """This rank's totals and its figures for every name, as one line of JSON."""
+        return _export.printed(self._c.gsq_print_stats_json, self._open_handle())
+
+    def scalars(self, *, tensors: bool = False) -> dict[str, float]:
+        """This rank's totals by TensorBoard's tags, and with `tensors` three figures a name."""
+        names = self.names() if tensors else []
+        return _export.scalars(self.stats(), {n: self.tensor_stats(n) for n in names})
+
+    def write_scalars(
+        self, writer: _export.ScalarWriter, step: int, *, tensors: bool = False
+    ) -> None:
+        """Adds scalars() to a SummaryWriter."""
+        for tag, value in self.scalars(tensors=tensors).items():
+            writer.add_scalar(tag, value, step)
 
     def _check_globs(self, names: Collection[str]) -> None:
         """Rank 0 warns now, and not at the end, of globs that match none of these."""

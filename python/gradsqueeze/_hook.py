@@ -19,6 +19,7 @@ from ._context import Context, Request
 from ._errors import ArgumentError, Error
 from ._model import aliases, parameter_names, sparse_parameters
 from ._momentum import AccumulationCheck, Momentum
+from ._report import Report, Reporter
 from ._saved_state import SavedState
 from ._stats import Stats, TensorStats
 
@@ -58,6 +59,8 @@ class Hook:
     backward pass, and the last bucket waits for them all.
     """
 
+    _reporter: Reporter | None = None
+
     def __init__(
         self, model: DistributedDataParallel, context: Context, scaler: Scaler | None
     ) -> None:
@@ -89,6 +92,11 @@ class Hook:
     def stats(self) -> Stats:
         """This rank's totals."""
         return self.context.stats()
+
+    @property
+    def report(self) -> Report | None:
+        """What report=only has found, from the fourth step on. It is the same on all ranks."""
+        return self._reporter.report() if self._reporter else None
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """Collective. All ranks' residuals and other state on rank 0, and an empty tensor elsewhere."""

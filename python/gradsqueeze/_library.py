@@ -41,6 +41,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "load": [c_void_p, c_char_p],
     "save_to": [c_void_p, Transfer, c_void_p],
     "load_from": [c_void_p, Transfer, c_void_p],
+    "print_stats_json": [c_void_p, c_void_p],
     "get_stats": [c_void_p, c_void_p],
     "get_tensor_stats": [c_void_p, c_char_p, c_void_p],
 }

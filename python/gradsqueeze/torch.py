@@ -20,12 +20,13 @@ from ._errors import ArgumentError, Error
 from ._hook import Hook, IdleHook, Scaler
 from ._library import start_mpi
 from ._model import check_members, check_model
+from ._report import CodecReport, Report, Reporter
 from ._start import init_process_group
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-__all__ = ["Hook", "Scaler", "init_process_group", "register"]
+__all__ = ["CodecReport", "Hook", "Report", "Scaler", "init_process_group", "register"]
 
 
 def _default_comm(model: Module) -> Any:
@@ -91,6 +92,9 @@ def register(
         _check(model, comm, context)
         assert isinstance(model, DistributedDataParallel)
         hook = Hook(model, context, scaler)
+        if Reporter.is_wanted(context):
+            hook._reporter = Reporter(model, context, comm)
+            return hook
     except Error:
         context.close()
         raise

@@ -79,6 +79,7 @@ PARTS: dict[str, Callable[[Request], str | None]] = {
     "torchrun-mpi": torchrun.against_mpi,
     "torchrun-step": torchrun.against_pytorch,
     "torchrun-bytes": torchrun.traffic,
+    "report": pytorch.report,
     "resnet-1g": pytorch.resnet_at_one_gigabit,
     "resnet-10g": pytorch.resnet_at_ten_gigabit,
     "gpt": pytorch.gpt,

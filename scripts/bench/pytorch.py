@@ -115,6 +115,32 @@ def step(request: Request) -> str:
     return with_version(table(["", *(link.title for link in links)], rows))
 
 
+def report(request: Request) -> str:
+    """The step times that report=only predicts, against those of real steps."""
+    cases = {
+        "1 Gbit/s, MPI": (GIGABIT, []),
+        "1 Gbit/s, Gloo": (GIGABIT, ["--gloo"]),
+        "1 Gbit/s, Gloo, 4 times the batch": (GIGABIT, ["--gloo", "--tokens", "256"]),
+        "10 Gbit/s, Gloo": (TEN_GIGABIT, ["--gloo"]),
+    }
+    if request.quick:
+        cases = {"10 Gbit/s, Gloo": (TEN_GIGABIT, ["--gloo", "--tokens", "32"])}
+    runs = [
+        launch(link, "bench/torch_report.py", *flags) for link, flags in cases.values()
+    ]
+
+    def cell(run: Json, name: str) -> str:
+        predicted, real = run["predicted"][name], run["real"][name]
+        return f"{1e3 * real:.0f} ms, {predicted / real - 1:+.0%}"
+
+    names = {"ddp": "plain DDP", "alone": "no network"}
+    rows = (
+        [names.get(name, f"`{name}`"), *(cell(run, name) for run in runs)]
+        for name in runs[0]["real"]
+    )
+    return with_version(table(["", *cases], rows))
+
+
 def resnet_runs(request: Request, link: Link) -> dict[str, Json]:
     require("torch", "torchvision", "mpi4py")
     contenders = ["ddp", "fp16", "powersgd4"]

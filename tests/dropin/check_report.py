@@ -14,7 +14,9 @@ report = json.loads(Path(sys.argv[1]).read_text("utf-8"), parse_constant=refuse)
 assert (report["schema"], report["version"]) == ("gradsqueeze.drop-in", 1)
 assert report["report_only"] is True
 table = sys.stdin.read()
-rows = re.findall(r"^ +(\d+) +(\d+) +(\S+) +(\S+) +\S+  (\S+): (\w+)", table, re.MULTILINE)
+rows = re.findall(
+    r"^ +(\d+) +(\d+) +(\S+) +(\S+) +\S+  (\S+): (\w+)", table, re.MULTILINE
+)
 assert rows
 for row, tensor in zip(rows, report["tensors"], strict=True):
     assert row == (
