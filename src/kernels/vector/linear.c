@@ -90,14 +90,30 @@ static void add_times_right(const gsq_product *p, const float *input, float *m, 
     times_right_from(GROUP, p, m, r, l);
 }
 
+/* The place of the next cache line to prefetch, counted from a tile's first element. */
+typedef struct {
+    size_t row_start, column;
+} cursor;
+
+VEC_INLINE void prefetch_along_rows(cursor *next, gsq_product p, const float *m)
+{
+    vec_prefetch(m, next->row_start + next->column);
+    next->column += GSQ_LANES;
+    if (next->column >= p.columns)
+        *next = (cursor){next->row_start + p.m_stride, 0};
+}
+
+/* This walks down the columns, but prefetches the next tile along its rows. Memory takes that order
+ * several times faster where the length of a row is a power of two. */
 VEC_INLINE void group_times_left(size_t ranks, gsq_product p, const float *m, const float *l,
                                  float *r)
 {
+    cursor next = {p.rows * p.m_stride, 0};
     VEC_LOOP(j, lanes, p.columns, {
         vf32 sums[GROUP] = {0};
         for (size_t i = 0; i < p.rows; i++) {
             vf32 x = load_part(m + i * p.m_stride + j, lanes);
-            vec_prefetch(m + i * p.m_stride + j, p.rows * p.m_stride);
+            prefetch_along_rows(&next, p, m);
             EACH_RANK(k, ranks, sums[k] = vf32_fma(x, vf32_splat(l[k * p.l_stride + i]), sums[k]));
         }
         EACH_RANK(k, ranks, {
@@ -115,18 +131,18 @@ static void times_left(const gsq_product *p, const float *m, const float *l, flo
 
 /* The n elements of row i from `column` on. Cold ones start on a cache line, or are few. */
 VEC_INLINE void run_outer(size_t ranks, gsq_product p, size_t i, size_t column, size_t n,
-                          const float *l, const float *r, gsq_linear_mode mode, float *m)
+                          const float *l, const float *r, bool add, bool cold, float *m)
 {
     vf32 left[GROUP] = {0};
     EACH_RANK(k, ranks, left[k] = vf32_splat(l[k * p.l_stride + i]));
     r += column;
     m += i * p.m_stride + column;
     VEC_LOOP(j, lanes, n, {
-        vf32 sum = mode == GSQ_LINEAR_ADD ? load_part(m + j, lanes) : vf32_splat(0);
-        if (mode == GSQ_LINEAR_ADD)
+        vf32 sum = add ? load_part(m + j, lanes) : vf32_splat(0);
+        if (add)
             vec_prefetch(m + j, p.rows * p.m_stride);
         EACH_RANK(k, ranks, sum = vf32_fma(left[k], load_part(r + k * p.r_stride + j, lanes), sum));
-        if (mode == GSQ_LINEAR_STORE_COLD && lanes == GSQ_LANES)
+        if (cold && lanes == GSQ_LANES)
             stream_line(m + j, sum);
         else
             store_part(m + j, sum, lanes);
@@ -134,30 +150,19 @@ VEC_INLINE void run_outer(size_t ranks, gsq_product p, size_t i, size_t column, 
 }
 
 /* Memory takes neighbouring lines fastest, so this walks along the rows of each strip. */
-VEC_INLINE void group_outer(size_t ranks, gsq_product p, const float *l, const float *r,
-                            gsq_linear_mode mode, float *m)
+VEC_INLINE void group_outer(size_t ranks, gsq_product p, const float *l, const float *r, bool add,
+                            bool cold, float *m)
 {
     for (size_t strip = 0; strip < p.columns; strip += STRIP) {
         for (size_t i = 0; i < p.rows; i++) {
             size_t head = 0;
-            if (mode == GSQ_LINEAR_STORE_COLD)
+            if (cold)
                 head = -(uintptr_t)(m + i * p.m_stride) % sizeof(vf32) / sizeof *m;
             size_t begin = gsq_min(strip + head, p.columns);
             if (head && strip == 0)
-                run_outer(ranks, p, i, 0, begin, l, r, GSQ_LINEAR_STORE, m);
-            run_outer(ranks, p, i, begin, gsq_min(STRIP, p.columns - begin), l, r, mode, m);
+                run_outer(ranks, p, i, 0, begin, l, r, false, false, m);
+            run_outer(ranks, p, i, begin, gsq_min(STRIP, p.columns - begin), l, r, add, cold, m);
         }
-    }
-}
-
-static void cached_outer(const gsq_product *p, const float *l, const float *r, bool add, float *m)
-{
-    for (size_t k = 0; k < p->rank; k += GROUP) {
-        const float *left = l + k * p->l_stride, *right = r + k * p->r_stride;
-        if (add || k > 0)
-            FOR_GROUP(p->rank - k, group_outer, *p, left, right, GSQ_LINEAR_ADD, m);
-        else
-            FOR_GROUP(p->rank, group_outer, *p, left, right, GSQ_LINEAR_STORE, m);
     }
 }
 
@@ -165,12 +170,16 @@ static void cached_outer(const gsq_product *p, const float *l, const float *r, b
 static void outer(const gsq_product *p, const float *l, const float *r, gsq_linear_mode mode,
                   float *m)
 {
-    if (mode != GSQ_LINEAR_STORE_COLD || p->rank > GROUP || p->columns < SHORT_ROW) {
-        cached_outer(p, l, r, mode == GSQ_LINEAR_ADD, m);
-        return;
+    bool cold = mode == GSQ_LINEAR_STORE_COLD && p->rank <= GROUP && p->columns >= SHORT_ROW;
+    for (size_t k = 0; k < p->rank; k += GROUP) {
+        const float *left = l + k * p->l_stride, *right = r + k * p->r_stride;
+        if (mode == GSQ_LINEAR_ADD || k > 0)
+            FOR_GROUP(p->rank - k, group_outer, *p, left, right, true, false, m);
+        else
+            FOR_GROUP(p->rank, group_outer, *p, left, right, false, cold, m);
     }
-    FOR_GROUP(p->rank, group_outer, *p, l, r, GSQ_LINEAR_STORE_COLD, m);
-    stream_fence();
+    if (cold)
+        stream_fence();
 }
 
 const gsq_linear_kernels VEC_NAME(gsq_linear_kernels) = {.times_right = times_right,
