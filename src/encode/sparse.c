@@ -1,6 +1,7 @@
 #include "encode/sparse.h"
 
 #include "base/numbers.h"
+#include "codecs/sparse/topk.h"
 
 gsq_selection gsq_sparse_selection(const gsq_item *item)
 {
@@ -12,10 +13,12 @@ typedef struct {
     const gsq_item *item;
 } source;
 
+/* The other ranks' input is not here yet; this rank's own stands in for their sum. */
 static const float *peek(const void *argument, size_t offset, size_t n, float *scratch)
 {
     const source *from = argument;
-    return gsq_access_peek(from->access, from->item, offset, n, scratch);
+    return gsq_values_load(from->access->kernels, from->item, from->item->part.begin + offset, n,
+                           scratch);
 }
 
 void gsq_sparse_begin(gsq_selection *selection, const gsq_access *access, const gsq_item *item,
@@ -25,6 +28,8 @@ void gsq_sparse_begin(gsq_selection *selection, const gsq_access *access, const 
     selection->view.work = work;
     selection->held = item->residual + item->part.begin;
     selection->velocity = item->pre.velocity ? item->pre.velocity + item->part.begin : NULL;
+    selection->momentum = item->pre.momentum;
+    selection->correction = item->pre.correction;
     gsq_selection_preview(selection, peek, &(source){access, item}, scratch);
 }
 
@@ -33,15 +38,31 @@ static size_t chunk_length(const gsq_item *item, size_t offset)
     return gsq_min(GSQ_CHUNK, item->view.count - offset);
 }
 
+/* Whether reading gives just the new velocity of this rank's own input. */
+static bool has_plain_momentum(const gsq_access *access, const gsq_preprocessing *pre)
+{
+    return pre->velocity && !pre->nesterov && pre->correction == 1 && !pre->drain &&
+           !access->add_inputs;
+}
+
 bool gsq_sparse_read_chunk(const gsq_selection *selection, const gsq_access *access,
                            const gsq_item *item, size_t offset, float *cleared, float *scratch)
 {
     size_t n = chunk_length(item, offset);
+    cleared = cleared ? cleared + offset : NULL;
+    if (selection->ops == &gsq_topk_ops && has_plain_momentum(access, &item->pre)) {
+        gsq_addend addend = {
+            .input = gsq_values_load(access->kernels, item, item->part.begin + offset, n, scratch),
+            .velocity = selection->velocity + offset,
+            .momentum = item->pre.momentum,
+            .cleared = cleared};
+        return !gsq_topk_absorb(&selection->view, offset, n, &addend, selection->held + offset);
+    }
     const float *input = gsq_access_read(access, item, offset, n, scratch);
-    return gsq_selection_absorb(selection, offset, n, input, cleared ? cleared + offset : NULL);
+    return gsq_selection_absorb(selection, offset, n, input, cleared);
 }
 
-static bool is_flagged(const gsq_entries *lists, size_t count)
+bool gsq_sparse_is_flagged(const gsq_entries *lists, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         if (lists[i].nonfinite)
@@ -72,17 +93,20 @@ static void divide_entries(const gsq_entries *lists, size_t count, size_t offset
             tensor[stretches[i].indices[e]] = stretches[i].values[e];
 }
 
+bool gsq_sparse_write_entries(const gsq_entries *lists, size_t count, const gsq_item *item,
+                              size_t offset, size_t n, float *cleared)
+{
+    bool finite = add_lists(lists, count, offset, n, cleared + offset);
+    if (item->post.divisor != 1)
+        divide_entries(lists, count, offset, n, item->post.divisor, cleared);
+    return finite;
+}
+
 bool gsq_sparse_write_chunk(const gsq_entries *lists, size_t count, const gsq_access *access,
-                            const gsq_item *item, size_t offset, float *cleared, float *scratch)
+                            const gsq_item *item, size_t offset, float *scratch)
 {
     size_t n = chunk_length(item, offset);
-    bool flagged = is_flagged(lists, count), finite = true;
-    if (cleared && !flagged) {
-        finite = add_lists(lists, count, offset, n, cleared + offset);
-        if (item->post.divisor != 1)
-            divide_entries(lists, count, offset, n, item->post.divisor, cleared);
-        return finite;
-    }
+    bool flagged = gsq_sparse_is_flagged(lists, count), finite = true;
     float *out = gsq_access_target(item, offset, n, scratch);
     if (flagged) {
         gsq_values_fill_nan(item, n, out);

@@ -21,10 +21,17 @@ void gsq_sparse_begin(gsq_selection *selection, const gsq_access *access, const 
 bool gsq_sparse_read_chunk(const gsq_selection *selection, const gsq_access *access,
                            const gsq_item *item, size_t offset, float *cleared, float *scratch);
 
+/* Whether one of the lists stands for Inf or NaN. */
+bool gsq_sparse_is_flagged(const gsq_entries *lists, size_t count);
+
 /* Writes a chunk of the sum of up to GSQ_SPARSE_MOST_LISTS lists, or NaN if one of them is flagged.
- * With `cleared` as above, it touches only the lists' entries, and may overwrite their values.
  * Returns whether the sums are finite. */
 bool gsq_sparse_write_chunk(const gsq_entries *lists, size_t count, const gsq_access *access,
-                            const gsq_item *item, size_t offset, float *cleared, float *scratch);
+                            const gsq_item *item, size_t offset, float *scratch);
+
+/* The same for any n elements of `cleared`, and lists that are not flagged. It touches only their
+ * entries, and may overwrite their values. */
+bool gsq_sparse_write_entries(const gsq_entries *lists, size_t count, const gsq_item *item,
+                              size_t offset, size_t n, float *cleared);
 
 #endif

@@ -148,7 +148,7 @@ static bool sparse_decode(const job *j, const char *in, size_t size)
     if (!size || gsq_entries_decode(in, size, limit, count, &list) != size || list.nonfinite)
         return false;
     for (size_t at = 0; at < count; at += GSQ_CHUNK)
-        gsq_sparse_write_chunk(&list, 1, &j->access, j->item, at, NULL, j->scratch);
+        gsq_sparse_write_chunk(&list, 1, &j->access, j->item, at, j->scratch);
     return true;
 }
 

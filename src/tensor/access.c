@@ -48,20 +48,6 @@ const void *gsq_access_read(const gsq_access *access, const gsq_item *item, size
     return values;
 }
 
-/* The other ranks' input is not here yet; this rank's own stands in for their sum. */
-const float *gsq_access_peek(const gsq_access *access, const gsq_item *item, size_t offset,
-                             size_t n, float *scratch)
-{
-    size_t first = item->part.begin + offset;
-    const float *values = gsq_values_load(access->kernels, item, first, n, scratch);
-    if (!item->pre.velocity)
-        return values;
-    access->kernels->scale_add(n, item->pre.momentum, item->pre.velocity + first, values, scratch);
-    if (item->pre.correction != 1)
-        access->kernels->scale(n, scratch, item->pre.correction, scratch);
-    return scratch;
-}
-
 void *gsq_access_target(const gsq_item *item, size_t offset, size_t n, void *scratch)
 {
     void *place = gsq_values_place(item, item->part.begin + offset, n);

@@ -30,10 +30,6 @@ typedef struct {
 const void *gsq_access_read(const gsq_access *access, const gsq_item *item, size_t offset, size_t n,
                             void *scratch);
 
-/* A guess at what reading will give, at any offset and time, with no effect on state. */
-const float *gsq_access_peek(const gsq_access *access, const gsq_item *item, size_t offset,
-                             size_t n, float *scratch);
-
 /* Where best to build a chunk of sums: the caller's own buffer if it can take them, else scratch.
  * Pass the result to gsq_access_write either way. */
 void *gsq_access_target(const gsq_item *item, size_t offset, size_t n, void *scratch);

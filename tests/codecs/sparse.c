@@ -1,5 +1,6 @@
 /* Selection and the encoding of entries, without MPI. */
 #include "codecs/registry.h"
+#include "codecs/sparse/cutoff.h"
 #include "codecs/sparse/selection.h"
 #include "codecs/sparse_reference.h"
 #include "support/suite.h"
@@ -83,6 +84,25 @@ START_TEST(chooses_the_largest_whatever_the_guess)
                 ck_assert_uint_eq(first_difference(n), n);
             }
         }
+    }
+}
+END_TEST
+
+/* Keys one apart under a far outlier, so that the cut lies in a bucket of any chosen size. */
+START_TEST(cutoff_is_exact_in_a_crowded_bucket)
+{
+    static const size_t crowds[] = {2, 1023, 1024, 1025, 5000};
+    const uint32_t lowest = gsq_float_bits(1);
+    size_t crowd = crowds[_i];
+    for (size_t i = 0; i < crowd; i++)
+        input[i] = -gsq_bits_float(lowest + (uint32_t)i);
+    input[crowd] = FLT_MAX;
+    for (size_t k = 2; k <= crowd; k += crowd / 7 + 1) {
+        gsq_cutoff cutoff = gsq_cutoff_find(crowd + 1, input, k);
+        bool exact = true;
+        for (size_t i = 0; i <= crowd; i++)
+            exact &= gsq_cutoff_admits(&cutoff, input[i]) == (i + k > crowd);
+        ck_assert_msg(exact, "k = %zu", k);
     }
 }
 END_TEST
@@ -265,6 +285,7 @@ Suite *test_suite(void)
     TCase *tcase = tcase_create("sparse");
     tcase_set_timeout(tcase, 120);
     tcase_add_loop_test(tcase, chooses_the_largest_whatever_the_guess, 0, PATTERNS);
+    tcase_add_loop_test(tcase, cutoff_is_exact_in_a_crowded_bucket, 0, 5);
     tcase_add_loop_test(tcase, finds_inf_and_nan, 0, 4);
     tcase_add_test(tcase, indices_pass_32_bits);
     tcase_add_test(tcase, k_is_rounded_up_and_falls_during_warmup);

@@ -244,6 +244,25 @@ START_TEST(packing_threads_and_simd_do_not_matter)
 }
 END_TEST
 
+/* In place, one pass applies the momentum and zeroes the buffer, and threads share the entries. */
+START_TEST(long_tensors_get_the_same_result_in_place)
+{
+    enum { COUNT = 300007 };
+    static float in_place[COUNT], apart[COUNT];
+    gsq_context *fast = create("dgc, warmup=0, ratio=1%, threads=2", 1);
+    gsq_context *plain = create("dgc, warmup=0, ratio=1%, simd=scalar", 1);
+    for (uint64_t step = 0; step < 2; step++) {
+        fill(in_place, COUNT, NORMAL, step, world_rank);
+        assert_ok(gsq_allreduce(plain, "w", in_place, apart, COUNT, GSQ_F32, GSQ_MEAN));
+        assert_ok(gsq_allreduce(fast, "w", MPI_IN_PLACE, in_place, COUNT, GSQ_F32, GSQ_MEAN));
+        ck_assert_uint_ge(count_nonzero(apart, COUNT), COUNT / 200);
+        ck_assert_mem_eq(in_place, apart, sizeof apart);
+    }
+    assert_ok(gsq_destroy(&fast));
+    assert_ok(gsq_destroy(&plain));
+}
+END_TEST
+
 static void assert_cleared_once(gsq_context *ctx)
 {
     gsq_tensor_stats stats = {.size = sizeof stats};
@@ -338,6 +357,7 @@ Suite *test_suite(void)
     tcase_add_test(tcase, what_an_owner_cannot_take_waits);
     tcase_add_loop_test(tcase, nothing_is_lost, 0, 3);
     tcase_add_test(tcase, packing_threads_and_simd_do_not_matter);
+    tcase_add_test(tcase, long_tensors_get_the_same_result_in_place);
     tcase_add_loop_test(tcase, nan_reaches_every_rank_and_no_other_tensor, 0, 3);
     tcase_add_test(tcase, a_sum_that_overflows_is_not_finite);
     tcase_add_test(tcase, dense_is_used_where_it_is_smaller);

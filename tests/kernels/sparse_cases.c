@@ -20,8 +20,14 @@ KERNEL_CASE(sparse_find)
         threshold = threshold ? GSQ_INF_BITS : 1;
 
     record(run, offsets, kernels->find(n, held, threshold, offsets));
-    record(run, offsets, kernels->add_and_find(n, input, held, threshold, offsets));
-    record(run, offsets, kernels->move_and_find(n, input, held, threshold, offsets));
+    gsq_addend addend = {.input = input, .momentum = 0.9F};
+    record(run, offsets, kernels->add_and_find(n, &addend, held, threshold, offsets));
+    addend.velocity = kernel_floats(run, n);
+    record(run, offsets, kernels->add_and_find(n, &addend, held, threshold, offsets));
+    addend.cleared = input;
+    if (kernel_choose(run, 2))
+        addend.velocity = NULL;
+    record(run, offsets, kernels->add_and_find(n, &addend, held, threshold, offsets));
     for (size_t i = 0; i < n; i++)
         held[i] = gsq_canonical(held[i]);
 }

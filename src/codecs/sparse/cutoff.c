@@ -1,23 +1,13 @@
 /* Radix selection: count the keys in buckets that span their range, and go on inside the bucket
- * that holds the k-th largest. It moves nothing, and takes at most five passes on any data. */
+ * that holds the k-th largest. Once that bucket is small, the search goes on in a copy of it. That
+ * usually takes two passes after the range is known, and at most four on any data. */
 #include "codecs/sparse/cutoff.h"
 
-enum { MOST_BUCKETS = 1024, FEWEST_BUCKETS = 256 };
+enum { MOST_BUCKETS = 1024, FEWEST_BUCKETS = 256, MOST_COPIED = 1024 };
 
 typedef struct {
     uint32_t low, span; /* the keys from low to low + span */
 } key_range;
-
-static key_range range_of(size_t n, const float *values)
-{
-    uint32_t low = UINT32_MAX, high = 0;
-    for (size_t i = 0; i < n; i++) {
-        uint32_t key = gsq_magnitude_bits(values[i]);
-        low = key < low ? key : low;
-        high = key > high ? key : high;
-    }
-    return (key_range){low, high - low};
-}
 
 /* Narrows the range to the bucket with its *k-th largest key, and takes the keys above that bucket
  * off *k. Returns the number in the bucket. */
@@ -44,12 +34,41 @@ static size_t narrow(size_t n, const float *values, key_range *range, size_t *k)
     return counts[bucket];
 }
 
-gsq_cutoff gsq_cutoff_find(size_t n, const float *values, size_t k)
+/* `copy` has room for one value more than lie in the range. */
+static size_t copy_range(size_t n, const float *values, key_range range, float *copy)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < n; i++) {
+        float value = copy[count] = values[i];
+        count += gsq_magnitude_bits(value) - range.low <= range.span;
+    }
+    return count;
+}
+
+gsq_cutoff gsq_cutoff_find_within(size_t n, const float *values, size_t k, uint32_t low,
+                                  uint32_t high)
 {
     if (n <= k)
         return (gsq_cutoff){0, n};
-    key_range range = range_of(n, values);
-    for (size_t inside = n; range.span && inside > k;)
+    key_range range = {low, high - low};
+    float copy[MOST_COPIED + 1];
+    for (size_t inside = n; range.span && inside > k;) {
+        if (inside < n && inside <= MOST_COPIED) {
+            n = copy_range(n, values, range, copy);
+            values = copy;
+        }
         inside = narrow(n, values, &range, &k);
+    }
     return (gsq_cutoff){range.low, k};
+}
+
+gsq_cutoff gsq_cutoff_find(size_t n, const float *values, size_t k)
+{
+    uint32_t low = UINT32_MAX, high = 0;
+    for (size_t i = 0; i < n; i++) {
+        uint32_t key = gsq_magnitude_bits(values[i]);
+        low = key < low ? key : low;
+        high = key > high ? key : high;
+    }
+    return gsq_cutoff_find_within(n, values, k, low, high);
 }

@@ -16,6 +16,10 @@ typedef struct {
 /* Admits exactly k of the values, or all if there are no more. k is at least 1. */
 gsq_cutoff gsq_cutoff_find(size_t n, const float *values, size_t k);
 
+/* The same with a pass less, for keys that are known to lie from `low` to `high`. */
+gsq_cutoff gsq_cutoff_find_within(size_t n, const float *values, size_t k, uint32_t low,
+                                  uint32_t high);
+
 /* Ask once for each value, in the order that breaks ties. */
 static inline bool gsq_cutoff_admits(gsq_cutoff *cutoff, float value)
 {

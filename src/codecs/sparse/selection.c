@@ -51,7 +51,8 @@ gsq_selection gsq_selection_plan(const gsq_codec *codec, const gsq_codec_view *v
                                  float *held, float *velocity)
 {
     size_t k = entries_to_send(codec->sparse->ratio(view), view, warmup);
-    return (gsq_selection){codec->sparse, *view, k, held, velocity};
+    return (gsq_selection){
+        .ops = codec->sparse, .view = *view, .k = k, .held = held, .velocity = velocity};
 }
 
 size_t gsq_selection_work_size(const gsq_selection *selection)
@@ -74,6 +75,14 @@ static size_t sample_offset(const gsq_codec_view *view, size_t runs, size_t run)
     return (first + gsq_mix(view->local_seed, run) % (end - first)) * SAMPLE_RUN;
 }
 
+/* What element `index` will be after this input. */
+static float estimate(const gsq_selection *s, size_t index, float input)
+{
+    if (s->velocity)
+        input = (s->momentum * s->velocity[index] + input) * s->correction;
+    return input + s->held[index];
+}
+
 void gsq_selection_preview(const gsq_selection *selection, gsq_peek peek, const void *source,
                            float *scratch)
 {
@@ -83,13 +92,16 @@ void gsq_selection_preview(const gsq_selection *selection, gsq_peek peek, const 
     size_t size = gsq_sample_size(view->count), runs = gsq_div_up(size, SAMPLE_RUN);
     /* Every run misses the cache, so all are asked for before any is used. */
     struct {
-        const float *input, *held;
+        const float *input;
+        size_t offset;
     } places[GSQ_CODEC_MAX_GRANULE / SAMPLE_RUN];
     for (size_t run = 0; run < runs; run++) {
         size_t offset = sample_offset(view, runs, run), at = run * SAMPLE_RUN;
         size_t n = gsq_min(SAMPLE_RUN, size - at);
-        places[run].held = selection->held + offset;
-        __builtin_prefetch(places[run].held);
+        places[run].offset = offset;
+        __builtin_prefetch(selection->held + offset);
+        if (selection->velocity)
+            __builtin_prefetch(selection->velocity + offset);
         places[run].input = peek(source, offset, n, scratch + at);
         __builtin_prefetch(places[run].input);
         __builtin_prefetch(places[run].input + n - 1);
@@ -97,7 +109,7 @@ void gsq_selection_preview(const gsq_selection *selection, gsq_peek peek, const 
     for (size_t run = 0; run < runs; run++) {
         size_t at = run * SAMPLE_RUN, n = gsq_min(SAMPLE_RUN, size - at);
         for (size_t i = 0; i < n; i++)
-            scratch[at + i] = places[run].input[i] + places[run].held[i];
+            scratch[at + i] = estimate(selection, places[run].offset + i, places[run].input[i]);
     }
     selection->ops->preview(view, selection->k, size, scratch);
 }

@@ -17,9 +17,10 @@
 typedef struct {
     const gsq_sparse_ops *ops;
     gsq_codec_view view;
-    size_t k;        /* from 1 to view.count */
-    float *held;     /* the residual */
-    float *velocity; /* NULL without momentum */
+    size_t k;                   /* from 1 to view.count */
+    float *held;                /* the residual */
+    float *velocity;            /* NULL without momentum */
+    float momentum, correction; /* the factors on the old velocity and on the new one */
 } gsq_selection;
 
 /* The view has at least one element. Its step counts toward `warmup`. */
@@ -30,7 +31,7 @@ size_t gsq_selection_work_size(const gsq_selection *selection);
 /* Values in the preview of a tensor; at most GSQ_CODEC_MAX_GRANULE. */
 size_t gsq_sample_size(size_t count);
 
-/* Gives an estimate of n inputs: in scratch, or where they already lie. */
+/* Gives an estimate of n inputs, before any momentum: in scratch, or where they already lie. */
 typedef const float *(*gsq_peek)(const void *source, size_t offset, size_t n, float *scratch);
 
 /* `scratch` holds gsq_sample_size() floats. */

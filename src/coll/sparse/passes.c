@@ -8,7 +8,7 @@
 #include "base/clock.h"
 
 /* For each thread, between two polls of the transport. */
-enum { CHUNKS_AT_ONCE = 8 };
+enum { CHUNKS_AT_ONCE = 8, SPAN = CHUNKS_AT_ONCE * GSQ_CHUNK };
 
 typedef struct {
     gsq_sparse *s;
@@ -31,10 +31,9 @@ static pass next_chunks(gsq_sparse *s, const gsq_sparse_cursor *cursor, gsq_chan
     return p;
 }
 
-static void run_chunks(pass *p, gsq_work_fn work)
+static void run_jobs(pass *p, size_t elements, gsq_work_fn work)
 {
-    gsq_workers_run(p->s->task->compute->workers, gsq_div_up(p->end - p->begin, GSQ_CHUNK), work,
-                    p);
+    gsq_workers_run(p->s->task->compute->workers, gsq_div_up(p->end - p->begin, elements), work, p);
 }
 
 static float *scratch_of(const pass *p, size_t worker)
@@ -85,7 +84,7 @@ bool gsq_sparse_read(gsq_sparse *s, gsq_sparse_slot *slot)
     double start = gsq_now();
     if (p.begin == 0)
         start_reading(&p, &s->parts[s->reading.part]);
-    run_chunks(&p, read_chunk);
+    run_jobs(&p, GSQ_CHUNK, read_chunk);
     gsq_channel_did_read(s->task->channel, item, p.end);
     if (p.end == item->view.count)
         finish_reading(s, p.part, slot);
@@ -114,8 +113,18 @@ static void write_chunk(void *argument, size_t index, size_t worker)
     const pass *p = argument;
     gsq_sparse *s = p->s;
     if (!gsq_sparse_write_chunk(s->sums, s->sum_count, &s->task->access, p->part->item,
-                                p->begin + index * GSQ_CHUNK, p->part->cleared,
-                                scratch_of(p, worker)))
+                                p->begin + index * GSQ_CHUNK, scratch_of(p, worker)))
+        s->sum_nonfinite = true;
+}
+
+static void write_entries(void *argument, size_t index, size_t worker)
+{
+    const pass *p = argument;
+    gsq_sparse *s = p->s;
+    size_t offset = p->begin + index * SPAN;
+    (void)worker;
+    if (!gsq_sparse_write_entries(s->sums, s->sum_count, p->part->item, offset,
+                                  gsq_min(SPAN, p->end - offset), p->part->cleared))
         s->sum_nonfinite = true;
 }
 
@@ -128,7 +137,10 @@ bool gsq_sparse_write(gsq_sparse *s, gsq_sparse_slot *slot)
     double start = gsq_now();
     if (p.begin == 0)
         start_writing(s, p.part, slot);
-    run_chunks(&p, write_chunk);
+    if (p.part->cleared && !gsq_sparse_is_flagged(s->sums, s->sum_count))
+        run_jobs(&p, SPAN, write_entries);
+    else
+        run_jobs(&p, GSQ_CHUNK, write_chunk);
     item->outcome.nonfinite |= s->sum_nonfinite;
     gsq_channel_did_write(s->task->channel, item, p.end);
     s->writing.offset = p.end;

@@ -6,10 +6,12 @@
 
 enum { WORD_BITS = 64 };
 
-/* The last two may be NULL. With `sums`, what is compared and stored there is held + input. */
+/* With `sums`, what is compared and stored there is held + addend. Memory sets the pace, so the
+ * branches on the addend's arrays cost nothing, and save a copy of the loop for each case. */
 typedef struct {
-    const float *held, *input;
-    float *sums, *zeros;
+    const float *held;
+    float *sums;
+    gsq_addend addend;
 } arrays;
 
 VEC_INLINE size_t list_bits(uint64_t word, size_t base, uint16_t *offsets)
@@ -24,18 +26,32 @@ VEC_INLINE size_t list_bits(uint64_t word, size_t base, uint16_t *offsets)
     return count;
 }
 
+VEC_INLINE vf32 load_ahead(const float *array, size_t i, size_t lanes)
+{
+    vec_prefetch(array, i + VEC_MEMORY_AHEAD);
+    return vf32_load_n(array + i, lanes);
+}
+
+VEC_INLINE vf32 take_addend(size_t i, size_t lanes, gsq_addend a)
+{
+    vf32 x = load_ahead(a.input, i, lanes);
+    if (a.velocity) {
+        x = vf32_canonical(vf32_fma(vf32_splat(a.momentum), load_ahead(a.velocity, i, lanes), x));
+        vf32_store_n(a.velocity + i, x, lanes);
+    }
+    if (a.cleared)
+        vf32_store_n(a.cleared + i, vf32_splat(0), lanes);
+    return x;
+}
+
 /* Missing lanes load as zero, which is below every threshold. */
 VEC_INLINE uint64_t compare(size_t i, size_t lanes, arrays a, vi32 below)
 {
-    vf32 x = vf32_load_n(a.held + i, lanes);
-    vec_prefetch(a.held, i + VEC_MEMORY_AHEAD);
+    vf32 x = load_ahead(a.held, i, lanes);
     if (a.sums) {
-        vec_prefetch(a.input, i + VEC_MEMORY_AHEAD);
-        x = vf32_add(x, vf32_load_n(a.input + i, lanes));
+        x = vf32_add(x, take_addend(i, lanes, a.addend));
         vf32_store_n(a.sums + i, x, lanes);
     }
-    if (a.zeros)
-        vf32_store_n(a.zeros + i, vf32_splat(0), lanes);
     return vmask_bits(vi32_less(below, vf32_magnitude_bits(x)));
 }
 
@@ -57,19 +73,13 @@ VEC_INLINE size_t scan(size_t n, arrays a, uint32_t threshold, uint16_t *offsets
 
 static size_t find(size_t n, const float *held, uint32_t threshold, uint16_t *offsets)
 {
-    return scan(n, (arrays){held, NULL, NULL, NULL}, threshold, offsets);
+    return scan(n, (arrays){.held = held}, threshold, offsets);
 }
 
-__attribute__((nonnull)) static size_t add_and_find(size_t n, const float *input, float *held,
+__attribute__((nonnull)) static size_t add_and_find(size_t n, const gsq_addend *addend, float *held,
                                                     uint32_t threshold, uint16_t *offsets)
 {
-    return scan(n, (arrays){held, input, held, NULL}, threshold, offsets);
+    return scan(n, (arrays){held, held, *addend}, threshold, offsets);
 }
 
-__attribute__((nonnull)) static size_t move_and_find(size_t n, float *input, float *held,
-                                                     uint32_t threshold, uint16_t *offsets)
-{
-    return scan(n, (arrays){held, input, held, input}, threshold, offsets);
-}
-
-const gsq_sparse_kernels VEC_NAME(gsq_sparse_kernels) = {find, add_and_find, move_and_find};
+const gsq_sparse_kernels VEC_NAME(gsq_sparse_kernels) = {find, add_and_find};
