@@ -53,7 +53,7 @@ GSQ_EVERY_BLOCK gsq_block_grid gsq_f16_grid_at(int exponent)
 }
 
 /* Integers: codes run from -top to top, or from 0 to top if the range is asymmetric. */
-static inline float gsq_top_code(const gsq_block_format *format)
+GSQ_EVERY_BLOCK float gsq_top_code(const gsq_block_format *format)
 {
     if (format->type == GSQ_BLOCK_INT8)
         return format->asymmetric ? 255 : 127;
@@ -61,7 +61,7 @@ static inline float gsq_top_code(const gsq_block_format *format)
 }
 
 /* A chosen range was judged with the code -top - 1 as well. */
-static inline float gsq_bottom_code(const gsq_block_format *format, gsq_block_grid grid)
+GSQ_EVERY_BLOCK float gsq_bottom_code(const gsq_block_format *format, gsq_block_grid grid)
 {
     return format->asymmetric ? 0 : -gsq_top_code(format) - (float)grid.chosen;
 }
@@ -95,8 +95,11 @@ GSQ_EVERY_BLOCK gsq_block_grid gsq_grid_for(const gsq_block_format *format, size
 {
     /* A chosen range holds zero, which would waste codes on a block that lies to one side of it. */
     if (format->choose_range && magnitude < GSQ_ASYMMETRIC_LIMIT &&
-        (!format->asymmetric || (lowest <= 0 && highest >= 0)))
-        return gsq_chosen_grid(format, n, values);
+        (!format->asymmetric || (lowest <= 0 && highest >= 0))) {
+        /* Once its address reaches a callback, the compiler forgets what it knew of a format. */
+        gsq_block_format copy = *format;
+        return gsq_chosen_grid(&copy, n, values);
+    }
     gsq_block_grid grid;
     if (format->type == GSQ_BLOCK_F16) {
         grid = gsq_f16_grid_at(gsq_exponent_of(magnitude) - GSQ_F16_TOP);
@@ -111,8 +114,8 @@ GSQ_EVERY_BLOCK gsq_block_grid gsq_grid_for(const gsq_block_format *format, size
     return grid;
 }
 
-static inline void gsq_grid_write(const gsq_block_format *format, gsq_block_grid grid,
-                                  uint8_t *header)
+GSQ_EVERY_BLOCK void gsq_grid_write(const gsq_block_format *format, gsq_block_grid grid,
+                                    uint8_t *header)
 {
     if (format->type == GSQ_BLOCK_F16) {
         header[0] = (uint8_t)gsq_exponent_of(gsq_float_bits(grid.scale));
@@ -123,7 +126,7 @@ static inline void gsq_grid_write(const gsq_block_format *format, gsq_block_grid
         memcpy(header + sizeof(float), &grid.base, sizeof(float));
 }
 
-static inline gsq_block_grid gsq_grid_read(const gsq_block_format *format, const uint8_t *header)
+GSQ_EVERY_BLOCK gsq_block_grid gsq_grid_read(const gsq_block_format *format, const uint8_t *header)
 {
     if (format->type == GSQ_BLOCK_F16)
         return gsq_f16_grid_at((int8_t)header[0]);
@@ -151,7 +154,7 @@ static inline float gsq_noise(uint32_t counter)
     return (float)((int32_t)gsq_scramble(counter) >> 16 | 1) * 0x1p-16F;
 }
 
-static inline uint32_t gsq_noise_key(const gsq_block_format *format, size_t start)
+GSQ_EVERY_BLOCK uint32_t gsq_noise_key(const gsq_block_format *format, size_t start)
 {
     return format->stochastic ? (uint32_t)gsq_mix(format->seed, format->offset + start) : 0;
 }

@@ -318,6 +318,18 @@ static bool encode_rotated(const gsq_block_format *format, block all, uint8_t *b
     return true;
 }
 
+/* Functions of their own, which compile much faster than one that holds them all. */
+#define DEFINE_ENCODER(name, kind)                                                                 \
+    __attribute__((noinline)) static bool name(const gsq_block_format *format, block all,          \
+                                               uint8_t *bytes)                                     \
+    {                                                                                              \
+        return encode_blocks(KNOWN(kind, false), all, bytes);                                      \
+    }
+DEFINE_ENCODER(encode_f16, GSQ_BLOCK_F16)
+DEFINE_ENCODER(encode_int8, GSQ_BLOCK_INT8)
+DEFINE_ENCODER(encode_int4, GSQ_BLOCK_INT4)
+DEFINE_ENCODER(encode_bits, GSQ_BLOCK_ONEBIT)
+
 bool VEC_NAME(gsq_block_encode)(const gsq_block_format *format, size_t n, const float *input,
                                 float *residual, uint8_t *bytes)
 {
@@ -330,8 +342,8 @@ bool VEC_NAME(gsq_block_encode)(const gsq_block_format *format, size_t n, const 
     switch (format->type) {
     case GSQ_BLOCK_F32: return encode_plain(true, all, bytes);
     case GSQ_BLOCK_BF16: return encode_plain(false, all, bytes);
-    case GSQ_BLOCK_F16: return encode_blocks(KNOWN(GSQ_BLOCK_F16, false), all, bytes);
-    case GSQ_BLOCK_ONEBIT: return encode_blocks(KNOWN(GSQ_BLOCK_ONEBIT, false), all, bytes);
+    case GSQ_BLOCK_F16: return encode_f16(format, all, bytes);
+    case GSQ_BLOCK_ONEBIT: return encode_bits(format, all, bytes);
     default: break;
     }
     bool int8 = format->type == GSQ_BLOCK_INT8;
@@ -341,8 +353,7 @@ bool VEC_NAME(gsq_block_encode)(const gsq_block_format *format, size_t n, const 
         integers.type = int8 ? GSQ_BLOCK_INT8 : GSQ_BLOCK_INT4;
         return encode_blocks(&integers, all, bytes);
     }
-    return int8 ? encode_blocks(KNOWN(GSQ_BLOCK_INT8, false), all, bytes)
-                : encode_blocks(KNOWN(GSQ_BLOCK_INT4, false), all, bytes);
+    return int8 ? encode_int8(format, all, bytes) : encode_int4(format, all, bytes);
 }
 
 const gsq_block_kernels VEC_NAME(gsq_block_kernels) = {
