@@ -177,10 +177,21 @@ void VEC_NAME(gsq_block_decode)(const gsq_block_format *format, size_t n, const 
 
 /* ---- The sum of two encodings ---- */
 
-/* n is whole pairs of vectors. */
+/* Whether an integer or onebit block decodes to finite values, whose sums are never NaN. */
+VEC_INLINE bool is_moderate(const gsq_block_format *format, coded_block b)
+{
+    if (format->type == GSQ_BLOCK_ONEBIT)
+        return isfinite(b.levels.low) && isfinite(b.levels.high);
+    return fabsf(b.grid.scale) < 0x1p120F;
+}
+
+/* n is whole pairs of vectors. Marks a lane of `nans` if it may have stored a NaN. */
 VEC_INLINE void sum_block(const gsq_block_format *format, size_t n, coded_block a, coded_block b,
                           float *output, vmask *nans)
 {
+    bool watch = gsq_block_header_size(format) < sizeof(float);
+    if (!watch && !(is_moderate(format, a) && is_moderate(format, b)))
+        *nans = vmask_first(GSQ_LANES);
     UNROLLED
     for (size_t i = 0; i < n; i += PAIR) {
         prefetch_codes(format, a, i);
@@ -189,7 +200,8 @@ VEC_INLINE void sum_block(const gsq_block_format *format, size_t n, coded_block 
         put_sum(NULL, output, i, low);
         vf32 high = vf32_add(load_half(format, a, i, 1), load_half(format, b, i, 1));
         put_sum(NULL, output, i + GSQ_LANES, high);
-        *nans = vmask_or(*nans, either_nan(low, high));
+        if (watch)
+            *nans = vmask_or(*nans, either_nan(low, high));
     }
 }
 
