@@ -19,7 +19,8 @@ enum {
 #define GSQ_ROT4_CELL 0.27F
 
 /* What each code stands for. Its top bit is the sign. */
-#define GSQ_ROT2_LEVELS 3, 10, -3, -10
+enum { GSQ_ROT2_SMALL = 3, GSQ_ROT2_LARGE = 10 };
+#define GSQ_ROT2_LEVELS GSQ_ROT2_SMALL, GSQ_ROT2_LARGE, -GSQ_ROT2_SMALL, -GSQ_ROT2_LARGE
 #define GSQ_ROT4_LEVELS 1, 3, 5, 7, 9, 12, 16, 20, -1, -3, -5, -7, -9, -12, -16, -20
 
 static inline unsigned gsq_rot_code_bits(gsq_block_type type)

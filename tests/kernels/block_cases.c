@@ -108,7 +108,8 @@ KERNEL_CASE(block_rotated)
     exercise(run, (gsq_block_format){.type = type});
 }
 
-/* A spike's codes, all raised to the largest magnitude, decode to more than 16 bits hold. */
+/* A spike's codes decode to their mean magnitude times 2^12, which from 8 on is more than 16 bits
+ * hold. These lie on both sides of that, and reach the largest magnitude. */
 KERNEL_CASE(block_rotated_loud)
 {
     const gsq_block_kernels *kernels = gsq_block_kernels_for(run->simd);
@@ -116,11 +117,15 @@ KERNEL_CASE(block_rotated_loud)
     gsq_block_format format = {.type = four ? GSQ_BLOCK_ROT4 : GSQ_BLOCK_ROT2,
                                .block = GSQ_ROT_BLOCK,
                                .seed = kernel_choose(run, UINT64_MAX)};
-    size_t size = gsq_block_size(&format, GSQ_ROT_BLOCK);
+    size_t size = gsq_block_size(&format, GSQ_ROT_BLOCK), header = gsq_block_header_size(&format);
     uint8_t *bytes = kernel_noise(run, size, 1);
     kernels->encode(&format, 1, &(float){1}, NULL, bytes);
-    for (size_t i = gsq_block_header_size(&format); i < size; i++)
-        bytes[i] |= four ? 0x77 : 0x55;
+    uint64_t raised = kernel_choose(run, size - header + 1), low = kernel_choose(run, 7);
+    for (size_t i = 0; i < size - header; i++) {
+        uint64_t step = i < raised, codes = bytes[header + i];
+        codes = four ? (codes & 0x88) | (low + step) * 0x11 : (codes & 0xaa) | step * 0x55;
+        bytes[header + i] = (uint8_t)codes;
+    }
     kernels->decode(&format, 1, bytes, NULL, kernel_floats(run, 1));
 }
 

@@ -21,6 +21,12 @@ VEC_INLINE reg_f32 reg_by_sign(reg_i32 signs, reg_f32 negative, reg_f32 otherwis
     return reg_select(signs < 0, negative, otherwise);
 }
 
+VEC_INLINE vf32 vf32_flip(vf32 a, const uint8_t bits[2])
+{
+    return vf32_select(vmask_from_bits(bits[0] | (unsigned)bits[1] << 8), vf32_neg(a), a);
+}
+
+typedef uint8x16_t reg_u8;
 typedef int16x8_t reg_i16;
 typedef uint16x8_t reg_u16;
 
@@ -45,14 +51,46 @@ VEC_INLINE vi16 vi16_load_twice(const void *from)
     return (vi16){{vld1q_u16(from), vld1q_u16(from)}};
 }
 
-VEC_INLINE vi32 vi32_load_i16(const vi16 *from)
+VEC_INLINE vi16 vi16_pin(vi16 a)
 {
-    return widen_words((reg_i16)from->reg[0], (reg_i16)from->reg[1]);
+    VI16_EACH(__asm__("" : "+w"(a.reg[r])));
+    return a;
 }
 
-VEC_INLINE int32_t vi16_sum(vi16 a)
+enum { VI16_BIAS = 0 };
+
+VEC_INLINE int vi16_lane_at(int place)
 {
-    return vaddlvq_s16((reg_i16)a.reg[0]) + vaddlvq_s16((reg_i16)a.reg[1]);
+    return place;
+}
+
+VEC_INLINE vi16 vi16_reorder(vi16 a)
+{
+    return a;
+}
+
+VEC_INLINE vi16 vi16_from_i32(vi32 a)
+{
+    return vi16_from_v16(vi32_to_u16(a));
+}
+
+VEC_INLINE vf32 vi16_times(vi16 a, float scale)
+{
+    vi32 wide = widen_words((reg_i16)a.reg[0], (reg_i16)a.reg[1]);
+    return vf32_fma(vf32_from_i32(wide), vf32_splat(scale), vf32_splat(0));
+}
+
+VEC_INLINE int vi16_sum_bytes(vi16 a, vi16 b)
+{
+    int sum = 0;
+    VI16_EACH(sum += vaddlvq_u8((reg_u8)a.reg[r]) + vaddlvq_u8((reg_u8)b.reg[r]));
+    return sum;
+}
+
+VEC_INLINE void vi16_widen_butterfly(vi16 a, vi16 *sum, vi16 *difference)
+{
+    VI16_EACH(sum->reg[r] = (reg_u16)vpaddlq_s8((int8x16_t)a.reg[r]));
+    VI16_EACH(difference->reg[r] = sum->reg[r] - 2 * (reg_u16)((reg_i16)a.reg[r] >> 8));
 }
 
 VEC_INLINE vi16 vi16_sign(vi16 a, vi16 signs)

@@ -1,30 +1,27 @@
 /* Encoding rotated blocks. The transform's sums round, so they keep the scalar kernel's order: the
  * stages between vectors, both rounds' stages within each vector, and those between vectors again.
- */
+ *
+ * Every pass over a block starts or ends with a long chain of operations that wait for one another.
+ * So each pass takes a batch of blocks, whose chains overlap. */
 #include "kernels/vector/rotation_common.h"
 
-/* The stages within a vector wait for one another, so several vectors go through them together. */
-enum { TOGETHER = 4 };
+enum {
+    BATCH = 4,
+    GROUP = 4 /* vectors that go through their stages together */
+};
 
 #define SIGN_BIT INT32_MIN
-
-VEC_INLINE reg_f32 reg_load(const float *from)
-{
-    reg_f32 x;
-    memcpy(&x, from, sizeof x);
-    return x;
-}
 
 VEC_INLINE reg_i32 reg_shl(reg_i32 a, int bits)
 {
     return (reg_i32)((reg_u32)a << bits);
 }
 
-/* Some CPUs add and multiply in separate units, and this keeps both busy. */
-VEC_INLINE void butterfly(reg_f32 *a, reg_f32 *b)
+/* Some CPUs add and multiply in separate units, and a `fused` difference keeps both busy. */
+VEC_INLINE void butterfly(reg_f32 *a, reg_f32 *b, bool fused)
 {
     reg_f32 sum = *a + *b;
-    *b = reg_fma(*b, reg_splat(-1), *a);
+    *b = fused ? reg_fma(*b, reg_splat(-1), *a) : *a - *b;
     *a = sum;
 }
 
@@ -35,10 +32,10 @@ VEC_INLINE void transform_across(reg_f32 x[VECTORS])
         FOR_EACH (stage, 3)
             FOR_EACH (i, HALF / 2) {
                 int first = half * HALF + first_of_pair(i, 1 << stage);
-                butterfly(&x[first], &x[first + (1 << stage)]);
+                butterfly(&x[first], &x[first + (1 << stage)], true);
             }
     FOR_EACH (i, HALF)
-        butterfly(&x[i], &x[i + HALF]);
+        butterfly(&x[i], &x[i + HALF], true);
 }
 
 VEC_INLINE void stage_within(vf32 *x, int stride)
@@ -46,9 +43,7 @@ VEC_INLINE void stage_within(vf32 *x, int stride)
     if (stride >= REG_LANES) {
         FOR_EACH (i, VEC_REGS / 2) {
             int apart = stride / REG_LANES, first = first_of_pair(i, apart);
-            reg_f32 a = x->reg[first], b = x->reg[first + apart];
-            x->reg[first] = a + b;
-            x->reg[first + apart] = a - b;
+            butterfly(&x->reg[first], &x->reg[first + apart], false);
         }
         return;
     }
@@ -57,69 +52,99 @@ VEC_INLINE void stage_within(vf32 *x, int stride)
     VEC_EACH(x->reg[r] = reg_fma(x->reg[r], signs, reg_swap(x->reg[r], stride)));
 }
 
-VEC_INLINE void transform_within(vf32 x[TOGETHER])
+VEC_INLINE void transform_within(vf32 x[GROUP])
 {
     FOR_EACH (stage, 4)
-        FOR_EACH (v, TOGETHER)
+        FOR_EACH (v, GROUP)
             stage_within(&x[v], 1 << stage);
 }
 
-/* By the high half of the word. */
-VEC_INLINE vf32 flip_lanes(vf32 x, uint32_t word)
+/* A block on its way through the passes. */
+typedef struct {
+    vf32 y[VECTORS];
+    vf32 noise, squares;
+    uint32_t signs[GSQ_LANES];
+    const float *values;
+    uint8_t *bytes;
+    uint32_t magnitude;
+    float sum_of_squares;
+    gsq_rot_grid grid;
+} block;
+
+/* Each pass asks for some of a later block's 16 lines, since a burst of them would stall. */
+VEC_INLINE void prefetch_lines(const block *b, size_t first, int count)
 {
-    vi32 to_top = vi32_sub(vi32_splat(GSQ_LANES - 1), vi32_iota());
-    VEC_EACH(x.reg[r] = (reg_f32)((reg_i32)x.reg[r] ^
-                                  ((reg_i32)(((reg_u32){0} + word) << (reg_u32)to_top.reg[r]) &
-                                   SIGN_BIT)));
-    return x;
+    FOR_EACH (i, count)
+        vec_prefetch(b->values, (first + (size_t)i) * GSQ_LANES + AHEAD);
 }
 
-/* Returns the sum of the normalised values' squares. */
-static float rotate(const float *values, float normaliser, uint32_t key, vf32 y[VECTORS])
+/* Two stages between vectors. */
+VEC_INLINE void transform_group(vf32 x[GROUP])
 {
-    vi32 signs = sign_words(key);
-    uint32_t words[GSQ_LANES];
-    vi32_store(words, signs);
-    vf32 squares;
-    reg_f32 x[VECTORS];
-    for (size_t r = 0; r < VEC_REGS; r++) {
-        reg_f32 sum = reg_splat(0);
-        FOR_EACH (v, VECTORS) {
-            x[v] = reg_load(values + (size_t)v * GSQ_LANES + r * REG_LANES) *
-                   reg_by_sign(reg_shl(signs.reg[r], 31 - v), reg_splat(-normaliser),
-                               reg_splat(normaliser));
-            sum = reg_fma(x[v], x[v], sum);
+    FOR_EACH (stage, 2)
+        FOR_EACH (i, GROUP / 2) {
+            int first = first_of_pair(i, 1 << stage);
+            VEC_EACH(butterfly(&x[first].reg[r], &x[first + (1 << stage)].reg[r], false));
         }
-        squares.reg[r] = sum;
-        transform_across(x);
-        FOR_EACH (v, VECTORS)
-            y[v].reg[r] = x[v];
-    }
-    for (size_t first = 0; first < VECTORS; first += TOGETHER) {
-        vf32 group[TOGETHER];
-        FOR_EACH (v, TOGETHER) {
-            vec_prefetch(values, (first + (size_t)v) * GSQ_LANES + AHEAD);
-            group[v] = vf32_load(y + first + v);
-        }
-        transform_within(group);
-        FOR_EACH (v, TOGETHER)
-            group[v] = flip_lanes(group[v], words[first + (size_t)v]);
-        transform_within(group);
-        FOR_EACH (v, TOGETHER)
-            vf32_store(y + first + v, group[v]);
-    }
-    for (size_t r = 0; r < VEC_REGS; r++) {
-        FOR_EACH (v, VECTORS)
-            x[v] = y[v].reg[r];
-        transform_across(x);
-        FOR_EACH (v, VECTORS)
-            y[v].reg[r] = x[v];
-    }
-    return vf32_sum(squares);
 }
 
-/* Returns the code in the top bits of each lane, with zeros below, and adds the product of y and
- * its level. */
+/* Normalises, takes the first signs, and the stages between neighbouring vectors. */
+static void begin_rotation(block *b)
+{
+    float normaliser = gsq_rot_normaliser(b->magnitude);
+    const float *values = b->values;
+    vi32 signs = vi32_load(b->signs);
+    vf32 squares = vf32_splat(0);
+    for (size_t first = 0; first < VECTORS; first += GROUP) {
+        vf32 x[GROUP];
+        prefetch_lines(b, 2 + first / GROUP, 1);
+        FOR_EACH (v, GROUP) {
+            x[v] = vf32_load(values + (first + (size_t)v) * GSQ_LANES);
+            VEC_EACH(x[v].reg[r] *= reg_by_sign(reg_shl(signs.reg[r], 31 - v),
+                                                reg_splat(-normaliser), reg_splat(normaliser)));
+            squares = vf32_fma(x[v], x[v], squares);
+        }
+        signs = vi32_shr(signs, GROUP);
+        transform_group(x);
+        FOR_EACH (v, GROUP)
+            vf32_store(b->y + first + v, x[v]);
+    }
+    b->squares = squares;
+}
+
+/* The rest of the first round, the second signs, and the second round within each vector. */
+static void continue_rotation(block *b)
+{
+    for (size_t first = 0; first < GROUP; first++) {
+        vf32 group[GROUP];
+        prefetch_lines(b, 6 + 2 * first, 2);
+        FOR_EACH (v, GROUP)
+            group[v] = vf32_load(b->y + first + (size_t)v * GROUP);
+        transform_group(group);
+        transform_within(group);
+        FOR_EACH (v, GROUP)
+            group[v] =
+                vf32_flip(group[v], (const uint8_t *)&b->signs[first + (size_t)v * GROUP] + 2);
+        transform_within(group);
+        FOR_EACH (v, GROUP)
+            vf32_store(b->y + first + (size_t)v * GROUP, group[v]);
+    }
+}
+
+static void end_rotation(block *b)
+{
+    for (size_t r = 0; r < VEC_REGS; r++) {
+        reg_f32 x[VECTORS];
+        FOR_EACH (v, VECTORS)
+            x[v] = b->y[v].reg[r];
+        transform_across(x);
+        FOR_EACH (v, VECTORS)
+            b->y[v].reg[r] = x[v];
+    }
+}
+
+/* Of rot2 and rot4. Returns the code in the top bits of each lane, with zeros below, and adds the
+ * product of y and its level. */
 VEC_INLINE reg_i32 quantise_register(gsq_block_type type, reg_f32 y, reg_f32 t, reg_f32 *products)
 {
     static const float two[GSQ_LANES] = {GSQ_ROT2_LEVELS, GSQ_ROT2_LEVELS};
@@ -131,10 +156,6 @@ VEC_INLINE reg_i32 quantise_register(gsq_block_type type, reg_f32 y, reg_f32 t, 
     }
     reg_i32 sign = (reg_i32)t & SIGN_BIT;
     reg_f32 aligned = (reg_f32)((reg_i32)y ^ sign);
-    if (type != GSQ_BLOCK_ROT4) {
-        *products += aligned;
-        return sign;
-    }
     reg_f32 cells = (reg_f32)((reg_i32)t ^ sign);
     cells = reg_min(reg_min(cells, reg_splat(7)), reg_fma(cells, reg_splat(0.5F), reg_splat(2.5F)));
     reg_i32 cell = __builtin_convertvector(cells, reg_i32);
@@ -142,40 +163,58 @@ VEC_INLINE reg_i32 quantise_register(gsq_block_type type, reg_f32 y, reg_f32 t, 
     return sign | cell << 28;
 }
 
-/* Returns the product of the values with their levels. */
-VEC_INLINE float quantise(gsq_block_type type, gsq_rot_grid grid, uint32_t key,
-                          const vf32 y[VECTORS], uint8_t *codes)
+/* Returns the products of the values with their levels. */
+VEC_INLINE vf32 quantise(gsq_block_type type, gsq_rot_grid grid, vf32 noise, const vf32 y[VECTORS],
+                         uint8_t *codes)
 {
     int bits = (int)gsq_rot_code_bits(type), in_word = GSQ_LANES / bits;
     vf32 gain = vf32_splat(type == GSQ_BLOCK_ROT2 ? 2 : 1);
     vf32 inverse = vf32_mul(vf32_splat(grid.inverse), gain);
-    vf32 dither = vf32_mul(vf32_mul(noise(key + GSQ_LANES), vf32_splat(grid.dither)), gain);
+    vf32 dither = vf32_mul(vf32_mul(noise, vf32_splat(grid.dither)), gain);
     vf32 products = vf32_splat(0);
     for (int word = 0; word < bits; word++, y += in_word, codes += sizeof(v16)) {
         vi32 packed = vi32_splat(0);
-        FOR_EACH (v, in_word) {
+        /* Unrolled in full, gcc would put off the packing and spill all the codes. */
+#pragma GCC unroll 2
+        for (int v = 0; v < in_word; v++) {
             vf32 t = vf32_fma(y[v], inverse, dither);
             packed = vi32_shr(packed, bits);
             VEC_EACH(packed.reg[r] |=
                      quantise_register(type, y[v].reg[r], t.reg[r], &products.reg[r]));
         }
-        packed = vi32_shr(packed, 16);
-        if (type == GSQ_BLOCK_ROT05)
-            v8_store(codes, vi32_to_u8(vi32_and(packed, vi32_splat(UINT8_MAX))));
-        else
-            v16_store(codes, vi32_to_u16(packed));
+        v16_store(codes, vi32_to_u16(vi32_shr(packed, 16)));
     }
-    return vf32_sum(products);
+    return products;
 }
 
-static float quantise_as(gsq_block_type type, gsq_rot_grid grid, uint32_t key,
-                         const vf32 y[VECTORS], uint8_t *codes)
+/* The same for rot05 and rot1. Their levels are 1 and -1, so a lane's sum of them with the weights
+ * 2^v is 2^16 - 1 less twice its word of codes. */
+VEC_INLINE vf32 take_signs(bool half, float width, vf32 noise, const vf32 y[VECTORS],
+                           uint8_t *codes)
+{
+    vf32 dither = vf32_mul(noise, vf32_splat(width)), products = vf32_splat(0), sum = products;
+    UNROLLED
+    for (int v = 0; v < VECTORS; v++) {
+        vf32 level = vf32_add(y[v], dither);
+        VEC_EACH(level.reg[r] = reg_by_sign((reg_i32)level.reg[r], reg_splat(-1), reg_splat(1)));
+        products = vf32_fma(y[v], level, products);
+        sum = vf32_fma(sum, vf32_splat(0.5F), level);
+    }
+    vi32 words = vf32_round(vf32_fma(sum, vf32_splat(-0x1p14F), vf32_splat(UINT16_MAX / 2.0F)));
+    if (half)
+        v8_store(codes, vi32_to_u8(vi32_and(words, vi32_splat(UINT8_MAX))));
+    else
+        v16_store(codes, vi32_to_u16(words));
+    return products;
+}
+
+VEC_INLINE vf32 quantise_as(gsq_block_type type, gsq_rot_grid grid, vf32 noise,
+                            const vf32 y[VECTORS], uint8_t *codes)
 {
     switch (type) {
-    case GSQ_BLOCK_ROT05: return quantise(GSQ_BLOCK_ROT05, grid, key, y, codes);
-    case GSQ_BLOCK_ROT1: return quantise(GSQ_BLOCK_ROT1, grid, key, y, codes);
-    case GSQ_BLOCK_ROT2: return quantise(GSQ_BLOCK_ROT2, grid, key, y, codes);
-    default: return quantise(GSQ_BLOCK_ROT4, grid, key, y, codes);
+    case GSQ_BLOCK_ROT2: return quantise(GSQ_BLOCK_ROT2, grid, noise, y, codes);
+    case GSQ_BLOCK_ROT4: return quantise(GSQ_BLOCK_ROT4, grid, noise, y, codes);
+    default: return take_signs(type == GSQ_BLOCK_ROT05, grid.dither, noise, y, codes);
     }
 }
 
@@ -188,20 +227,31 @@ VEC_INLINE uint32_t largest_magnitude(const float *values)
     return (uint32_t)vi32_largest(magnitude);
 }
 
-VEC_INLINE void encode_block(const gsq_block_format *format, size_t start, const float *values,
-                             uint32_t magnitude, uint8_t *bytes)
+static void write_block(const gsq_block_format *format, block *b)
 {
-    vf32 y[VECTORS];
-    uint32_t pattern = gsq_rot_pattern(format), key = gsq_rot_key(format, start, pattern);
-    float normaliser = gsq_rot_normaliser(magnitude), squares = rotate(values, normaliser, key, y);
-    gsq_rot_grid grid =
-        gsq_rot_grid_for(format->type, squares, gsq_bits_float(magnitude) * normaliser);
-    float product = quantise_as(format->type, grid, key, y, bytes + HEADER);
-    uint32_t header = gsq_rot_header(format->type, magnitude, squares, product, pattern);
-    memcpy(bytes, &header, HEADER);
+    prefetch_lines(b, 14, 2);
+    float product = vf32_sum(quantise_as(format->type, b->grid, b->noise, b->y, b->bytes + HEADER));
+    uint32_t header = gsq_rot_header(format->type, b->magnitude, b->sum_of_squares, product,
+                                     gsq_rot_pattern(format));
+    memcpy(b->bytes, &header, HEADER);
 }
 
-/* The next block is measured before this one is rotated, which hides the reduction's latency. */
+static void encode_batch(const gsq_block_format *format, block *first, block *end)
+{
+    for (block *b = first; b < end; b++)
+        begin_rotation(b);
+    for (block *b = first; b < end; b++) {
+        b->sum_of_squares = vf32_sum(b->squares);
+        b->grid = gsq_rot_grid_for(format->type, b->sum_of_squares,
+                                   gsq_bits_float(b->magnitude) * gsq_rot_normaliser(b->magnitude));
+        continue_rotation(b);
+    }
+    for (block *b = first; b < end; b++)
+        end_rotation(b);
+    for (block *b = first; b < end; b++)
+        write_block(format, b);
+}
+
 bool VEC_NAME(gsq_rot_encode)(const gsq_block_format *format, size_t n, const float *input,
                               uint8_t *bytes)
 {
@@ -211,20 +261,26 @@ bool VEC_NAME(gsq_rot_encode)(const gsq_block_format *format, size_t n, const fl
         memset(padded, 0, sizeof padded);
         memcpy(padded, input + whole, (n - whole) * sizeof *input);
     }
-    uint32_t magnitude = 0, next = 0;
-    for (size_t end = 0; end < n + SIZE; end += SIZE, magnitude = next) {
-        if (end < n)
-            next = largest_magnitude(end < whole ? input + end : padded);
-        if (end == 0)
-            continue;
-        size_t start = end - SIZE;
-        if (magnitude >= GSQ_ROT_LIMIT)
+    block batch[BATCH], *b = batch;
+    for (size_t start = 0; start < n; start += SIZE, bytes += size) {
+        b->values = start < whole ? input + start : padded;
+        b->bytes = bytes;
+        prefetch_lines(b, 0, 2);
+        b->magnitude = largest_magnitude(b->values);
+        if (b->magnitude >= GSQ_ROT_LIMIT)
             return false;
-        if (magnitude < GSQ_ROT_SMALLEST)
+        if (b->magnitude < GSQ_ROT_SMALLEST) {
             memset(bytes, 0, size);
-        else
-            encode_block(format, start, start < whole ? input + start : padded, magnitude, bytes);
-        bytes += size;
+            continue;
+        }
+        uint32_t key = gsq_rot_key(format, start, gsq_rot_pattern(format));
+        vi32_store(b->signs, sign_words(key));
+        b->noise = noise(key + GSQ_LANES);
+        if (++b == batch + BATCH) {
+            encode_batch(format, batch, b);
+            b = batch;
+        }
     }
+    encode_batch(format, batch, b);
     return true;
 }

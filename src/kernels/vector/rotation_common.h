@@ -4,14 +4,24 @@
  *   reg_swap(a, by)                   lane i takes lane i ^ by
  *   reg_lookup(table, entries, index) of 4 or 8 entries, repeated to fill the table
  *   reg_by_sign(signs, a, b)          a where `signs` is negative, else b
- *   vi16, reg_i16, reg_u16, VI16_EACH  16 lanes of 16 bits
- *   vi16_load, vi16_from_v16, vi32_load_i16, vi16_sum
+ *   vf32_flip(a, bits)                negates the lanes whose bit is set
+ *   vi16, reg_i16, reg_u16, reg_u8, VI16_EACH, vi16_load  16 lanes of 16 bits
+ *   vi16_pin(a)                       a, computed as written; gcc would regroup sums into more
+ *   vi16_sum_bytes(a, b)              of all bytes of both, unsigned
+ *   vi16_widen_butterfly(a, s, d)     each lane's low byte plus and minus its high one, signed
  *   vi16_load_twice(from)             8 lanes, into both halves
  *   vi16_sign(a, signs)               -a where `signs` is negative; no lane of that may be 0
  *   vi16_lookup(table, index)         of each byte, which must be below 16
  *   vi16_zip(a, b)                    in each half, interleaves the first four lanes into a and the
  *                                     last four into b
  *   vi16_zip_halves(a, b)             the low halves into a and the high ones into b
+ *
+ * A vi16 that goes to or from 32 bits has its lanes in the order that is cheapest for the set:
+ *   vi16_lane_at(place)               which lane lies at a place
+ *   vi16_reorder(a)                   from the natural order to that one, or back
+ *   vi16_from_i32(a)                  the values must fit, unsigned
+ *   vi16_times(a, scale)              (a - VI16_BIAS) * scale, rounded once and never -0, for a
+ * scale of 14 significant bits below 2^104
  */
 #ifndef GSQ_KERNELS_VECTOR_ROTATION_COMMON_H
 #define GSQ_KERNELS_VECTOR_ROTATION_COMMON_H
@@ -35,6 +45,17 @@ VEC_INLINE int first_of_pair(int i, int stride)
     return i / stride * 2 * stride + i % stride;
 }
 
+/* The rows of a table: row(0) row(1) ... row(255). */
+#define FOUR_BYTES(row, first) row(first) row((first) + 1) row((first) + 2) row((first) + 3)
+#define SIXTEEN_BYTES(row, first)                                                                  \
+    FOUR_BYTES(row, first)                                                                         \
+    FOUR_BYTES(row, (first) + 4) FOUR_BYTES(row, (first) + 8) FOUR_BYTES(row, (first) + 12)
+#define QUARTER(row, first)                                                                        \
+    SIXTEEN_BYTES(row, first)                                                                      \
+    SIXTEEN_BYTES(row, (first) + 16) SIXTEEN_BYTES(row, (first) + 32)                              \
+        SIXTEEN_BYTES(row, (first) + 48)
+#define EVERY_BYTE(row) QUARTER(row, 0) QUARTER(row, 64) QUARTER(row, 128) QUARTER(row, 192)
+
 #ifdef __aarch64__
 #include "kernels/neon/rotation_vec.h"
 #else
@@ -53,7 +74,8 @@ VEC_INLINE int first_of_pair(int i, int stride)
 VI16_MAP(vi16_splat, (int16_t x), (reg_i16){0} + x)
 VI16_MAP(vi16_add, (vi16 a, vi16 b), a.reg[r] + b.reg[r])
 VI16_MAP(vi16_sub, (vi16 a, vi16 b), a.reg[r] - b.reg[r])
-VI16_MAP(vi16_mul, (vi16 a, vi16 b), a.reg[r] * b.reg[r])
+VI16_MAP(vi16_add_bytes, (vi16 a, vi16 b), (reg_u8)a.reg[r] + (reg_u8)b.reg[r])
+VI16_MAP(vi16_sub_bytes, (vi16 a, vi16 b), (reg_u8)a.reg[r] - (reg_u8)b.reg[r])
 VI16_MAP(vi16_and, (vi16 a, vi16 b), a.reg[r] & b.reg[r])
 VI16_MAP(vi16_or, (vi16 a, vi16 b), a.reg[r] | b.reg[r])
 VI16_MAP(vi16_shl, (vi16 a, int bits), a.reg[r] << bits)

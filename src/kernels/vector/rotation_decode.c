@@ -8,10 +8,10 @@
  * fits 16 bits. An encoder's blocks have about 14,000 with rot4, and 10,000 with rot2. */
 enum { SQUARES_LIMIT = (1 << 15) / SIZE * ((1 << 15) / SIZE) };
 
-/* Below this, no value overflows or is NaN. */
-#define SCALE_LIMIT 0x1p112F
+/* Below this, no value overflows or is NaN, and vi16_times() is exact. */
+#define SCALE_LIMIT 0x1p104F
 
-/* A block stands for these times the scale. */
+/* A block stands for these, less VI16_BIAS, times the scale. */
 typedef struct {
     vi16 x[VECTORS];
     float scale;
@@ -19,22 +19,45 @@ typedef struct {
 
 /* ---- Levels ---- */
 
-/* Of rot2 and rot4. Returns whether the transform's results will fit. */
-VEC_INLINE bool load_levels(gsq_block_type type, const uint8_t *codes, vi16 *restrict x)
+/* rot2 and rot4 start in 8 bits, where a lane's two bytes belong to vectors this far apart. */
+VEC_INLINE int byte_stride(gsq_block_type type)
 {
-    static const int8_t two[GSQ_LANES] = {GSQ_ROT2_LEVELS}, four[GSQ_LANES] = {GSQ_ROT4_LEVELS};
-    int bits = (int)gsq_rot_code_bits(type);
-    vi16 squares = vi16_splat(0);
-    FOR_EACH (v, VECTORS) {
-        int place = v * bits % 16;
-        vi16 word = vi16_load(codes + (size_t)(v * bits / 16) * sizeof word);
-        /* Looked up in the high byte, from which the sign can be extended. */
-        word = place < 8 ? vi16_shl(word, 8 - place) : vi16_sar(word, place - 8);
-        word = vi16_and(word, vi16_splat((int16_t)(((1 << bits) - 1) << 8)));
-        x[v] = vi16_sar(vi16_lookup(bits == 2 ? two : four, word), 8);
-        squares = vi16_add(squares, vi16_mul(x[v], x[v]));
+    return type == GSQ_BLOCK_ROT2 ? 4 : 2;
+}
+
+/* What each nibble of codes stands for. One of rot2 has two, so a lookup takes their stage too. */
+#define LEVEL2(code) (((code)&1 ? GSQ_ROT2_LARGE : GSQ_ROT2_SMALL) * ((code)&2 ? -1 : 1))
+#define SUM2(nibble) LEVEL2((nibble) % 4) + LEVEL2((nibble) / 4),
+#define DIFFERENCE2(nibble) LEVEL2((nibble) % 4) - LEVEL2((nibble) / 4),
+#define LARGE2(nibble) ((nibble)&1) + ((nibble) >> 2 & 1),
+
+/* Of rot2 and rot4, in bytes. Returns whether the transform's results will fit. */
+VEC_INLINE bool load_levels(gsq_block_type type, const uint8_t *codes, vi16 x[HALF])
+{
+    static const int8_t sums[] = {SIXTEEN_BYTES(SUM2, 0)},
+                        differences[] = {SIXTEEN_BYTES(DIFFERENCE2, 0)},
+                        large[] = {SIXTEEN_BYTES(LARGE2, 0)}, four[] = {GSQ_ROT4_LEVELS};
+    /* An eighth of each square, which leaves a remainder of at most 1. */
+    static const int8_t eighths[] = {0, 1, 3, 6, 10, 18, 32, 50, 0, 1, 3, 6, 10, 18, 32, 50};
+    bool two = type == GSQ_BLOCK_ROT2;
+    vi16 counts[2] = {vi16_splat(0), vi16_splat(0)};
+    int vectors = two ? HALF / 2 : HALF;
+    FOR_EACH (i, vectors) {
+        vi16 word = vi16_reorder(vi16_load(codes + (size_t)i / 2 * sizeof word));
+        vi16 nibbles = vi16_and(vi16_sar(word, i % 2 * 4), vi16_splat(0x0f0f));
+        counts[i / 4] = vi16_add(counts[i / 4], vi16_lookup(two ? large : eighths, nibbles));
+        if (two) {
+            x[2 * i] = vi16_lookup(sums, nibbles);
+            x[2 * i + 1] = vi16_lookup(differences, nibbles);
+        } else {
+            x[i] = vi16_lookup(four, nibbles);
+        }
     }
-    return vi16_sum(squares) < SQUARES_LIMIT;
+    int count = vi16_sum_bytes(counts[0], counts[1]);
+    int squares = two ? GSQ_ROT2_LARGE * GSQ_ROT2_LARGE * count +
+                            GSQ_ROT2_SMALL * GSQ_ROT2_SMALL * (SIZE - count)
+                      : 8 * count + SIZE;
+    return squares < SQUARES_LIMIT;
 }
 
 /* The transform of a byte's eight signs: how far it agrees with each row of the matrix. */
@@ -42,20 +65,13 @@ VEC_INLINE bool load_levels(gsq_block_type type, const uint8_t *codes, vi16 *res
 #define TRANSFORMED(byte)                                                                          \
     {AGREEMENT(byte, 0x00), AGREEMENT(byte, 0xaa), AGREEMENT(byte, 0xcc), AGREEMENT(byte, 0x66),   \
      AGREEMENT(byte, 0xf0), AGREEMENT(byte, 0x5a), AGREEMENT(byte, 0x3c), AGREEMENT(byte, 0x96)},
-#define FOUR_BYTES(first)                                                                          \
-    TRANSFORMED(first) TRANSFORMED((first) + 1) TRANSFORMED((first) + 2) TRANSFORMED((first) + 3)
-#define SIXTEEN_BYTES(first)                                                                       \
-    FOUR_BYTES(first) FOUR_BYTES((first) + 4) FOUR_BYTES((first) + 8) FOUR_BYTES((first) + 12)
-#define QUARTER(first)                                                                             \
-    SIXTEEN_BYTES(first)                                                                           \
-    SIXTEEN_BYTES((first) + 16) SIXTEEN_BYTES((first) + 32) SIXTEEN_BYTES((first) + 48)
-static const _Alignas(GSQ_CACHE_LINE) int16_t transformed[256][8] = {QUARTER(0) QUARTER(64)
-                                                                         QUARTER(128) QUARTER(192)};
+static const _Alignas(GSQ_CACHE_LINE) int16_t transformed[256][8] = {EVERY_BYTE(TRANSFORMED)};
 
 /* Of rot05 and rot1: one lane's levels, after the stages between vectors and the transposition. */
-VEC_INLINE vi16 transformed_lane(gsq_block_type type, const uint8_t *codes, size_t lane)
+VEC_INLINE vi16 transformed_lane(gsq_block_type type, const uint8_t *codes, int place)
 {
     static const int16_t signs[] = {1, 1, 1, 1, 1, 1, 1, 1, -1, -1, -1, -1, -1, -1, -1, -1};
+    size_t lane = (size_t)vi16_lane_at(place);
     if (type == GSQ_BLOCK_ROT05)
         return vi16_load_twice(transformed[codes[lane]]);
     return vi16_add(vi16_load_twice(transformed[codes[2 * lane]]),
@@ -67,30 +83,33 @@ VEC_INLINE vi16 transformed_lane(gsq_block_type type, const uint8_t *codes, size
 VEC_INLINE void butterfly(vi16 *a, vi16 *b)
 {
     vi16 sum = vi16_add(*a, *b);
-    *b = vi16_sub(*a, *b);
-    *a = sum;
+    *b = vi16_pin(vi16_sub(*a, *b));
+    *a = vi16_pin(sum);
 }
 
-/* One stage between vectors. If it transposes, it trades places with one between lanes, and takes
- * that as well. */
-VEC_INLINE void stage(vi16 *x, int stride, bool transposes)
+VEC_INLINE void butterfly_of_bytes(vi16 *a, vi16 *b)
 {
-    butterfly(x, x + stride);
-    if (!transposes)
-        return;
-    if (stride == HALF)
-        vi16_zip_halves(x, x + stride);
-    else
-        vi16_zip(x, x + stride);
-    butterfly(x, x + stride);
+    vi16 sum = vi16_add_bytes(*a, *b);
+    *b = vi16_pin(vi16_sub_bytes(*a, *b));
+    *a = vi16_pin(sum);
 }
 
-/* All strides but the longest, on half of the vectors. */
-VEC_INLINE void transform_half(vi16 x[HALF], bool transposes)
+/* All strides but the longest, on half of the vectors. The stage between vectors is taken for each
+ * stride in the mask `pending`. To transpose, it then trades places with one between lanes, and
+ * that is taken as well. */
+VEC_INLINE void transform_half(vi16 x[HALF], int pending, bool transposes)
 {
     FOR_EACH (s, 3)
-        FOR_EACH (i, HALF / 2)
-            stage(x + first_of_pair(i, 4 >> s), 4 >> s, transposes);
+        FOR_EACH (i, HALF / 2) {
+            int stride = 4 >> s;
+            vi16 *a = x + first_of_pair(i, stride), *b = a + stride;
+            if (pending & stride)
+                butterfly(a, b);
+            if (transposes) {
+                vi16_zip(a, b);
+                butterfly(a, b);
+            }
+        }
 }
 
 /* Setting the lowest bit keeps every lane from 0. */
@@ -101,38 +120,92 @@ VEC_INLINE vi16 flip(vi16 x, vi16 signs, int bit)
                             : vi16_or(vi16_shl(signs, 15), one));
 }
 
-/* rot2 and rot4 have their levels in x already. */
-VEC_INLINE void rotate_back(gsq_block_type type, const uint8_t *codes, uint32_t key,
+/* The first round's longest stride, after which the halves of y are independent. rot2 and rot4 fill
+ * four vectors of each with bytes, which hold sums of up to eight levels of rot2 or four of rot4.
+ */
+VEC_INLINE bool begin_first_round(gsq_block_type type, const uint8_t *codes, vi16 y[VECTORS])
+{
+    if (type <= GSQ_BLOCK_ROT1) {
+        FOR_EACH (v, HALF) {
+            y[v] = transformed_lane(type, codes, v);
+            y[v + HALF] = transformed_lane(type, codes, v + HALF);
+            butterfly(y + v, y + v + HALF);
+        }
+        return true;
+    }
+    bool fits = load_levels(type, codes, y);
+    FOR_EACH (i, HALF / 2) {
+        butterfly_of_bytes(y + i, y + i + HALF / 2);
+        vi16_zip_halves(y + i, y + i + HALF / 2);
+        butterfly_of_bytes(y + i, y + i + HALF / 2);
+        y[i + HALF] = y[i + HALF / 2];
+    }
+    return fits;
+}
+
+VEC_INLINE void end_first_round(gsq_block_type type, vi16 y[HALF])
+{
+    if (type <= GSQ_BLOCK_ROT1) {
+        transform_half(y, 4 | 2 | 1, false);
+        return;
+    }
+    int stride = byte_stride(type);
+    FOR_EACH (k, HALF / 2) {
+        int i = HALF / 2 - 1 - k, first = first_of_pair(i, stride);
+        vi16_widen_butterfly(y[i], y + first, y + first + stride);
+    }
+    transform_half(y, type == GSQ_BLOCK_ROT2 ? 2 : 4 | 1, true);
+}
+
+/* Returns whether the results fit. */
+VEC_INLINE bool rotate_back(gsq_block_type type, const uint8_t *codes, uint32_t key,
                             vi16 *restrict x)
 {
-    bool loaded = type > GSQ_BLOCK_ROT1;
+    /* The transform spreads the first element over all. */
+    static const uint16_t bias[GSQ_LANES] = {VI16_BIAS};
     vi32 words = sign_words(key);
-    vi16 first = vi16_from_v16(vi32_to_u16(vi32_and(words, vi32_splat(UINT16_MAX))));
-    vi16 second = vi16_from_v16(vi32_to_u16(vi32_shr(words, 16)));
+    vi16 first = vi16_pin(vi16_from_i32(vi32_and(words, vi32_splat(UINT16_MAX))));
+    vi16 second = vi16_pin(vi16_reorder(vi16_from_i32(vi32_shr(words, 16))));
     vi16 y[VECTORS];
-    FOR_EACH (v, HALF) {
-        y[v] = loaded ? x[v] : transformed_lane(type, codes, (size_t)v);
-        y[v + HALF] = loaded ? x[v + HALF] : transformed_lane(type, codes, (size_t)v + HALF);
-        stage(y + v, HALF, loaded);
-    }
+    bool fits = begin_first_round(type, codes, y);
     FOR_EACH (half, 2) {
-        transform_half(y + (ptrdiff_t)half * HALF, loaded);
+        vi16 *own = y + (ptrdiff_t)half * HALF;
+        end_first_round(type, own);
         FOR_EACH (v, HALF)
-            y[half * HALF + v] = flip(y[half * HALF + v], second, half * HALF + v);
-        transform_half(y + (ptrdiff_t)half * HALF, true);
+            own[v] = flip(own[v], second, vi16_lane_at(half * HALF + v));
+        if (half == 0)
+            own[0] = vi16_add(own[0], vi16_load(bias));
+        transform_half(own, 4 | 2 | 1, true);
     }
     FOR_EACH (v, HALF) {
-        stage(y + v, HALF, true);
+        butterfly(y + v, y + v + HALF);
+        vi16_zip_halves(y + v, y + v + HALF);
+        butterfly(y + v, y + v + HALF);
         x[v] = flip(y[v], first, v);
         x[v + HALF] = flip(y[v + HALF], first, v + HALF);
     }
+    return fits;
 }
+
+/* Functions of their own: in one, gcc computes what they share first, and spills all of it. */
+#define DEFINE_ROTATE_BACK(name, type)                                                             \
+    static bool name(const uint8_t *codes, uint32_t key, vi16 *restrict x)                         \
+    {                                                                                              \
+        return rotate_back(type, codes, key, x);                                                   \
+    }
+DEFINE_ROTATE_BACK(rot05_back, GSQ_BLOCK_ROT05)
+DEFINE_ROTATE_BACK(rot1_back, GSQ_BLOCK_ROT1)
+DEFINE_ROTATE_BACK(rot2_back, GSQ_BLOCK_ROT2)
+DEFINE_ROTATE_BACK(rot4_back, GSQ_BLOCK_ROT4)
+
+static bool (*const rotations_back[])(const uint8_t *, uint32_t, vi16 *) = {rot05_back, rot1_back,
+                                                                            rot2_back, rot4_back};
 
 /* ---- Blocks ---- */
 
 /* Returns false for the rare block that is left to the scalar kernel. */
-static bool open_block(const gsq_block_format *format, size_t start, const uint8_t *bytes,
-                       integers *block)
+VEC_INLINE bool open_block(const gsq_block_format *format, size_t start, const uint8_t *bytes,
+                           integers *block)
 {
     uint32_t header;
     memcpy(&header, bytes, HEADER);
@@ -141,24 +214,15 @@ static bool open_block(const gsq_block_format *format, size_t start, const uint8
         memset(block->x, 0, sizeof block->x);
         return true;
     }
-    uint32_t key = gsq_rot_key(format, start, header % GSQ_ROT_PATTERNS);
-    const uint8_t *codes = bytes + HEADER;
-    if (format->type == GSQ_BLOCK_ROT05)
-        rotate_back(GSQ_BLOCK_ROT05, codes, key, block->x);
-    else if (format->type == GSQ_BLOCK_ROT1)
-        rotate_back(GSQ_BLOCK_ROT1, codes, key, block->x);
-    else if (format->type == GSQ_BLOCK_ROT2 ? load_levels(GSQ_BLOCK_ROT2, codes, block->x)
-                                            : load_levels(GSQ_BLOCK_ROT4, codes, block->x))
-        rotate_back(GSQ_BLOCK_ROT4, codes, key, block->x);
-    else
+    if (!(fabsf(block->scale) < SCALE_LIMIT))
         return false;
-    return fabsf(block->scale) < SCALE_LIMIT;
+    return rotations_back[format->type - GSQ_BLOCK_ROT05](
+        bytes + HEADER, gsq_rot_key(format, start, header % GSQ_ROT_PATTERNS), block->x);
 }
 
 VEC_INLINE vf32 values_at(const integers *block, size_t i)
 {
-    return vf32_fma(vf32_from_i32(vi32_load_i16(&block->x[i / GSQ_LANES])),
-                    vf32_splat(block->scale), vf32_splat(0));
+    return vi16_times(block->x[i / GSQ_LANES], block->scale);
 }
 
 /* Of the block at `start`; the other arguments are the block's own. */
@@ -218,9 +282,9 @@ void VEC_NAME(gsq_rot_decode_sum)(const gsq_block_format *format, size_t n, cons
             decode_block(format, start, count, second, sums, sums);
             continue;
         }
-        UNROLLED
-        for (size_t i = 0; i < SIZE; i += GSQ_LANES) {
-            vec_prefetch(sums, i + AHEAD);
+        FOR_EACH (v, VECTORS) {
+            size_t i = (size_t)v * GSQ_LANES;
+            vec_prefetch(sums + AHEAD, i);
             vf32_store(sums + i, vf32_add(values_at(&a, i), values_at(&b, i)));
         }
     }
