@@ -142,8 +142,10 @@ START_TEST(report_only_changes_no_result)
     }
     gsq_tensor_stats stats = job_tensor_stats(ctx, "w");
     ck_assert(stats.count == N && stats.state_bytes == 0 && !strcmp(stats.codec, "none"));
-    job_close(ctx);
     assert_said("no momentum is applied");
+    job_capture_stderr();
+    job_close(ctx);
+    assert_said("2 exact calls took");
 }
 END_TEST
 
