@@ -12,8 +12,8 @@ from torch.optim import Optimizer
 _ADAPTIVE_NAME = re.compile("ada(m|grad|delta|factor)|rmsprop", re.IGNORECASE)
 
 
-def _descendants(kind: type) -> set[type]:
-    return {kind}.union(*map(_descendants, kind.__subclasses__()))
+def descendants(kind: type) -> set[type]:
+    return {kind}.union(*map(descendants, kind.__subclasses__()))
 
 
 def _live_optimizers() -> list[Optimizer]:
@@ -21,7 +21,7 @@ def _live_optimizers() -> list[Optimizer]:
 
     Unlike a step hook, this works before PyTorch 2.0, and torch.compile does not see it.
     """
-    referrers = gc.get_referrers(*_descendants(Optimizer))
+    referrers = gc.get_referrers(*descendants(Optimizer))
     return [found for found in referrers if issubclass(type(found), Optimizer)]
 
 

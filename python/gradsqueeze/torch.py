@@ -16,6 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from . import _launcher
 from ._context import Context, LoneContext
+from ._enable import enable, hooks, note
 from ._errors import ArgumentError, Error
 from ._hook import Hook, IdleHook, Scaler
 from ._library import start_mpi
@@ -26,7 +27,16 @@ from ._start import init_process_group
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-__all__ = ["CodecReport", "Hook", "Report", "Scaler", "init_process_group", "register"]
+__all__ = [
+    "CodecReport",
+    "Hook",
+    "Report",
+    "Scaler",
+    "enable",
+    "hooks",
+    "init_process_group",
+    "register",
+]
 
 
 def _default_comm(model: Module) -> Any:
@@ -94,11 +104,11 @@ def register(
         hook = Hook(model, context, scaler)
         if Reporter.is_wanted(context):
             hook._reporter = Reporter(model, context, comm)
-            return hook
+            return note(model, hook, options)
     except Error:
         context.close()
         raise
     model.register_comm_hook(hook, Hook._reduce)
     # Only the Python reducer reads this list, and a context in it would break deepcopy and pickle.
     getattr(model, "_comm_hooks", []).clear()
-    return hook
+    return note(model, hook, options)

@@ -20,7 +20,7 @@ skip() {
 # launch STATUS COMMAND...: keeps what it prints. STATUS is a number, or "fails".
 launch() {
     local status=0
-    output=$(timeout -k 5 100 "${@:2}" 2>&1) || status=$?
+    output=$(timeout -k 5 "${launch_seconds:-100}" "${@:2}" 2>&1) || status=$?
     [[ $status == "$1" || ($1 == fails && $status != 0 && $status != 124) ]] ||
         fail "${*:2}: wanted status $1, got $status"
 }
