@@ -2,8 +2,8 @@
 
 The sources are the folder above, or in a source package the release archive, which keeps the file
 times that spare it Autotools. MPICC, CC, CFLAGS, NVCC and NVCCFLAGS reach configure. GSQ_LIBRARY
-names a finished libgradsqueeze.so to take instead. On a machine without MPI only the core is built,
-which is all that gradsqueeze.quant needs.
+names a finished libgradsqueeze.so or libgradsqueeze-core.so to take instead. With MPICC=no, or on a
+machine without MPI, only the core is built, which does everything but use MPI.
 """
 
 import os
@@ -20,13 +20,19 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.command.sdist import sdist
 
+try:
+    from setuptools.command.bdist_wheel import bdist_wheel
+except ImportError:  # before setuptools 70.1
+    from wheel.bdist_wheel import bdist_wheel  # type: ignore[no-redef]
+
 HERE = Path(__file__).resolve().parent
 ARCHIVE = "library.tar.gz"
 LIBRARY, CORE = "libgradsqueeze", "libgradsqueeze-core"
 IN_SOURCE_PACKAGE = (HERE / ARCHIVE).exists()
-NEEDS = (
-    "gcc make pkg-config libopenmpi-dev openmpi-bin libhwloc-dev libxxhash-dev uthash-dev"
-) + ("" if IN_SOURCE_PACKAGE else " autoconf automake libtool")
+FINISHED = os.environ.get("GSQ_LIBRARY")
+NEEDS = "gcc make pkg-config libhwloc-dev libxxhash-dev uthash-dev" + (
+    "" if IN_SOURCE_PACKAGE else " autoconf automake libtool"
+)
 
 
 def version() -> str:
@@ -38,13 +44,21 @@ def version() -> str:
     return found[1]
 
 
+def expects_mpi() -> bool:
+    if FINISHED:
+        return not Path(FINISHED).name.startswith(CORE)
+    named = {"MPICC", "MPI_CFLAGS", "MPI_LIBS"} & set(os.environ)
+    return os.environ.get("MPICC") != "no" and bool(named or shutil.which("mpicc"))
+
+
 def run(folder: Path, *command: str) -> None:
     try:
         subprocess.run(command, cwd=folder, check=True)
     except (OSError, subprocess.CalledProcessError) as error:
         sys.exit(
             f"gradsqueeze: cannot build the C library: {error}\n"
-            f"On Debian and Ubuntu it needs: apt-get install {NEEDS}"
+            f"On Debian and Ubuntu it needs: apt-get install {NEEDS}\n"
+            "To use MPI it also needs libopenmpi-dev, and MPICC=no does without."
         )
 
 
@@ -64,10 +78,12 @@ def not_sources(folder: str, names: list[str]) -> set[str]:
 def configure(tree: Path) -> None:
     """A compiler may know MPI without a wrapper, so only configure can tell that there is none."""
     command = "./configure", "-q", "--disable-static", "--disable-dependency-tracking"
-    if shutil.which("mpicc") or {"MPICC", "MPI_CFLAGS", "MPI_LIBS"} & set(os.environ):
+    if os.environ.get("MPICC") == "no":
+        run(tree, *command, "--without-mpi")
+    elif expects_mpi():
         run(tree, *command)
     elif subprocess.call(command, cwd=tree) != 0:
-        print("gradsqueeze: trying without MPI, for gradsqueeze.quant", file=sys.stderr)
+        print("gradsqueeze: trying without MPI", file=sys.stderr)
         run(tree, *command, "--without-mpi")
 
 
@@ -91,10 +107,10 @@ class BuildLibrary(build_ext):
         return fullname.replace(".", "/") + ".so"
 
     def build_extensions(self) -> None:
-        if finished := os.environ.get("GSQ_LIBRARY"):
-            self.take(Path(finished), LIBRARY)
-            core = Path(finished).with_name(f"{CORE}.so")
-            self.take(core if core.exists() else Path(finished), CORE)
+        # An earlier build in this checkout may have had an MPI that this one must not pack.
+        self.target(LIBRARY).unlink(missing_ok=True)
+        if FINISHED:
+            self.take_finished(Path(FINISHED))
             return
         with configured_copy() as tree:
             without_mpi = "\nMPI_KIND = none\n" in (tree / "Makefile").read_text()
@@ -104,10 +120,25 @@ class BuildLibrary(build_ext):
             for name in names:
                 self.take(tree / f".libs/{name}.so", name)
 
+    def take_finished(self, library: Path) -> None:
+        core = library.with_name(f"{CORE}.so")
+        if expects_mpi():
+            self.take(library, LIBRARY)
+        self.take(core if expects_mpi() and core.exists() else library, CORE)
+
+    def target(self, name: str) -> Path:
+        return Path(self.get_ext_fullpath(f"gradsqueeze.{name}"))
+
     def take(self, library: Path, name: str) -> None:
-        target = Path(self.get_ext_fullpath(f"gradsqueeze.{name}"))
+        target = self.target(name)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(library, target)
+
+
+class Wheel(bdist_wheel):
+    def get_tag(self) -> tuple[str, str, str]:
+        """ctypes loads the libraries, so one wheel serves every Python."""
+        return "py3", "none", super().get_tag()[2]
 
 
 class SourcePackage(sdist):
@@ -127,9 +158,11 @@ if not IN_SOURCE_PACKAGE:  # setuptools packs the licence that it finds beside t
 
 setup(
     version=VERSION,
+    # Where there is no MPI, an installed mpi4py breaks programs that probe it, such as Lightning.
+    install_requires=["numpy", *(["mpi4py>=3.1"] if expects_mpi() else [])],
     ext_modules=[
         Extension(f"gradsqueeze.{CORE}", sources=[]),
         Extension(f"gradsqueeze.{LIBRARY}", sources=[], optional=True),
     ],
-    cmdclass={"build_ext": BuildLibrary, "sdist": SourcePackage},
+    cmdclass={"bdist_wheel": Wheel, "build_ext": BuildLibrary, "sdist": SourcePackage},
 )

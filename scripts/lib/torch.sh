@@ -3,6 +3,7 @@
 
 torch_folder=${top:?}/build-torch
 torch_packages=(transformers==5.27.1 accelerate==1.16.0 lightning==2.6.6 mpi4py)
+torch_packages+=(auditwheel patchelf wheel) # for the test of scripts/wheel
 
 # conda-forge has a PyTorch without CUDA, of 0.2 GB. PyPI's brings 3 GB of CUDA with it.
 install_torch() {

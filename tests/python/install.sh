@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# pip installs the package from a source package, compiling the library, and from a git URL.
+# pip installs the package from a source package, compiling the library, from a git URL, and from
+# the binary wheel.
 set -euo pipefail
 # shellcheck source=tests/python/common.sh
 source "${top_srcdir:?}/tests/python/common.sh"
-find_python mpi4py numpy pip setuptools wheel
+find_python mpi4py numpy torch pip setuptools wheel
 same_mpi || skip "mpi4py uses another MPI"
 command -v git >/dev/null || skip "git was not found"
 
@@ -31,12 +32,37 @@ print(open("/proc/self/maps").read())'
     printed "/$1/gradsqueeze/libgradsqueeze-core.so"
 }
 
+check_wheel() {
+    launch 0 env GSQ_LIBRARY="${finished%/*}/libgradsqueeze-core.so" WHEEL_TOOLS="${TORCH_PYTHON%/*}" \
+        tree/scripts/wheel wheels
+    "$python" -m pip -q install --no-index --no-deps --target from-wheel \
+        wheels/gradsqueeze-*-py3-none-manylinux*.whl
+    ! grep '^Requires-Dist: mpi4py' from-wheel/*.dist-info/METADATA | grep -v extra || fail "the wheel needs mpi4py"
+    grep -rqi inria from-wheel/*.dist-info/licenses/libhwloc* || fail "hwloc's licence is missing"
+    grep -rq 'Yann Collet' from-wheel/*.dist-info/licenses/libxxhash* || fail "xxHash's licence is missing"
+
+    launch 0 ldd from-wheel/gradsqueeze/lib*.so
+    printed 'libmpi|not found' 0
+    printed 'lib(hwloc|xxhash).* => .*/gradsqueeze.libs/' 2
+    launch 0 env PYTHONPATH="$work/from-wheel" GLOO_SOCKET_IFNAME=lo \
+        "$python" -m gradsqueeze -o int8 "$here/enable_cases.py"
+    printed '^all cases passed$' 1
+}
+
 # A copy, since setuptools writes beside its sources.
 make -s -C "$top_builddir" distdir distdir="$(realpath --relative-to="$top_builddir" "$work")/tree"
 git -C tree init -q
 git -C tree add .
 git -C tree -c user.name=test -c user.email=test@example.org commit -q -m Sources
 GSQ_LIBRARY=$finished install_and_use from-git "git+file://$work/tree"
+grep -q '^Requires-Dist: mpi4py' from-git/*.dist-info/METADATA || fail "a build with MPI lacks mpi4py"
+
+# The recent PyTorch's environment has auditwheel.
+if [[ ${TORCH_PYTHON:-} && -x ${TORCH_PYTHON%/*}/auditwheel ]] && dpkg-query -W uthash-dev &>/dev/null; then
+    check_wheel
+else
+    echo "The wheel is left out: it needs auditwheel beside TORCH_PYTHON, and Debian's packages"
+fi
 
 launch 0 env -C tree/python "$python" -c 'from setuptools import build_meta
 build_meta.build_sdist("../..")'
