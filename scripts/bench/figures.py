@@ -22,6 +22,7 @@ import traceback
 from collections.abc import Callable
 
 import heat_map
+import frameworks
 import language_model
 import peers
 import preloading
@@ -83,6 +84,7 @@ PARTS: dict[str, Callable[[Request], str | None]] = {
     "resnet-1g": pytorch.resnet_at_one_gigabit,
     "resnet-10g": pytorch.resnet_at_ten_gigabit,
     "gpt": pytorch.gpt,
+    "trainer": frameworks.trainer,
 }
 
 
