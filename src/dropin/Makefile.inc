@@ -16,9 +16,14 @@ src_dropin_libdropin_la_SOURCES = \
 	src/dropin/compress/contexts.c src/dropin/compress/contexts.h \
 	src/dropin/compress/decision.c src/dropin/compress/decision.h \
 	src/dropin/compress/fallback.c src/dropin/compress/fallback.h \
+	src/dropin/compress/library_call.c src/dropin/compress/library_call.h \
+	src/dropin/compress/operation.c src/dropin/compress/operation.h \
+	src/dropin/compress/pipeline.c src/dropin/compress/pipeline.h \
 	src/dropin/compress/records.c src/dropin/compress/records.h \
 	src/dropin/compress/reduce.c src/dropin/compress/reduce.h \
 	src/dropin/compress/report.c src/dropin/compress/report.h \
+	src/dropin/compress/route.c src/dropin/compress/route.h \
+	src/dropin/compress/sample_exchange.c src/dropin/compress/sample_exchange.h \
 	src/dropin/entry/allreduce.c \
 	src/dropin/entry/fortran.c \
 	src/dropin/entry/init.c src/dropin/entry/init.h \
@@ -40,7 +45,8 @@ src_dropin_libinference_la_SOURCES = \
 	src/dropin/inference/cycle.c src/dropin/inference/cycle.h \
 	src/dropin/inference/drift.c src/dropin/inference/drift.h \
 	src/dropin/inference/fingerprint.c src/dropin/inference/fingerprint.h \
-	src/dropin/inference/sample.c src/dropin/inference/sample.h
+	src/dropin/inference/sample.c src/dropin/inference/sample.h \
+	src/dropin/inference/trial.c src/dropin/inference/trial.h
 
 noinst_PROGRAMS += tests/dropin/overhead
 tests_dropin_overhead_SOURCES = tests/dropin/overhead.c
@@ -62,6 +68,12 @@ test_programs += tests/dropin/failures_mpi
 tests_dropin_failures_mpi_SOURCES = tests/dropin/failures_mpi.c
 tests_dropin_failures_mpi_LDADD = src/dropin/libdropin.la tests/libparallel.la
 tests_dropin_failures_mpi_LDFLAGS = -Wl,--wrap=gsq_request_outcome
+
+test_programs += tests/dropin/round_trips_mpi
+tests_dropin_round_trips_mpi_SOURCES = tests/dropin/round_trips_mpi.c
+tests_dropin_round_trips_mpi_LDADD = src/dropin/libdropin.la tests/libparallel.la
+tests_dropin_round_trips_mpi_LDFLAGS = -Wl,--wrap=MPI_Isend,--wrap=PMPI_Iallreduce \
+	-Wl,--wrap=gsq_request_enqueue,--wrap=gsq_progress_poll
 
 test_programs += tests/dropin/shortage_mpi
 tests_dropin_shortage_mpi_SOURCES = tests/dropin/shortage_mpi.c $(allocation_sources)

@@ -24,6 +24,7 @@ enum { GSQ_STATIC_RECORDS = 256 };
 typedef struct {
     bool running;
     bool threads;    /* non-blocking sums can be compressed */
+    bool has_trials; /* auto may leave all sums to MPI; see inference/trial.h */
     bool cuda_aware; /* MPI takes GPU memory */
     bool any_thread; /* this rank has MPI_THREAD_MULTIPLE */
     size_t min_size;

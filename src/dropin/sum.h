@@ -51,6 +51,7 @@ typedef struct {
     size_t count;
     gsq_dtype dtype;
     bool nonblocking;
+    double posted;            /* gsq_now(), if the report or a trial needs it */
     uint64_t small_sums;      /* a hash of the small sums since the last large one */
     bool after_small;         /* there was one; for a communicator's first, ranks may differ */
     const gsq_sum_hint *hint; /* or NULL */
@@ -72,6 +73,7 @@ typedef enum {
     GSQ_EXCLUDED,
     GSQ_UNIDENTIFIED,
     GSQ_DECLINED,
+    GSQ_NO_GAIN,
     GSQ_REFUSED,
     GSQ_NO_MEMORY,
     GSQ_NO_THREAD,

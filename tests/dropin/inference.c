@@ -2,6 +2,7 @@
 #include "dropin/inference/check_schedule.h"
 #include "dropin/inference/cycle.h"
 #include "dropin/inference/drift.h"
+#include "dropin/inference/trial.h"
 #include "support/random.h"
 #include "support/suite.h"
 
@@ -204,6 +205,73 @@ START_TEST(weights_are_seldom_checked_among_gradients)
         take_turns(&checks, GSQ_LONGEST_PAUSE * _i, 1, 1);
         ck_assert_int_eq(take_turns(&checks, 100, 1, 1).missed_gradients, 0);
     }
+}
+END_TEST
+
+/* Sums are checked ahead on this promise, before it is known what those before them show. */
+START_TEST(an_assured_check_is_due_whatever_comes_before_it)
+{
+    gsq_check_schedule checks = {0};
+    uint64_t promised_until = 0, most = 0;
+    for (uint64_t sum = 0; sum < 100000; sum++) {
+        uint64_t assured = gsq_checks_assured(&checks), mood = gsq_mix(1, sum / 300) % 4;
+        promised_until = gsq_max(promised_until, sum + assured);
+        most = gsq_max(most, assured);
+        bool due = gsq_check_is_due(&checks);
+        ck_assert(due || sum >= promised_until);
+        bool exact = mood == 0 || (mood == 1 && sum % 3) || (mood == 2 && gsq_mix(2, sum) % 2);
+        gsq_check_schedule_note(&checks, !due || exact);
+    }
+    ck_assert_uint_eq(most, GSQ_MOST_ASSURED);
+}
+END_TEST
+
+/* ---- Trials, against a clock of the test's own. A step posts 5 sums, and then waits. ---- */
+
+enum { TRIAL_STEP = 5 };
+
+typedef struct {
+    gsq_trial trial;
+    double now;
+} timed_program;
+
+/* Returns the seconds of a step, on average. Sums of both ways take as long as the slower. */
+static double run_steps(timed_program *p, int steps, double by_library, double by_mpi)
+{
+    double start = p->now;
+    for (int step = 0; step < steps; step++) {
+        double wait = 0;
+        for (int sum = 0; sum < TRIAL_STEP; sum++) {
+            /* The cycle is found in mid-step. */
+            gsq_way way = gsq_trial_next(&p->trial, p->now > 0 && sum ? TRIAL_STEP : 0, p->now);
+            wait = fmax(wait, way == GSQ_BY_MPI ? by_mpi : by_library);
+            if (way != GSQ_BY_VOTE)
+                continue;
+            gsq_sample total = {0};
+            gsq_trial_vote(&p->trial, &total);
+            gsq_trial_conclude(&p->trial, &total, 1);
+        }
+        p->now += wait * (1 + 0.02 * random_normal(3, (size_t)step));
+    }
+    return (p->now - start) / steps;
+}
+
+START_TEST(a_program_takes_little_longer_than_its_faster_way)
+{
+    const double factors[] = {1.2, 2, 30}, factor = factors[_i % 3], fast = _i < 3 ? 0.1 : 1e-5;
+    int steps = _i < 3 ? 20000 : 1000000;
+    timed_program p = {0};
+    ck_assert_double_lt(run_steps(&p, steps, fast, factor * fast), 1.04 * fast);
+    run_steps(&p, 4 * steps, factor * fast, fast); /* the link has changed */
+    ck_assert_double_lt(run_steps(&p, steps, factor * fast, fast), 1.04 * fast);
+}
+END_TEST
+
+START_TEST(a_tie_goes_to_mpi)
+{
+    timed_program p = {0};
+    run_steps(&p, 30, 1, 1);
+    ck_assert_int_eq(gsq_trial_peek(&p.trial), GSQ_BY_MPI);
 }
 END_TEST
 
@@ -436,6 +504,29 @@ START_TEST(a_log_line_does_not_multiply_the_state)
 }
 END_TEST
 
+/* Any number of calls may be skipped, in whole steps or not, and with or without an odd one. */
+START_TEST(skipped_calls_keep_their_positions)
+{
+    enum { LAYERS = 7 };
+    const int skipped[] = {1, 2 * LAYERS, 30, 5000}, first = 70, last = first + skipped[_i / 2];
+    start_run(OWN_SCALE, 0);
+    for (int i = 0; i < last + 10 * LAYERS; i++) {
+        run.small_sums = i % LAYERS == 0;
+        if (i == first)
+            run.placed = 0;
+        if (i == first && _i % 2)
+            gsq_cycles_skip(run.cycles, gsq_mix(0, 99), 0);
+        if (i >= first && i < last)
+            gsq_cycles_skip(run.cycles, gsq_mix(0, 0), run.small_sums);
+        else
+            call(i % LAYERS, 0);
+    }
+    ck_assert_uint_eq(run.name_count, LAYERS);
+    ck_assert_uint_ge(run.placed, _i % 2 ? 7 * LAYERS : 10 * LAYERS);
+    ck_assert_uint_eq(gsq_cycles_step(run.cycles), LAYERS);
+}
+END_TEST
+
 START_TEST(counts_that_never_repeat_get_no_name)
 {
     start_run(FEATURELESS, 0);
@@ -456,6 +547,10 @@ Suite *test_suite(void)
     tcase_add_test(tests, gradients_are_compressed_once_they_are_seen_to_turn);
     tcase_add_loop_test(tests, weights_are_seldom_checked_among_gradients, 1,
                         GSQ_LONGEST_PATTERN + 1);
+    tcase_add_test(tests, an_assured_check_is_due_whatever_comes_before_it);
+    tcase_add_loop_test(tests, a_program_takes_little_longer_than_its_faster_way, 0, 5);
+    tcase_add_test(tests, a_tie_goes_to_mpi);
+    tcase_add_loop_test(tests, skipped_calls_keep_their_positions, 0, 8);
     tcase_add_loop_test(tests, a_small_sum_separates_equal_layers, 1, 25);
     tcase_add_test(tests, equal_layers_that_nothing_separates_get_no_name);
     tcase_add_loop_test(tests, a_lone_tensor_is_known_by_its_fingerprint_or_a_given_period, 0, 2);

@@ -258,16 +258,21 @@ START_TEST(compression_resumes_after_a_lasting_shortage)
 }
 END_TEST
 
+/* Only sums that overlap for the first time ask for any, and they can do without. */
 START_TEST(a_steady_state_goes_on_without_memory)
 {
     program self = begin(&scenarios[_i]);
     train(&self, STEPS);
     long made = allocations_made();
     fail_allocations_from(0);
+    for (int sums = 0; sums < LAYERS * (GSQ_STATIC_RECORDS / LAYERS + 1); sums++) {
+        sum_layers(&self, 1);
+        ck_assert_double_ge(self.errors[sums % LAYERS], self.plan->least_error);
+    }
+    ck_assert_int_eq(allocations_made(), made);
     for (int sums = 0; sums <= GSQ_STATIC_RECORDS; sums += LAYERS)
         assert_compresses(&self);
     stop_failing_allocations();
-    ck_assert_int_eq(allocations_made(), made);
     end(&self);
 }
 END_TEST

@@ -59,6 +59,7 @@ gsq_async_request *gsq_async_request_start(gsq_async_step *step, void *argument,
     gsq_async_request *request = allocate();
     request->step = step;
     request->argument = argument;
+    request->next = NULL;
     request->failure = (gsq_failure){MPI_SUCCESS, MPI_COMM_NULL};
     if (PMPI_Grequest_start(query, release, ignore_cancel, request, handle) != MPI_SUCCESS)
         gsq_job_abort("MPI_Grequest_start failed in MPI_Iallreduce");

@@ -109,6 +109,14 @@ void gsq_async_run_here(gsq_async_request *request)
     gsq_async_request_release(request);
 }
 
+gsq_async_request *gsq_async_behind(const gsq_async_request *request)
+{
+    pthread_mutex_lock(&lock);
+    gsq_async_request *next = request->next;
+    pthread_mutex_unlock(&lock);
+    return next;
+}
+
 bool gsq_async_is_idle(const gsq_async_worker *worker)
 {
     pthread_mutex_lock(&lock);

@@ -27,6 +27,9 @@ extern atomic_int gsq_async_pending;
 bool gsq_async_submit(gsq_async_worker *worker, gsq_async_request *request);
 void gsq_async_run_here(gsq_async_request *request);
 
+/* The request that was submitted after one that is not done yet, or NULL. */
+gsq_async_request *gsq_async_behind(const gsq_async_request *request);
+
 bool gsq_async_is_idle(const gsq_async_worker *worker);
 
 /* Waits until the worker's requests are done, or with NULL until all are. */

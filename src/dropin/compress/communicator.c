@@ -35,6 +35,8 @@ static void destroy(void *argument)
         gsq_contexts_retire(comm->ctx);
     if (comm->private_comm != MPI_COMM_NULL)
         PMPI_Comm_free(&comm->private_comm);
+    if (comm->retry_comm != MPI_COMM_NULL)
+        PMPI_Comm_free(&comm->retry_comm);
     PMPI_Group_free(&comm->group);
     PMPI_Errhandler_free(&comm->handler);
     gsq_records_free(&comm->records);
@@ -131,7 +133,7 @@ gsq_communicator *gsq_communicator_attach(MPI_Comm handle)
         return NULL;
     gsq_communicator *comm = allocate();
     comm->handle = handle;
-    comm->private_comm = MPI_COMM_NULL;
+    comm->private_comm = comm->retry_comm = MPI_COMM_NULL;
     PMPI_Comm_rank(handle, &comm->rank);
     PMPI_Comm_size(handle, &comm->ranks);
     PMPI_Comm_group(handle, &comm->group);

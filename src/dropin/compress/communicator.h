@@ -5,8 +5,18 @@
 
 #include "base/memory.h"
 #include "dropin/async/worker.h"
+#include "dropin/compress/fallback.h"
 #include "dropin/compress/records.h"
+#include "dropin/compress/sample_exchange.h"
+#include "dropin/inference/trial.h"
 #include "dropin/staging/device.h"
+
+typedef struct gsq_operation gsq_operation;
+
+/* A list of sums; see pipeline.h. The first three are NULL where there is no such sum. */
+typedef struct {
+    gsq_operation *oldest, *to_start, *to_admit, *newest;
+} gsq_pipeline;
 
 typedef struct gsq_communicator {
     /* For the thread that makes the program's call. */
@@ -16,18 +26,24 @@ typedef struct gsq_communicator {
     uint64_t small_sums;     /* a hash of those since the last large one */
     gsq_async_worker worker; /* for its non-blocking sums */
 
-    /* For whichever thread is taking a sum: one at a time, in the program's order. */
+    /* For whichever thread is taking its sums. */
+    gsq_pipeline pipeline;
+    double last_finish; /* of a sum, for the report */
     MPI_Group group;
     MPI_Errhandler handler; /* the program's, for private_comm */
-    bool owes_handler;      /* a non-blocking sum has failed, and MPI does not know */
     MPI_Request naming;     /* brings the id */
     int64_t id;
     char label[32];
-    MPI_Comm private_comm; /* of the same group, or MPI_COMM_NULL until it is needed */
+    MPI_Comm private_comm;      /* of the same group, or MPI_COMM_NULL until it is needed */
+    gsq_sample_channel samples; /* on it */
+    MPI_Comm retry_comm;        /* another, for non-blocking sums that have been to the library */
     gsq_context *ctx;
-    bool refused;           /* there can be no context */
-    uint64_t shortages;     /* sums that have gone without one for lack of memory */
-    uint64_t library_calls; /* the same on all ranks */
+    bool refused;                           /* there can be no context */
+    uint64_t shortages;                     /* sums that have gone without one for lack of memory */
+    uint64_t library_calls;                 /* the same on all ranks */
+    uint64_t fallback_steps[GSQ_FALLBACKS]; /* those of them under each fallback's name */
+    bool has_state;                         /* one of them has had a name that may keep some */
+    gsq_trial trial;
     gsq_records records;
     gsq_cycles *cycles;
     bool seeks_cycles;  /* from the first sum that needs one on */

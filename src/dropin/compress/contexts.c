@@ -98,6 +98,7 @@ gsq_status gsq_contexts_open(MPI_Comm comm, int64_t id, gsq_context **ctx)
         return status;
     }
     (*ctx)->store.serves_dropin = true;
+    (*ctx)->progress.wants_thread = false; /* the thread that takes the sums makes the progress */
     *entry = (listed_context){.ctx = *ctx, .id = id};
     context_count++;
     list(entry);

@@ -20,10 +20,10 @@ static const struct {
     const gsq_codec *codec;
     const char *name;
     double largest_share;
-} rotated[] = {{&gsq_codec_rot05, NAME(rot05), 0.025},
-               {&gsq_codec_rot1, NAME(rot1), 0.05},
-               {&gsq_codec_rot2, NAME(rot2), 0.1},
-               {&gsq_codec_rot4, NAME(rot4), 0.25}};
+} rotated[GSQ_FALLBACK_INT8] = {{&gsq_codec_rot05, NAME(rot05), 0.025},
+                                {&gsq_codec_rot1, NAME(rot1), 0.05},
+                                {&gsq_codec_rot2, NAME(rot2), 0.1},
+                                {&gsq_codec_rot4, NAME(rot4), 0.25}};
 
 bool gsq_fallback_owns(const char *name)
 {
@@ -44,17 +44,21 @@ static const gsq_codec *for_sparse(const gsq_sum_record *kind, size_t count, uin
     return NULL;
 }
 
-const char *gsq_fallback_next(gsq_sum_record *kind, size_t count, bool precise)
+gsq_fallback gsq_fallback_choose(const gsq_sum_record *kind, size_t count, bool precise)
 {
     const gsq_codec *codec = precise ? NULL : kind->settings.codec;
-    uint64_t step = kind->fallbacks++;
     if (codec && codec->sparse)
-        codec = for_sparse(kind, count, step);
+        codec = for_sparse(kind, count, kind->fallbacks);
     else if (codec == gsq_codec_find("onebit"))
         codec = &gsq_codec_rot1;
     /* Where a plug-in has taken the name, the rule means the plug-in. */
     for (size_t i = 0; i < GSQ_COUNT_OF(rotated); i++)
         if (codec == rotated[i].codec && !gsq_codec_is_hidden(codec))
-            return rotated[i].name;
-    return NAME(int8);
+            return (gsq_fallback)i;
+    return GSQ_FALLBACK_INT8;
+}
+
+const char *gsq_fallback_name(gsq_fallback fallback)
+{
+    return fallback == GSQ_FALLBACK_INT8 ? NAME(int8) : rotated[fallback].name;
 }

@@ -9,8 +9,18 @@
 extern const char gsq_fallback_rules[];
 bool gsq_fallback_owns(const char *name);
 
-/* The name under which to compress the next sum of this kind. The same on all ranks. A
- * fallback's noise is never fed back, so it is `precise` where only a few sums will need one. */
-const char *gsq_fallback_next(gsq_sum_record *kind, size_t count, bool precise);
+typedef enum {
+    GSQ_FALLBACK_ROT05,
+    GSQ_FALLBACK_ROT1,
+    GSQ_FALLBACK_ROT2,
+    GSQ_FALLBACK_ROT4,
+    GSQ_FALLBACK_INT8,
+    GSQ_FALLBACKS
+} gsq_fallback;
+
+/* For the next sum of this kind. The same on all ranks. A fallback's noise is never fed back, so it
+ * is `precise` where only a few sums will need one. */
+gsq_fallback gsq_fallback_choose(const gsq_sum_record *kind, size_t count, bool precise);
+const char *gsq_fallback_name(gsq_fallback fallback);
 
 #endif

@@ -28,6 +28,7 @@ static const char *const explanations[GSQ_OUTCOMES] = {
     [GSQ_EXCLUDED] = "excluded by the options",
     [GSQ_UNIDENTIFIED] = "not clear which tensor it is",
     [GSQ_DECLINED] = "its codec is warming up, or sees no gain",
+    [GSQ_NO_GAIN] = "MPI alone was as fast, or was being timed",
     [GSQ_REFUSED] = "refused by the library; see the warning",
     [GSQ_NO_MEMORY] = "a rank was out of memory",
     [GSQ_NO_THREAD] = "non-blocking without MPI_THREAD_MULTIPLE; try progress=thread",

@@ -1,5 +1,6 @@
 /* The C allreduces. Whatever is not a large sum of reals goes to PMPI: as it came, unless MPI
  * cannot reach its buffers. */
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/numbers.h"
 #include "dropin/compress/reduce.h"
@@ -104,6 +105,7 @@ static bool take_large_sum(gsq_sum *sum, MPI_Request *request, int *code)
     sum->after_small = comm->small_sums || (early_small.exists && early_small.handle == handle);
     early_small.exists = false;
     comm->small_sums = 0;
+    sum->posted = gsq_job.has_trials || gsq_report_wanted() ? gsq_now() : 0;
     sum->buffers = gsq_buffers_find(&sum->call);
     *code = gsq_reduce(comm, sum, request);
     return true;

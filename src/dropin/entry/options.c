@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/numbers.h"
+#include "codecs/registry.h"
 #include "coll/negotiation.h"
 #include "core/environment.h"
 #include "dropin/compress/fallback.h"
@@ -116,6 +117,24 @@ static gsq_status agree_on_options(void)
     }
 }
 
+static bool is_own_glob(const char *glob)
+{
+    return strcmp(glob, "*") == 0 || gsq_fallback_owns(glob);
+}
+
+/* A trial is for all sums of a communicator, so it must not overrule a codec that a rule names. */
+static bool leaves_all_to_auto(const gsq_options *options)
+{
+    for (const gsq_layer *layer = options->layers; layer < options->layers + options->layer_count;
+         layer++) {
+        const gsq_choice *choice = layer->choice;
+        if (choice && choice->policy != GSQ_POLICY_AUTO && choice->codec != &gsq_codec_none &&
+            !(layer->glob && gsq_fallback_owns(layer->glob)))
+            return false;
+    }
+    return true;
+}
+
 gsq_status gsq_job_load_options(void)
 {
     GSQ_TRY(agree_on_options());
@@ -127,21 +146,20 @@ gsq_status gsq_job_load_options(void)
         return GSQ_FAIL(GSQ_ERR_OPTION, "momentum cannot be used with the drop-in, since sums that "
                                         "stay exact would lack it; leave it to the optimizer");
 
-    int level, multiple;
+    int level;
     PMPI_Query_thread(&level);
-    multiple = gsq_job.any_thread = level == MPI_THREAD_MULTIPLE;
-    PMPI_Allreduce(MPI_IN_PLACE, &multiple, 1, MPI_INT, MPI_MIN, gsq_job.world);
+    gsq_job.any_thread = level == MPI_THREAD_MULTIPLE;
+    int on_all[] = {gsq_job.any_thread, leaves_all_to_auto(gsq_job.options)};
+    PMPI_Allreduce(MPI_IN_PLACE, on_all, 2, MPI_INT, MPI_MIN, gsq_job.world);
+    bool multiple = on_all[0];
+    gsq_job.has_trials = on_all[1] && defaults.policy == GSQ_POLICY_AUTO &&
+                         gsq_job.settings->report != GSQ_REPORT_ONLY;
     gsq_job.threads = multiple && gsq_job.settings->progress != GSQ_PROGRESS_CALLER;
     if (!multiple && gsq_job.settings->progress == GSQ_PROGRESS_THREAD)
         return GSQ_FAIL(GSQ_ERR_OPTION,
                         "progress=thread needs MPI_THREAD_MULTIPLE, which some rank did not get; "
                         "give the option to every rank, as gsq-run -o does");
     return GSQ_OK;
-}
-
-static bool is_own_glob(const char *glob)
-{
-    return strcmp(glob, "*") == 0 || gsq_fallback_owns(glob);
 }
 
 /* Never 0. The bottom layer has no glob. */

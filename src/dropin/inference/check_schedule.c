@@ -7,7 +7,7 @@
 /* A pattern has to show itself before any sum goes unchecked. */
 enum { PATIENCE = GSQ_LONGEST_PATTERN };
 
-static bool expects_exact(const gsq_check_schedule *checks)
+bool gsq_check_expects_exact(const gsq_check_schedule *checks)
 {
     return checks->history >> checks->predicting_bit & 1;
 }
@@ -38,17 +38,31 @@ static uint64_t pause_after(uint64_t streak)
 
 bool gsq_check_is_due(const gsq_check_schedule *checks)
 {
-    return !checks->pause || !expects_exact(checks);
+    return checks->assured || !checks->pause || !gsq_check_expects_exact(checks);
+}
+
+uint64_t gsq_checks_assured(const gsq_check_schedule *checks)
+{
+    uint64_t patient = checks->streak <= PATIENCE ? PATIENCE + 1 - checks->streak : 0;
+    return gsq_max(checks->assured, patient);
+}
+
+bool gsq_check_is_routine(const gsq_check_schedule *checks)
+{
+    return checks->streak > PATIENCE && gsq_check_expects_exact(checks);
 }
 
 void gsq_check_schedule_note(gsq_check_schedule *checks, bool exact)
 {
     uint64_t history = checks->history << 1 | exact;
+    uint64_t assured =
+        (uint32_t)history ? checks->assured - (checks->assured > 0) : GSQ_MOST_ASSURED;
     if (!gsq_check_is_due(checks))
         checks->pause--;
-    else if (exact != expects_exact(checks))
+    else if (exact != gsq_check_expects_exact(checks))
         *checks = (gsq_check_schedule){.predicting_bit = likeliest_lag(history) - 1};
     else if (exact)
         checks->pause = pause_after(++checks->streak);
     checks->history = history;
+    checks->assured = assured;
 }

@@ -40,6 +40,7 @@ struct gsq_cycles {
     cycle live[GSQ_LIVE_CYCLES], *current;
     uint64_t origin; /* a call at the current cycle's position 0 */
     uint64_t dropped;
+    uint64_t skipped; /* the latest calls, of which only the tokens have been noted */
     bool after_small; /* the latest call */
     uint64_t run[GSQ_LONGEST_CYCLE + 1];
     uint64_t tokens[HISTORY];
@@ -263,13 +264,57 @@ static void choose_cycle(gsq_cycles *c, size_t best)
         enter(c, best, false);
 }
 
+static uint64_t token_of(const gsq_cycles *c, uint64_t kind, uint64_t small_sums)
+{
+    return gsq_mix(kind, c->period ? 0 : small_sums);
+}
+
+void gsq_cycles_skip(gsq_cycles *c, uint64_t kind, uint64_t small_sums)
+{
+    c->calls++;
+    c->skipped++;
+    c->tokens[slot(c, 0)] = token_of(c, kind, small_sums);
+}
+
+/* The skipped calls that repeat at this lag, from the latest back, as far as the history goes. */
+static size_t skipped_run(const gsq_cycles *c, size_t lag)
+{
+    size_t run = 0, most = gsq_min(c->skipped, gsq_min(c->calls, HISTORY) - lag);
+    while (run < most && c->tokens[slot(c, run)] == c->tokens[slot(c, run + lag)])
+        run++;
+    return run;
+}
+
+/* A review needs fingerprints, so it is put off. And if the start of a run has left the history,
+ * equal layers can no longer be told apart by their distance from it. */
+static void catch_up(gsq_cycles *c)
+{
+    for (size_t age = 0; age < gsq_min(c->skipped, HISTORY); age++)
+        c->fingerprints[slot(c, age)].taken = false;
+    for (size_t lag = 1; lag <= gsq_min(GSQ_LONGEST_CYCLE, c->calls - 1); lag++) {
+        size_t run = skipped_run(c, lag);
+        c->run[lag] = run == c->skipped ? c->run[lag] + run : run;
+    }
+    cycle *own = c->current;
+    if (own) {
+        own->reviewed_run += gsq_min(c->skipped, HISTORY);
+        if (c->run[own->lag] < c->skipped)
+            c->current = NULL;
+        if (!c->current && own->length != own->lag)
+            renumber(c, own);
+    }
+    c->skipped = 0;
+}
+
 gsq_cycle_position gsq_cycles_observe(gsq_cycles *c, uint64_t kind, uint64_t small_sums,
                                       const gsq_fingerprint *fingerprint)
 {
-    c->calls++;
     c->dropped = 0;
+    if (c->skipped)
+        catch_up(c);
+    c->calls++;
     c->after_small = small_sums != 0;
-    c->tokens[slot(c, 0)] = gsq_mix(kind, c->period ? 0 : small_sums);
+    c->tokens[slot(c, 0)] = token_of(c, kind, small_sums);
     if (fingerprint)
         c->fingerprints[slot(c, 0)] = *fingerprint;
     else
@@ -278,7 +323,7 @@ gsq_cycle_position gsq_cycles_observe(gsq_cycles *c, uint64_t kind, uint64_t sma
     choose_cycle(c, extend_runs(c));
     cycle *own = c->current;
     if (!own)
-        return (gsq_cycle_position){0};
+        return (gsq_cycle_position){.dropped = c->dropped};
     if (c->run[own->lag] >= 2 * own->reviewed_run)
         review(c, own);
     own->last_call = c->calls;
@@ -286,6 +331,20 @@ gsq_cycle_position gsq_cycles_observe(gsq_cycles *c, uint64_t kind, uint64_t sma
         return (gsq_cycle_position){.dropped = c->dropped};
     return (gsq_cycle_position){own->number, (c->calls - 1 - c->origin) % own->length,
                                 own->usual_distance, c->dropped};
+}
+
+size_t gsq_cycles_step(const gsq_cycles *c)
+{
+    return c->current && !c->current->is_doubtful && !c->skipped ? c->current->length : 0;
+}
+
+gsq_cycle_position gsq_cycles_expect(const gsq_cycles *c, uint64_t kind, uint64_t small_sums)
+{
+    const cycle *own = c->current;
+    if (!gsq_cycles_step(c) || c->tokens[slot(c, own->lag - 1)] != token_of(c, kind, small_sums))
+        return (gsq_cycle_position){0};
+    return (gsq_cycle_position){.cycle = own->number,
+                                .position = (c->calls - c->origin) % own->length};
 }
 
 bool gsq_cycles_are_starting(const gsq_cycles *c)

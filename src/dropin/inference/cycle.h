@@ -26,6 +26,16 @@ gsq_cycles *gsq_cycles_create(size_t period);
 gsq_cycle_position gsq_cycles_observe(gsq_cycles *cycles, uint64_t kind, uint64_t small_sums,
                                       const gsq_fingerprint *fingerprint);
 
+/* In its place, for a sum without a fingerprint whose position is of no interest. It costs next to
+ * nothing, and leaves the work to the next call that is observed. */
+void gsq_cycles_skip(gsq_cycles *cycles, uint64_t kind, uint64_t small_sums);
+
+/* The position that such a call is likely to get if it comes next. */
+gsq_cycle_position gsq_cycles_expect(const gsq_cycles *cycles, uint64_t kind, uint64_t small_sums);
+
+/* The calls in the cycle that the latest one has a position in, or 0. */
+size_t gsq_cycles_step(const gsq_cycles *cycles);
+
 /* Whether the latest call is among the first, of which no cycle can be trusted yet. */
 bool gsq_cycles_are_starting(const gsq_cycles *cycles);
 

@@ -15,6 +15,7 @@ typedef struct {
     int32_t nonfinite;                       /* those of `extreme` with Inf or NaN */
     int32_t after_small;                     /* ranks on which a small sum came before */
     int32_t unprepared;                      /* ranks that lack memory to choose */
+    int32_t trial_gain, trial_time;          /* a vote; see trial.h */
     int32_t hint_bits[GSQ_SAMPLE_HINT_BITS]; /* of a hash of the hint */
     int32_t direction[GSQ_SAMPLE_PLACES];    /* the values, scaled to a fixed length */
     int32_t level[GSQ_SAMPLE_PLACES];        /* the logarithms of their magnitudes */
