@@ -84,7 +84,9 @@ def time_steps(
     """For each cell, a step's median seconds in plain MPI and through the drop-in.
 
     One launch times them all. A cell first takes `warm_up` steps through the drop-in,
-    and then the two ways take turns at least `rounds` times."""
+    and then the two ways take turns at least `rounds` times. Under auto the drop-in has
+    its first verdict after 32 steps of one buffer, or 18 steps of 16 or more. Short
+    steps go on warming up for 0.2 s."""
     program = [str(BUILD / "tests/dropin/steps"), f"-w{warm_up}", f"-n{rounds}"]
     program += [f"{'' if c.blocking else 'i'}{c.buffers}x{c.floats}" for c in cells]
     output = capture(*launcher(link, hosts), *preload(options), *program).stdout

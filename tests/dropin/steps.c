@@ -17,7 +17,9 @@
 #include <unistd.h>
 
 enum { MOST_ROUNDS = 1001, MOST_BUFFERS = 4096, MOST_FLOATS = 1 << 28, RANDOM_FLOATS = 1 << 20 };
-static const double least_seconds = 0.05; /* a cell with short steps gets more rounds */
+/* A cell with short steps gets more rounds, and more steps to warm up. */
+static const double least_seconds = 0.05, least_warm_up = 0.2;
+enum { MOST_WARM_UP = 3000 };
 
 typedef struct {
     int (*sum)(const void *, void *, int, MPI_Datatype, MPI_Op, MPI_Comm);
@@ -104,8 +106,9 @@ static void time_cell(cell *c, long warm_up, long rounds)
     c->values = c->gradients + total;
     fill(c);
     MPI_Comm_dup(MPI_COMM_WORLD, &c->comm);
-    for (long step = 0; step < warm_up; step++)
-        time_step(c, &ways[DROPIN]);
+    double warmed = 0;
+    for (long step = 0; step < warm_up || (warmed < least_warm_up && step < MOST_WARM_UP); step++)
+        warmed += time_step(c, &ways[DROPIN]);
     int n = 0;
     for (double spent = 0; n < MOST_ROUNDS && (n < rounds || spent < least_seconds); n++) {
         for (int turn = 0; turn < 2; turn++) {
