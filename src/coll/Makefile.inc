@@ -11,6 +11,7 @@ libgsq_core_la_SOURCES += \
 	src/coll/block/pipeline.c src/coll/block/pipeline.h \
 	src/coll/butterfly.c src/coll/butterfly.h \
 	src/coll/grid.c src/coll/grid.h \
+	src/coll/hold.c src/coll/hold.h \
 	src/coll/linear/collective.c \
 	src/coll/linear/sweep.c src/coll/linear/sweep.h \
 	src/coll/link.c src/coll/link.h \

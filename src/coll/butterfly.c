@@ -1,5 +1,7 @@
 #include "coll/butterfly.h"
 
+#include <string.h>
+
 enum { NOBODY = -1 };
 
 void gsq_combine_or(const gsq_butterfly *butterfly)
@@ -61,10 +63,55 @@ static bool post_round(gsq_butterfly *b, int round)
     return true;
 }
 
+/* ---- Directly ---- */
+
+static void *record_of(const gsq_butterfly *b, int rank)
+{
+    return rank == b->group->rank ? b->record : b->inbox + (size_t)rank * b->capacity;
+}
+
+static void merge(const gsq_butterfly *b, int into, int from)
+{
+    gsq_butterfly pair = *b;
+    pair.record = record_of(b, into);
+    pair.incoming = record_of(b, from);
+    b->combine(&pair);
+}
+
+static void merge_all(const gsq_butterfly *b)
+{
+    int paired = 1;
+    while (2 * paired <= b->group->size)
+        paired *= 2;
+    for (int spare = paired; spare < b->group->size; spare++)
+        merge(b, spare - paired, spare);
+    for (int stride = 1; stride < paired; stride *= 2)
+        for (int rank = 0; rank < paired; rank += 2 * stride)
+            merge(b, rank, rank + stride);
+    if (b->group->rank != 0)
+        memcpy(b->record, record_of(b, 0), b->size);
+}
+
+static gsq_step advance_directly(gsq_butterfly *b)
+{
+    int round = b->round, rank = b->group->rank, ranks = b->group->size;
+    for (int shift = 1; round == 0 && shift < ranks; shift++) {
+        int source = (rank + ranks - shift) % ranks;
+        receive_from(b, source, record_of(b, source));
+        send_to(b, (rank + shift) % ranks);
+    }
+    if (round == 1)
+        merge_all(b);
+    b->round += round < 2;
+    return round ? GSQ_FINISHED : GSQ_WORKED;
+}
+
 gsq_step gsq_butterfly_advance(gsq_butterfly *butterfly)
 {
     if (butterfly->pending)
         return GSQ_WAITING;
+    if (butterfly->inbox)
+        return advance_directly(butterfly);
     if (butterfly->received)
         butterfly->combine(butterfly);
     butterfly->received = false;

@@ -1,11 +1,18 @@
 /* Allreduce of a small record by recursive doubling: log2(ranks) exchanges, and two more if the
- * count is no power of two. Unlike MPI's, it promises the same bytes on every rank. */
+ * count is no power of two. Unlike MPI's, it promises the same bytes on every rank.
+ *
+ * A few ranks can instead send their records directly to each other, which is one hop. Each then
+ * merges them in the order of the butterfly, so the result is the same. */
 #ifndef GSQ_COLL_BUTTERFLY_H
 #define GSQ_COLL_BUTTERFLY_H
 
 #include "transport/transport.h"
 
-enum { GSQ_BUTTERFLY_TRANSFERS = 2 };
+enum {
+    GSQ_BUTTERFLY_TRANSFERS = 2,
+    GSQ_DIRECT_RANKS = 16, /* at most */
+    GSQ_DIRECT_TRANSFERS = 2 * (GSQ_DIRECT_RANKS - 1)
+};
 
 typedef struct gsq_butterfly gsq_butterfly;
 
@@ -18,6 +25,7 @@ struct gsq_butterfly {
     int tag;
     void *record, *incoming; /* both hold `capacity` bytes; the result replaces the record */
     size_t size, capacity;   /* ranks may send different sizes, up to the capacity they share */
+    char *inbox; /* NULL, or `capacity` bytes for each rank to go directly; alike on all ranks */
     gsq_combine combine;
     const void *user; /* for combine */
     /* Zero at the start. */

@@ -64,7 +64,7 @@ static void combine_proposals(const gsq_butterfly *butterfly)
     }
     if (theirs->largest > mine->largest)
         mine->largest = theirs->largest;
-    mine->backlog = gsq_min(mine->backlog, theirs->backlog);
+    mine->flags |= theirs->flags;
     if (!is_unanimous(mine))
         return;
     const gsq_array_kernels *kernels = butterfly->user;
@@ -86,7 +86,7 @@ void gsq_negotiation_start(gsq_negotiation *negotiation, gsq_transport *transpor
     proposal->failed_rank = status == GSQ_OK ? INT32_MAX : group->rank;
     proposal->status = status;
     proposal->largest = 0;
-    proposal->backlog = 0;
+    proposal->flags = 0;
     proposal->doubles = proposal->floats = 0;
     if (status != GSQ_OK)
         snprintf(negotiation->message, sizeof negotiation->message, "rank %d: %s", group->rank,
@@ -101,6 +101,7 @@ void gsq_negotiation_start(gsq_negotiation *negotiation, gsq_transport *transpor
         .record = proposal,
         .incoming = &negotiation->incoming_proposal,
         .capacity = sizeof *proposal,
+        .inbox = negotiation->inbox,
         .combine = combine_proposals,
     };
 }
@@ -210,6 +211,7 @@ static gsq_status negotiate(gsq_negotiation *negotiation, gsq_transport *transpo
                             const gsq_group *group, gsq_status status, const char *text)
 {
     negotiation->kernels = NULL;
+    negotiation->inbox = NULL;
     gsq_negotiation_start(negotiation, transport, group, status, gsq_facts_of_text(text));
     for (bool moved; gsq_negotiation_advance(negotiation) != GSQ_FINISHED;)
         GSQ_TRY(gsq_transport_poll(transport, true, &moved));

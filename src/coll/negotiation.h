@@ -27,7 +27,7 @@ typedef struct {
     int32_t rank[2];  /* the first to give each */
     int32_t failed_rank, status;
     double largest;           /* a number of the caller's; the largest comes out */
-    uint64_t backlog;         /* another; the smallest comes out */
+    uint64_t flags;           /* of the caller's; those of any rank come out */
     uint32_t doubles, floats; /* in the payload, in this order, which are summed */
     double payload[GSQ_PAYLOAD_BYTES / sizeof(double)];
 } gsq_proposal;
@@ -39,6 +39,7 @@ typedef struct {
 
 typedef struct {
     const gsq_array_kernels *kernels; /* the caller sets them, if it sends a payload */
+    char *inbox; /* and this: NULL, or a proposal's room for each rank, as in gsq_butterfly */
     gsq_proposal proposal, incoming_proposal;
     gsq_diagnosis diagnosis, incoming_diagnosis;
     gsq_butterfly butterfly;

@@ -154,7 +154,7 @@ gsq_status gsq_routes_prepare(gsq_routes *routes, gsq_transaction *txns, size_t 
     set_shards(routes, txns, n);
     GSQ_TRY(gsq_buffer_reserve(&routes->lists, n, 3 * sizeof(gsq_item *)));
     gsq_item **list = routes->lists.data;
-    size_t transfers = GSQ_BUTTERFLY_TRANSFERS;
+    size_t transfers = GSQ_DIRECT_TRANSFERS; /* the negotiation may still be under way */
     for (gsq_kind kind = 0; kind < GSQ_KINDS; kind++) {
         size_t count = 0;
         for (size_t i = 0; i < n; i++)

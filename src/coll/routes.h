@@ -8,6 +8,9 @@
 
 typedef enum { GSQ_EXACT, GSQ_BLOCK, GSQ_SPARSE, GSQ_LINEAR, GSQ_KINDS } gsq_kind;
 
+/* All that one call uses. */
+enum { GSQ_CALL_TAGS = GSQ_TAG_TASKS + (GSQ_KINDS + 1) * GSQ_TASK_TAGS };
+
 typedef struct {
     gsq_task tasks[GSQ_KINDS];
     gsq_task factors; /* the linear task's exact sums */

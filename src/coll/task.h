@@ -14,6 +14,9 @@ enum { GSQ_TASK_TAGS = 16 };
 
 typedef struct gsq_task gsq_task;
 
+/* What the last stage of the block collective does; see reduce/speculation.h. */
+typedef enum { GSQ_OUTPUT_WRITTEN, GSQ_OUTPUT_DEFERRED, GSQ_OUTPUT_DROPPED } gsq_output_mode;
+
 typedef struct {
     size_t state_size; /* of task->self, which starts as zeros and is kept between calls */
     /* Optional. Whether it beats an exact sum for this whole tensor among `ranks`. */
@@ -50,6 +53,7 @@ struct gsq_task {
     /* Linear collective only. It has no channel: every rank works on whole tensors, and sums their
      * factors over all ranks by preparing and advancing this task. */
     gsq_task *sums;
+    gsq_output_mode output;
     bool finished;
 };
 

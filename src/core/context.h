@@ -29,6 +29,7 @@ struct gsq_context {
     gsq_routes routes;
     gsq_transport transport;
     gsq_link link;
+    gsq_strays strays;
     gsq_stats totals;
 };
 

@@ -28,7 +28,7 @@ static gsq_status set_up_collectives(gsq_context *ctx, const gsq_context_setting
                        .segment = settings->segment,
                        .fanout = settings->fanout};
     gsq_routes_init(&ctx->routes, &common, &ctx->world, &ctx->hosts);
-    return gsq_transport_reserve(&ctx->transport, GSQ_BUTTERFLY_TRANSFERS);
+    return GSQ_OK;
 }
 
 static gsq_status set_up_progress(gsq_context *ctx, const gsq_context_settings *settings)
@@ -41,6 +41,9 @@ static gsq_status set_up_progress(gsq_context *ctx, const gsq_context_settings *
     reduction->routes = &ctx->routes;
     reduction->placement = &ctx->placement;
     reduction->totals = &ctx->totals;
+    reduction->link = &ctx->link;
+    reduction->strays = &ctx->strays;
+    GSQ_TRY(gsq_reduction_init(reduction));
     ctx->progress.reduction = reduction;
     ctx->progress.machine = ctx->machine;
     ctx->progress.shares_memory = ctx->hosts.shared;

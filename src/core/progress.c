@@ -17,7 +17,7 @@ gsq_status gsq_progress_fail(gsq_progress *p, gsq_status status)
     snprintf(p->failure_message, sizeof p->failure_message,
              "the context can only be destroyed, since an earlier call failed: %.900s",
              gsq_last_error());
-    p->buffers_in_use = !gsq_transport_abandon(p->reduction->transport);
+    p->buffers_in_use = !gsq_transport_abandon(p->followers.leader->transport);
     p->buffers_in_use |= !gsq_followers_abandon(&p->followers);
     return status;
 }
@@ -31,7 +31,7 @@ static gsq_status check_for_stall(gsq_progress *p, const char *activity)
         return GSQ_OK;
     char call[300], who[300], text[GSQ_ERROR_SIZE];
     if (!activity)
-        gsq_reduction_describe(gsq_followers_first_waiting(&p->followers), call, sizeof call);
+        gsq_reduction_describe(p->followers.leader, call, sizeof call);
     gsq_watchdog_describe(&p->watchdog, who, sizeof who);
     snprintf(text, sizeof text, "rank %d has waited %.1f s in %s: %s", p->watchdog.group->rank,
              now - p->watchdog.since, activity ? activity : call, who);
@@ -49,13 +49,13 @@ static bool can_wait_in_mpi(const gsq_progress *p)
            !(gpu && gsq_gpu_is_busy(gpu));
 }
 
-/* Sets *moved if a transfer finished. A failure is the context's last. */
+/* Sets *moved if a transfer finished, or a follower worked. A failure is the context's last. */
 static gsq_status poll_transport(gsq_progress *p, bool may_block, bool *moved, const char *activity)
 {
     bool block = may_block && !*moved && can_wait_in_mpi(p);
-    gsq_status status = gsq_transport_poll(p->reduction->transport, block, moved);
-    if (status == GSQ_OK)
-        status = gsq_followers_poll(&p->followers, moved);
+    gsq_status status = gsq_transport_poll(p->followers.leader->transport, block, moved);
+    if (status == GSQ_OK && !*moved)
+        status = gsq_followers_advance(&p->followers, moved);
     if (*moved)
         gsq_watchdog_moved(&p->watchdog);
     else if (status == GSQ_OK)
@@ -94,18 +94,8 @@ gsq_status gsq_progress_transfer(gsq_progress *p, const size_t *pending, const c
 static void complete(gsq_progress *p, gsq_status status, const char *message)
 {
     gsq_placement_unmark(&p->current->call);
-    p->current = NULL;
     gsq_queue_pop(&p->queue, status, message);
-    for (; p->followers.count; p->followers.count--)
-        gsq_queue_pop(&p->queue, GSQ_OK, NULL);
-}
-
-static void start_current(gsq_progress *p)
-{
-    enum { MOST_CALLS = 2 * (GSQ_MAX_FOLLOWERS + 1) }; /* that run now, and that may run next */
-    const gsq_call *calls[MOST_CALLS];
-    gsq_reduction_start(p->reduction, &p->current->call);
-    gsq_followers_start(&p->followers, calls, gsq_queue_peek(&p->queue, calls, MOST_CALLS));
+    p->current = gsq_followers_end_leader(&p->followers) ? gsq_queue_first(&p->queue) : NULL;
 }
 
 /* Returns whether a request is under way. Those that cannot start end at once. */
@@ -117,22 +107,34 @@ static bool start_next(gsq_progress *p)
         else if (p->reduction->world->backend->check_running() != GSQ_OK)
             complete(p, GSQ_ERR_MPI, gsq_last_error());
         else
-            start_current(p);
+            gsq_followers_start_leader(&p->followers, &p->current->call);
     }
     return p->current != NULL;
 }
 
-/* Follows each advance of the reduction, which gave `step`. Returns whether anything moved. */
-static bool poll_and_complete(gsq_progress *p, gsq_step step, bool may_block)
+static const gsq_call *next_in_line(gsq_progress *p)
 {
-    step = gsq_followers_advance(&p->followers, step);
-    bool moved = step != GSQ_WAITING;
+    return gsq_queue_peek(&p->queue, 1 + p->followers.count);
+}
+
+static bool add_follower(gsq_progress *p)
+{
+    const gsq_call *call = gsq_followers_have_room(&p->followers) ? next_in_line(p) : NULL;
+    return call && gsq_followers_add(&p->followers, call);
+}
+
+/* Followers get the time in which the leader waits. Returns whether anything moved. */
+static bool advance(gsq_progress *p, bool may_block)
+{
+    gsq_reduction *leader = p->followers.leader;
+    gsq_step step = gsq_reduction_advance(leader);
+    bool moved = step != GSQ_WAITING || add_follower(p);
     gsq_status status = poll_transport(p, may_block, &moved, NULL);
     if (status != GSQ_OK) {
-        gsq_reduction_abandon(p->reduction);
+        gsq_reduction_abandon(leader);
         complete(p, status, gsq_last_error());
     } else if (step == GSQ_FINISHED) {
-        complete(p, p->reduction->negotiation.verdict, p->reduction->negotiation.message);
+        complete(p, leader->negotiation.verdict, leader->negotiation.message);
     }
     return moved || status != GSQ_OK;
 }
@@ -173,7 +175,7 @@ void gsq_progress_wait(gsq_progress *p, const gsq_request *request)
     gsq_progress_pause(p);
     uint64_t mode = gsq_fp_enter();
     while (!is_done(request) && start_next(p))
-        if (!poll_and_complete(p, gsq_reduction_advance(p->reduction), true))
+        if (!advance(p, true))
             back_off(p, caller_sleeps_after);
     gsq_fp_leave(mode);
     gsq_progress_resume(p);
@@ -199,7 +201,7 @@ static void *run_thread(void *argument)
     while (await_work(p)) {
         pthread_mutex_lock(&p->driving);
         while (!p->callers && start_next(p))
-            if (!poll_and_complete(p, gsq_reduction_advance(p->reduction), false))
+            if (!advance(p, false))
                 back_off(p, thread_sleeps_after);
         pthread_mutex_unlock(&p->driving);
     }
@@ -230,6 +232,17 @@ static void stop_thread(gsq_progress *p)
     pthread_join(p->thread, NULL);
 }
 
+/* It stops once the last request has become a follower, or each of many posts would poll them all.
+ */
+static void advance_without_waiting(gsq_progress *p, const gsq_request *request)
+{
+    while (!is_done(request) && start_next(p)) {
+        size_t before = p->followers.count;
+        if (!advance(p, false) || (p->followers.count > before && !next_in_line(p)))
+            return;
+    }
+}
+
 void gsq_progress_poll(gsq_progress *p, const gsq_request *request)
 {
     start_thread(p);
@@ -237,8 +250,7 @@ void gsq_progress_poll(gsq_progress *p, const gsq_request *request)
         wake_thread(p);
     } else if (pthread_mutex_trylock(&p->driving) == 0) {
         uint64_t mode = gsq_fp_enter();
-        for (bool moved = true; moved && !is_done(request) && start_next(p);)
-            moved = poll_and_complete(p, gsq_reduction_advance(p->reduction), false);
+        advance_without_waiting(p, request);
         gsq_fp_leave(mode);
         pthread_mutex_unlock(&p->driving);
     }

@@ -70,14 +70,14 @@ gsq_request *gsq_queue_first(gsq_queue *queue)
     return first;
 }
 
-size_t gsq_queue_peek(gsq_queue *queue, const gsq_call **calls, size_t most)
+const gsq_call *gsq_queue_peek(gsq_queue *queue, size_t index)
 {
-    size_t n = 0;
     pthread_mutex_lock(&queue->lock);
-    for (gsq_request *request = queue->first; request && n < most; request = request->behind)
-        calls[n++] = &request->call;
+    const gsq_request *request = queue->first;
+    for (; request && index; index--)
+        request = request->behind;
     pthread_mutex_unlock(&queue->lock);
-    return n;
+    return request ? &request->call : NULL;
 }
 
 void gsq_queue_pop(gsq_queue *queue, gsq_status status, const char *message)

@@ -37,8 +37,8 @@ typedef struct {
 void gsq_queue_push(gsq_queue *queue, gsq_request *request);
 gsq_request *gsq_queue_first(gsq_queue *queue);
 
-/* Lists the first calls, up to `most`, and returns how many. */
-size_t gsq_queue_peek(gsq_queue *queue, const gsq_call **calls, size_t most);
+/* The call with so many before it, or NULL. */
+const gsq_call *gsq_queue_peek(gsq_queue *queue, size_t index);
 
 /* Ends the first request, which then belongs to its caller again. */
 void gsq_queue_pop(gsq_queue *queue, gsq_status status, const char *message);

@@ -2,94 +2,134 @@
 
 #include "base/numbers.h"
 #include "base/tensor.h"
-#include "reduce/nonfinite.h"
 #include "state/rollback.h"
 
 #include <math.h>
 
+/* A follower's load is 4 bytes for each element, and its backup. Its memory grows with that. */
 enum {
-    /* This bounds the pool's memory. A larger call leads, and loses less to its round trips. */
-    MOST_ELEMENTS = 256 << 10,
-    /* These bound the search for shared buffers. */
-    MOST_TENSORS = 64,
-    MOST_LEADING_TENSORS = 4096,
-    TAGS = GSQ_TAG_TASKS + (GSQ_KINDS + 1) * GSQ_TASK_TAGS
+    MOST_LOAD = 64 << 20,           /* of those under way */
+    MOST_KEPT_LOAD = 2 * MOST_LOAD, /* that the pool keeps memory for */
+    /* Followers may take this much even on a short link, where a larger one would gain little. */
+    SMALL_LOAD = 1 << 20,
+    SMALL_BACKUP = 256 << 10,
+    MOST_PAIRS = 1 << 19 /* of tensors, in the search for shared buffers */
 };
-_Static_assert((GSQ_MAX_FOLLOWERS + 1) * TAGS <= 32767, "MPI promises no more tags");
+_Static_assert((GSQ_MAX_FOLLOWERS + 1) * GSQ_CALL_TAGS <= 32767, "MPI promises no more tags");
 
 struct gsq_follower {
     gsq_transport transport;
     gsq_routes routes;
     gsq_reduction reduction;
+    bool is_taken;
+    size_t load, kept_load;
 };
 
 /* 0 is the leader's. */
 static gsq_reduction *reduction_at(const gsq_followers *f, size_t index)
 {
-    return index ? &f->pool[index - 1]->reduction : f->leader;
+    return index ? &f->active[index - 1]->reduction : f->leader;
+}
+
+/* A request has ended here before another takes its tags, so their messages stay in order. */
+static void start_at(const gsq_followers *f, size_t index, gsq_reduction *r, const gsq_call *call)
+{
+    r->transport->first_tag =
+        (int)((f->sequence + index) % (GSQ_MAX_FOLLOWERS + 1)) * GSQ_CALL_TAGS;
+    gsq_reduction_start(r, call);
 }
 
 /* ---- The pool ---- */
 
-void gsq_followers_init(gsq_followers *f, gsq_reduction *leader, gsq_hosts *hosts)
+void gsq_followers_init(gsq_followers *f, gsq_reduction *own, gsq_hosts *hosts)
 {
     /* A host's rings and the trace carry one call at a time. */
-    bool possible = !hosts->shared && !leader->trace && leader->world->size > 1;
+    bool possible = !hosts->shared && !own->trace && own->world->size > 1;
     *f = (gsq_followers){
-        .leader = leader, .hosts = hosts, .limit = possible ? GSQ_MAX_FOLLOWERS : 0};
+        .leader = own, .own = own, .hosts = hosts, .limit = possible ? GSQ_MAX_FOLLOWERS : 0};
 }
 
-static bool grow_pool(gsq_followers *f)
+static void free_follower(gsq_follower *follower)
 {
-    gsq_follower *added = gsq_calloc(1, sizeof *added);
-    if (!added || gsq_transport_reserve(&added->transport, GSQ_BUTTERFLY_TRANSFERS) != GSQ_OK) {
-        free(added);
-        return false;
-    }
-    const gsq_reduction *leader = f->leader;
-    const gsq_task *model = &leader->routes->factors;
-    gsq_task common = {.transport = &added->transport,
-                       .compute = leader->compute,
+    gsq_reduction_free(&follower->reduction);
+    gsq_routes_free(&follower->routes);
+    gsq_transport_free(&follower->transport);
+    free(follower);
+}
+
+static gsq_follower *make_follower(const gsq_followers *f)
+{
+    gsq_follower *made = gsq_calloc(1, sizeof *made);
+    if (!made)
+        return NULL;
+    const gsq_reduction *own = f->own;
+    const gsq_task *model = &own->routes->tasks[GSQ_BLOCK];
+    gsq_task common = {.transport = &made->transport,
+                       .compute = own->compute,
+                       .link = model->link,
                        .segment = model->segment,
                        .fanout = model->fanout};
-    gsq_routes_init(&added->routes, &common, leader->world, f->hosts);
-    added->reduction = (gsq_reduction){.world = leader->world,
-                                       .transport = &added->transport,
-                                       .compute = leader->compute,
-                                       .store = leader->store,
-                                       .routes = &added->routes,
-                                       .placement = leader->placement,
-                                       .totals = leader->totals,
-                                       .is_follower = true};
-    f->pool[f->pooled++] = added;
-    added->transport.first_tag = (int)f->pooled * TAGS;
-    return true;
+    gsq_routes_init(&made->routes, &common, own->world, f->hosts);
+    gsq_reduction *r = &made->reduction;
+    r->world = own->world;
+    r->transport = &made->transport;
+    r->compute = own->compute;
+    r->store = own->store;
+    r->routes = &made->routes;
+    r->placement = own->placement;
+    r->link = own->link;
+    r->strays = own->strays;
+    r->totals = own->totals;
+    if (gsq_reduction_init(r) == GSQ_OK)
+        return made;
+    free_follower(made);
+    return NULL;
+}
+
+/* NULL without memory. */
+static gsq_follower *find_spare(gsq_followers *f)
+{
+    for (size_t i = 0; i < f->pooled; i++)
+        if (!f->pool[i]->is_taken)
+            return f->pool[i];
+    gsq_follower *made = make_follower(f);
+    if (made)
+        f->pool[f->pooled++] = made;
+    return made;
+}
+
+static void give_back(gsq_followers *f, gsq_follower *follower)
+{
+    size_t kept = 0, index = 0;
+    follower->is_taken = false;
+    follower->kept_load = gsq_max(follower->kept_load, follower->load);
+    for (size_t i = 0; i < f->pooled; i++) {
+        kept += f->pool[i]->kept_load;
+        index = f->pool[i] == follower ? i : index;
+    }
+    if (kept <= MOST_KEPT_LOAD || follower->transport.left_buffers)
+        return;
+    f->pool[index] = f->pool[--f->pooled];
+    free_follower(follower);
 }
 
 void gsq_followers_free(gsq_followers *f)
 {
-    for (size_t i = 0; i < f->pooled; i++) {
-        gsq_reduction_free(&f->pool[i]->reduction);
-        gsq_routes_free(&f->pool[i]->routes);
-        gsq_transport_free(&f->pool[i]->transport);
-        free(f->pool[i]);
-    }
+    for (size_t i = 0; i < f->pooled; i++)
+        free_follower(f->pool[i]);
 }
 
-/* ---- Which calls may run together ---- */
+/* ---- Which calls may run ahead ---- */
 
 /* A GPU's staging buffers serve one call at a time. */
-static bool can_lead(const gsq_call *call)
+static bool is_plain(const gsq_call *call)
 {
-    return call->status == GSQ_OK && !call->statement && !call->gpu && !call->gathers &&
-           call->tensor_count <= MOST_LEADING_TENSORS;
+    return call->status == GSQ_OK && !call->statement && !call->gpu && !call->gathers;
 }
 
 /* The tensors have not been checked yet, so a double keeps any shape from overflowing. */
-static bool can_follow(const gsq_call *call)
+static double load_of(const gsq_call *call)
 {
-    if (!can_lead(call) || call->tensor_count > MOST_TENSORS)
-        return false;
     double elements = 0;
     for (size_t i = 0; i < call->tensor_count; i++) {
         double count = 1;
@@ -97,31 +137,17 @@ static bool can_follow(const gsq_call *call)
             count *= (double)call->tensors[i].shape[d];
         elements += fmax(count, 1);
     }
-    return elements <= MOST_ELEMENTS;
+    return elements * sizeof(float);
 }
 
-/* How many of these this rank could run together. Without memory for followers it offers fewer. */
-static size_t count_backlog(gsq_followers *f, const gsq_call *const *calls, size_t n)
+/* A follower saves one delay, which is worth having for a call that takes up to some tens. */
+static size_t room_for_load(const gsq_followers *f)
 {
-    if (!n || !can_lead(calls[0]))
-        return 0;
-    size_t followers = 0;
-    while (followers + 1 < n && followers < GSQ_MAX_FOLLOWERS && can_follow(calls[followers + 1]) &&
-           (followers < f->pooled || grow_pool(f)))
-        followers++;
-    return followers + 1;
-}
-
-/* Whether it takes the shortest way, and leaves the timing of `auto` out of it. */
-static bool is_ordinary(const gsq_reduction *r)
-{
-    return r->plan.is_made && !r->plan.tuner && !r->skipped;
-}
-
-static bool ends_step(const gsq_reduction *r)
-{
-    return !(r->call->terms && r->call->terms->is_stateless) &&
-           gsq_rollback_ends_step(r->store, r->txns.list, r->txns.count);
+    enum { WINDOWS = 16 };
+    size_t room = MOST_LOAD;
+    for (size_t i = 0; i < f->count; i++)
+        room -= gsq_min(room, f->active[i]->load);
+    return (size_t)fmin((double)room, SMALL_LOAD + WINDOWS * gsq_link_window(f->own->link));
 }
 
 static bool writes_to(const gsq_item_buffers *writer, const gsq_item_buffers *other)
@@ -142,119 +168,127 @@ static bool share_memory(const gsq_reduction *a, const gsq_reduction *b)
     return false;
 }
 
-/* A plan holds only if the calls before it cannot change what it rests on: its input, the room for
- * new state, the step that it belongs to, and that this step is not skipped while its state is
- * unprotected. `cleared` counts the calls whose inputs are known to be safe. */
-static bool is_independent(const gsq_followers *f, size_t index, size_t *cleared)
+static bool ends_step(const gsq_reduction *r)
 {
-    const gsq_reduction *r = reduction_at(f, index);
-    if (!is_ordinary(r) || r->plan.growth || (ends_step(r) && !ends_step(f->leader)))
-        return false;
-    for (size_t before = 0; before < index; before++)
-        if (share_memory(reduction_at(f, before), r))
+    return gsq_rollback_ends_step(r->store, r->txns.list, r->txns.count);
+}
+
+/* Inf or NaN in such a call would undo the step under way, and so change all its entries. */
+static bool joins_step(const gsq_reduction *r)
+{
+    bool is_named = false;
+    GSQ_EACH_TRANSACTION (txn, &r->txns)
+        is_named |= txn->entry != NULL;
+    return is_named && (r->phase >= GSQ_RUNNING || !ends_step(r));
+}
+
+/* Whether undoing the step under way would change what the call's plan rests on. A stateless call
+ * needs only that its entries stay, which they do unless that step is their first. */
+static bool rests_on_step(const gsq_reduction *r)
+{
+    bool is_safe = r->call->terms && r->call->terms->is_stateless;
+    GSQ_EACH_TRANSACTION (txn, &r->txns)
+        is_safe &= !txn->entry || !txn->entry->restorable || txn->entry->before.last_codec;
+    return !is_safe && ends_step(r);
+}
+
+/* No earlier call may touch its buffers or its entries. */
+static bool is_independent(const gsq_followers *f, const gsq_reduction *r)
+{
+    bool is_in_step = rests_on_step(r);
+    size_t pairs = 0;
+    for (size_t i = 0; i <= f->count; i++) {
+        const gsq_reduction *earlier = reduction_at(f, i);
+        pairs += earlier->txns.count * r->txns.count;
+        if (earlier->txns.count != earlier->call->tensor_count || pairs > MOST_PAIRS ||
+            share_memory(earlier, r) || (is_in_step && joins_step(earlier)))
             return false;
-    if (!gsq_rollback_needs_look(r->store, r->txns.list, r->txns.count))
-        return true;
-    for (; *cleared < index; ++*cleared)
-        if (gsq_nonfinite_may_skip_step(&reduction_at(f, *cleared)->txns, r->store,
-                                        r->compute->workers))
-            return false;
+    }
     return true;
 }
 
-/* ---- In lock step ---- */
+/* ---- Running ---- */
 
-void gsq_followers_start(gsq_followers *f, const gsq_call *const *calls, size_t n)
+void gsq_followers_start_leader(gsq_followers *f, const gsq_call *call)
 {
-    f->count = f->posted ? gsq_min(f->posted - 1, f->limit) : 0;
-    f->posted = 0;
-    if (f->limit)
-        f->leader->backlog = count_backlog(f, calls + 1 + f->count, n - 1 - f->count);
-    size_t cleared = 0;
-    for (size_t i = 0; f->count && i <= f->count; i++) {
-        gsq_reduction *r = reduction_at(f, i);
-        if (i)
-            gsq_reduction_start(r, calls[i]);
-        gsq_reduction_resume(r, GSQ_NEGOTIATING);
-        if (i && !is_independent(f, i, &cleared))
-            r->negotiation.proposal.largest = INFINITY;
-    }
+    start_at(f, 0, f->own, call);
 }
 
-static bool may_run(const gsq_reduction *r)
+bool gsq_followers_end_leader(gsq_followers *f)
 {
-    return r->negotiation.verdict == GSQ_OK && !isinf(r->negotiation.proposal.largest) &&
-           is_ordinary(r);
-}
-
-static void cancel_beyond(gsq_followers *f, size_t kept)
-{
-    for (; f->count > kept; f->count--)
-        gsq_transactions_cancel(&reduction_at(f, f->count)->txns, f->leader->store);
-}
-
-static void after_negotiations(gsq_followers *f)
-{
-    size_t tried = f->count, kept = 0;
-    while (may_run(f->leader) && kept < tried && may_run(reduction_at(f, kept + 1)))
-        kept++;
-    cancel_beyond(f, kept);
-    f->posted = tried - kept;
-    f->limit = kept < tried ? kept + 1 : gsq_min(gsq_max(f->limit, 4 * kept), GSQ_MAX_FOLLOWERS);
-    for (size_t i = 0; i <= kept; i++)
-        gsq_reduction_resume(reduction_at(f, i), kept ? GSQ_COMMITTED : GSQ_DONE);
-}
-
-/* The leader's backlog starts behind all that were tried, so it holds only if none was cancelled.
- * Its verdict has no say, since by now that may be the failure of this rank's GPU alone. */
-static gsq_step finish(gsq_followers *f)
-{
-    if (!f->posted)
-        f->posted = f->leader->negotiation.proposal.backlog;
-    return GSQ_FINISHED;
-}
-
-gsq_step gsq_followers_advance(gsq_followers *f, gsq_step step)
-{
-    if (!f->count)
-        return step == GSQ_FINISHED ? finish(f) : step;
-    bool worked = step == GSQ_WORKED, finished = step == GSQ_FINISHED;
-    for (size_t i = 1; i <= f->count; i++) {
-        step = gsq_reduction_advance(reduction_at(f, i));
-        worked |= step == GSQ_WORKED;
-        finished &= step == GSQ_FINISHED;
-    }
-    if (!finished)
-        return worked ? GSQ_WORKED : GSQ_WAITING;
-    if (f->leader->phase == GSQ_NEGOTIATING) {
-        after_negotiations(f);
-        return GSQ_WORKED;
-    }
-    for (size_t i = 0; i <= f->count; i++)
-        gsq_reduction_resume(reduction_at(f, i), GSQ_DONE);
-    return finish(f);
-}
-
-gsq_status gsq_followers_poll(gsq_followers *f, bool *moved)
-{
+    if (f->promoted)
+        give_back(f, f->promoted);
+    f->sequence++;
+    f->is_blocked = false;
+    f->promoted = f->count ? f->active[0] : NULL;
+    f->leader = f->promoted ? &f->promoted->reduction : f->own;
+    if (!f->promoted)
+        return false;
+    f->count--;
     for (size_t i = 0; i < f->count; i++)
-        GSQ_TRY(gsq_transport_poll(&f->pool[i]->transport, false, moved));
-    return GSQ_OK;
+        f->active[i] = f->active[i + 1];
+    gsq_reduction_take_turn(f->leader);
+    return true;
 }
 
-const gsq_reduction *gsq_followers_first_waiting(const gsq_followers *f)
+/* Returns whether it did anything. */
+static bool advance_until_waiting(gsq_follower *follower)
 {
-    size_t index = 0;
-    while (index < f->count && reduction_at(f, index)->is_paused)
-        index++;
-    return reduction_at(f, index);
+    bool worked = false;
+    while (gsq_reduction_advance(&follower->reduction) == GSQ_WORKED)
+        worked = true;
+    return worked;
+}
+
+/* Returns a follower that has planned the call, or NULL. */
+static gsq_follower *plan_ahead(gsq_followers *f, const gsq_call *call)
+{
+    size_t room = room_for_load(f);
+    if (!is_plain(f->leader->call) || !is_plain(call) || load_of(call) > (double)room)
+        return NULL;
+    gsq_follower *follower = find_spare(f);
+    if (!follower)
+        return NULL;
+    gsq_reduction *r = &follower->reduction;
+    size_t load = (size_t)load_of(call);
+    size_t most_backup = gsq_max(SMALL_BACKUP, gsq_link_copy_bytes(r->link));
+    start_at(f, f->count + 1, r, call);
+    bool possible = gsq_reduction_plan_ahead(r, gsq_min(most_backup, room - load));
+    follower->load = load + r->speculation.backup.capacity;
+    if (possible && is_independent(f, r))
+        return follower;
+    gsq_reduction_abandon(r);
+    give_back(f, follower);
+    return NULL;
+}
+
+bool gsq_followers_add(gsq_followers *f, const gsq_call *call)
+{
+    gsq_follower *follower = plan_ahead(f, call);
+    f->is_blocked = !follower;
+    if (!follower)
+        return false;
+    follower->is_taken = true;
+    f->active[f->count++] = follower;
+    gsq_reduction_run_ahead(&follower->reduction);
+    advance_until_waiting(follower);
+    return true;
+}
+
+gsq_status gsq_followers_advance(gsq_followers *f, bool *moved)
+{
+    for (size_t i = 0; i < f->count; i++) {
+        GSQ_TRY(gsq_transport_poll(&f->active[i]->transport, false, moved));
+        *moved |= advance_until_waiting(f->active[i]);
+    }
+    return GSQ_OK;
 }
 
 bool gsq_followers_abandon(gsq_followers *f)
 {
     bool released = true;
     for (; f->count; f->count--) {
-        released &= gsq_transport_abandon(&f->pool[f->count - 1]->transport);
+        released &= gsq_transport_abandon(&f->active[f->count - 1]->transport);
         gsq_reduction_abandon(reduction_at(f, f->count));
     }
     return released;

@@ -1,10 +1,9 @@
-/* Small requests that wait behind the first one run beside it, and so share its round trips.
+/* The first request in the queue is the leader. While it waits for other ranks, the requests behind
+ * it start as its followers, and so share its round trips.
  *
- * Each negotiation tells the ranks how many more requests all of them have posted. The first of
- * those is the next leader, and the others follow it, each with a reduction, collectives and tags
- * of its own. They move in lock step: all are planned and negotiated, then all run, then all end in
- * order. A follower runs only if that gives what it would have given alone. Otherwise it and those
- * behind it are cancelled, and stay in the queue. So timing never changes a result. */
+ * A follower has a reduction, collectives and scratch of its own. It runs ahead by speculation, and
+ * takes effect only when it has become the leader. Each request has its own tags, whoever runs it,
+ * so each rank decides alone when to start one, and timing never changes a result. */
 #ifndef GSQ_REDUCE_FOLLOWERS_H
 #define GSQ_REDUCE_FOLLOWERS_H
 
@@ -15,31 +14,37 @@ enum { GSQ_MAX_FOLLOWERS = 63 };
 typedef struct gsq_follower gsq_follower;
 
 typedef struct {
-    gsq_reduction *leader;
+    gsq_reduction *leader; /* `own`, unless its request started as a follower */
+    gsq_reduction *own;    /* the context's */
     gsq_hosts *hosts;
-    gsq_follower *pool[GSQ_MAX_FOLLOWERS]; /* kept between calls */
+    uint64_t sequence;                         /* requests before the leader's */
+    gsq_follower *pool[GSQ_MAX_FOLLOWERS + 1]; /* kept between calls */
     size_t pooled;
-    /* These are equal on all ranks. */
-    size_t count;  /* under way */
-    size_t posted; /* requests after the current ones that all ranks have, and could run together */
-    size_t limit;  /* on followers; it falls where they get cancelled, to waste less */
+    gsq_follower *promoted;                  /* the leader, or NULL */
+    gsq_follower *active[GSQ_MAX_FOLLOWERS]; /* in the order of the queue */
+    size_t count, limit;
+    bool is_blocked; /* the next request has to wait, at least until the leader ends */
 } gsq_followers;
 
-void gsq_followers_init(gsq_followers *followers, gsq_reduction *leader, gsq_hosts *hosts);
+void gsq_followers_init(gsq_followers *followers, gsq_reduction *own, gsq_hosts *hosts);
 void gsq_followers_free(gsq_followers *followers);
 
-/* Once the leader has been started. `calls` are the n in the queue, from the leader's on. */
-void gsq_followers_start(gsq_followers *followers, const gsq_call *const *calls, size_t n);
+/* When no request is under way. */
+void gsq_followers_start_leader(gsq_followers *followers, const gsq_call *call);
 
-/* Follows each advance of the leader, which gave `step`, and returns what they all did together.
- * Once they have finished, the `count` calls after the leader's have succeeded. */
-gsq_step gsq_followers_advance(gsq_followers *followers, gsq_step step);
+/* Returns whether the first follower has taken its place. */
+bool gsq_followers_end_leader(gsq_followers *followers);
 
-/* As gsq_transport_poll, without blocking. */
-gsq_status gsq_followers_poll(gsq_followers *followers, bool *moved);
+static inline bool gsq_followers_have_room(const gsq_followers *followers)
+{
+    return followers->count < followers->limit && !followers->is_blocked;
+}
 
-/* The first of the reductions that still waits for something. */
-const gsq_reduction *gsq_followers_first_waiting(const gsq_followers *followers);
+/* Starts the request behind the last follower, if it can run ahead. Returns whether it can. */
+bool gsq_followers_add(gsq_followers *followers, const gsq_call *call);
+
+/* Polls their transports, and advances them until they wait. Sets *moved if any did. */
+gsq_status gsq_followers_advance(gsq_followers *followers, bool *moved);
 
 /* After a transport has failed. Returns whether MPI has let go of every buffer. */
 bool gsq_followers_abandon(gsq_followers *followers);

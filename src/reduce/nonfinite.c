@@ -20,21 +20,6 @@ bool gsq_nonfinite_threatens_state(const gsq_transactions *txns, const gsq_store
     return !isfinite(probe);
 }
 
-/* Sums of finite inputs overflow F16 as a matter of course. */
-bool gsq_nonfinite_may_skip_step(const gsq_transactions *txns, const gsq_store *store,
-                                 gsq_workers *workers)
-{
-    bool has_looked = gsq_rollback_needs_look(store, txns->list, txns->count);
-    float probe = 0;
-    GSQ_EACH_TRANSACTION (txn, txns) {
-        if (txn->item.buffers.dtype == GSQ_F16)
-            return true;
-        if (!has_looked && gsq_rollback_heeds(txn))
-            gsq_probe_input(&txn->item, workers, &probe);
-    }
-    return !isfinite(probe);
-}
-
 /* A collective flags neither a sum that F16 cannot hold, nor that of two swapped encodings. Reading
  * the result again pays only where there is state that could be restored. */
 static bool may_hide_overflow(const gsq_transaction *txn, const gsq_store *store, int hosts)

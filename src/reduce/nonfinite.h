@@ -10,11 +10,6 @@
 bool gsq_nonfinite_threatens_state(const gsq_transactions *txns, const gsq_store *store,
                                    gsq_workers *workers, gsq_gpu *gpu);
 
-/* Whether this rank's input could make a call in host memory skip its step, with no warning of it
- * from gsq_nonfinite_threatens_state. */
-bool gsq_nonfinite_may_skip_step(const gsq_transactions *txns, const gsq_store *store,
-                                 gsq_workers *workers);
-
 /* Flags the results that overflowed unnoticed by their collective among `hosts` hosts. Returns
  * whether there could be any, which is the same on all ranks. */
 bool gsq_nonfinite_find_overflow(gsq_transactions *txns, const gsq_store *store, int hosts,

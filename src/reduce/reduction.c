@@ -11,6 +11,12 @@
 
 #include <math.h>
 
+/* The flags of a proposal. */
+enum {
+    SENDS_EARLY = 1, /* a refusal may leave strays */
+    TENTATIVE = 2    /* planned before earlier calls had ended, so a refusal proves nothing */
+};
+
 /* The steps stand in the order of a call. Each returns the phase that it has started. */
 
 /* ---- Check and plan, on this rank alone ---- */
@@ -27,14 +33,39 @@ static gsq_status check(gsq_reduction *r)
     return gsq_stats_exchange_prepare(&r->exchange, txns, r->store, r->routes, r->compute);
 }
 
+/* Early sends need a negotiation to be beside, and a way to take them back. The rings of a host and
+ * the kernels of a GPU have none. */
+static gsq_status plan_speculation(gsq_reduction *r)
+{
+    bool has_peers = r->world->size > 1, can_hold = r->world->size <= GSQ_HOLD_RANKS;
+    if (r->plan.is_inline || r->call->gpu || r->routes->tasks[GSQ_EXACT].channel || !has_peers ||
+        (!can_hold && !r->is_ahead))
+        return GSQ_OK;
+    size_t most_backup = r->is_ahead ? r->most_backup : gsq_link_copy_bytes(r->link);
+    r->can_speculate =
+        gsq_speculation_prepare(&r->speculation, r->call, &r->txns, r->routes, most_backup);
+    r->sends_early = r->can_speculate && can_hold;
+    return r->sends_early ? gsq_hold_reserve(&r->hold, r->transport) : GSQ_OK;
+}
+
 static gsq_status plan(gsq_reduction *r)
 {
-    return gsq_plan_make(&r->plan, r->call, &r->txns, r->store, r->routes, r->placement);
+    GSQ_TRY(gsq_plan_make(&r->plan, r->call, &r->txns, r->store, r->routes, r->placement));
+    return plan_speculation(r);
+}
+
+/* The room for new state depends on the calls before it. */
+static bool can_run_ahead(const gsq_reduction *r)
+{
+    return !r->plan.growth && (r->plan.is_inline || r->can_speculate);
 }
 
 static gsq_status check_and_plan(gsq_reduction *r)
 {
     r->plan = (gsq_plan){0};
+    r->can_speculate = r->sends_early = false;
+    r->speculated = 0;
+    r->overflow.transport = NULL;
     if (r->call->status != GSQ_OK)
         return GSQ_FAIL(r->call->status, "%s", r->call->problem);
     if (r->call->statement)
@@ -47,7 +78,8 @@ static gsq_status check_and_plan(gsq_reduction *r)
 
 /* ---- Negotiate ---- */
 
-/* The proposal's number is the cost of the last step, or Inf for an input that threatens state. */
+/* The proposal's number is the cost of the last step. Inf asks for a new plan: an input threatens
+ * state, or a tentative plan is of no use. */
 static void propose_plan(gsq_reduction *r, gsq_proposal *proposal)
 {
     const gsq_transactions *txns = &r->txns;
@@ -58,20 +90,25 @@ static void propose_plan(gsq_reduction *r, gsq_proposal *proposal)
                              r->world->size);
     if (r->plan.tuner)
         proposal->largest = r->plan.tuner->timed_cost;
-    if (gsq_nonfinite_threatens_state(txns, r->store, r->compute->workers, r->call->gpu))
+    if (r->is_stale || (r->is_ahead && !can_run_ahead(r)) ||
+        gsq_nonfinite_threatens_state(txns, r->store, r->compute->workers, r->call->gpu))
         proposal->largest = INFINITY;
 }
 
 static gsq_phase negotiate(gsq_reduction *r, gsq_status status)
 {
+    gsq_proposal *proposal = &r->negotiation.proposal;
     gsq_facts facts = gsq_call_facts(r->call);
-    facts.derived =
-        gsq_plan_hash(&r->txns, gsq_mix(r->exchange.answer_count, r->exchange.probe_count));
+    facts.derived = r->skipped + gsq_plan_hash(&r->txns, gsq_mix(r->exchange.answer_count,
+                                                                 r->exchange.probe_count));
     r->negotiation.kernels = r->compute->kernels;
+    r->negotiation.inbox = r->link->is_direct ? r->inbox.data : NULL;
     gsq_negotiation_start(&r->negotiation, r->transport, r->world, status, facts);
-    r->negotiation.proposal.backlog = r->backlog;
     if (status == GSQ_OK && r->plan.is_made)
-        propose_plan(r, &r->negotiation.proposal);
+        propose_plan(r, proposal);
+    r->sends_early &= status == GSQ_OK && !isinf(proposal->largest);
+    proposal->flags =
+        (r->sends_early ? SENDS_EARLY : 0) | (r->is_ahead || r->is_stale ? TENTATIVE : 0);
     return GSQ_NEGOTIATING;
 }
 
@@ -80,8 +117,121 @@ static gsq_phase begin(gsq_reduction *r)
     if (r->call->gpu)
         gsq_gpu_defer_frees(r->call->gpu, true);
     r->started = gsq_now();
-    r->sent_before = r->transport->sent_bytes;
     return negotiate(r, check_and_plan(r));
+}
+
+/* For a call that is now the first on all ranks. */
+static gsq_phase begin_again(gsq_reduction *r, bool nonfinite)
+{
+    gsq_transactions_cancel(&r->txns, r->store);
+    r->was_ahead = r->is_stale = false;
+    r->skipped = nonfinite;
+    return negotiate(r, check_and_plan(r));
+}
+
+/* A call that the drop-in has started on a prediction also needs its confirmation. */
+static gsq_step await_agreement(gsq_reduction *r)
+{
+    gsq_step step = gsq_negotiation_advance(&r->negotiation);
+    if (step != GSQ_FINISHED || r->negotiation.verdict != GSQ_OK || !r->call->terms)
+        return step;
+    if (r->call->terms->confirmation == GSQ_WITHDRAWN) {
+        r->negotiation.verdict = GSQ_ERR_ARGUMENT;
+        snprintf(r->negotiation.message, sizeof r->negotiation.message, "the call was withdrawn");
+    }
+    return r->call->terms->confirmation == GSQ_UNCONFIRMED ? GSQ_WAITING : GSQ_FINISHED;
+}
+
+/* ---- The collectives ---- */
+
+static void start_sharing_overflow(gsq_reduction *r)
+{
+    r->overflow = gsq_nonfinite_share(&r->txns, r->transport, r->world);
+    if (r->overflow.capacity <= sizeof(gsq_proposal))
+        r->overflow.inbox = r->negotiation.inbox;
+}
+
+/* Unless its result has to be read again first, a reduce-scatter can do this while it is ahead. */
+static bool shares_overflow_at_once(const gsq_reduction *r)
+{
+    return r->call->shards && !r->plan.is_inline &&
+           gsq_store_rollback_mode(r->store) != GSQ_ROLLBACK_STEP;
+}
+
+static gsq_step advance_collectives(gsq_reduction *r)
+{
+    gsq_step step = r->plan.is_inline ? GSQ_FINISHED : gsq_routes_advance(r->routes);
+    if (step != GSQ_FINISHED || r->phase == GSQ_NEGOTIATING || !shares_overflow_at_once(r))
+        return step;
+    if (!r->overflow.transport)
+        start_sharing_overflow(r);
+    return gsq_butterfly_advance(&r->overflow);
+}
+
+/* ---- Speculate ---- */
+
+/* It never finishes, since the call has yet to count. */
+static gsq_step speculate(gsq_reduction *r)
+{
+    double start = r->plan.tuner ? gsq_now() : 0;
+    gsq_speculation_begin(&r->speculation, r->compute->workers);
+    if (advance_collectives(r) != GSQ_WORKED)
+        return GSQ_WAITING;
+    if (r->plan.tuner)
+        r->speculated += gsq_now() - start;
+    return GSQ_WORKED;
+}
+
+static gsq_step negotiate_and_send(gsq_reduction *r)
+{
+    gsq_step step = await_agreement(r);
+    if (step != GSQ_WAITING || !r->sends_early || r->negotiation.explaining)
+        return step;
+    gsq_hold_begin(&r->hold);
+    return speculate(r);
+}
+
+static void undo_speculation(gsq_reduction *r)
+{
+    gsq_hold_drop(&r->hold);
+    gsq_speculation_undo(&r->speculation);
+}
+
+static gsq_step discard_strays(gsq_reduction *r)
+{
+    if (r->is_ahead)
+        return GSQ_WAITING;
+    return r->negotiation.proposal.flags & SENDS_EARLY
+               ? gsq_strays_discard(r->strays, &r->hold, r->transport, r->world)
+               : GSQ_FINISHED;
+}
+
+static gsq_phase after_refusal(gsq_reduction *r)
+{
+    bool is_withdrawn = r->negotiation.verdict != GSQ_OK && !r->negotiation.explaining;
+    if (r->negotiation.proposal.flags & TENTATIVE && !is_withdrawn)
+        return begin_again(r, false);
+    if (r->negotiation.verdict == GSQ_OK)
+        return begin_again(r, true);
+    gsq_transactions_cancel(&r->txns, r->store);
+    return GSQ_DONE;
+}
+
+static gsq_step run_ahead(gsq_reduction *r)
+{
+    if (!r->is_ahead)
+        return GSQ_FINISHED;
+    return r->plan.is_inline ? GSQ_WAITING : speculate(r);
+}
+
+/* The ranks agreed on the plan, so all find it stale. Some may be in the middle of running it. */
+static gsq_phase run_stale(gsq_reduction *r)
+{
+    if (r->plan.is_inline)
+        return begin_again(r, false);
+    gsq_speculation_begin(&r->speculation, r->compute->workers);
+    gsq_speculation_drop_output(&r->speculation);
+    return GSQ_RUNNING_STALE;
 }
 
 /* ---- Run ---- */
@@ -91,8 +241,7 @@ static gsq_phase run(gsq_reduction *r)
 {
     gsq_transactions *txns = &r->txns;
     gsq_proposal *proposal = &r->negotiation.proposal;
-    if (!r->plan.is_inline)
-        gsq_headroom_decide(proposal, r->routes, txns->list, txns->count);
+    gsq_speculation_keep(&r->speculation);
     gsq_rollback_enter(r->store, txns->list, txns->count, r->compute->workers);
     GSQ_EACH_TRANSACTION (txn, txns)
         gsq_transaction_begin(txn, r->store);
@@ -109,21 +258,23 @@ static gsq_phase run(gsq_reduction *r)
 
 static gsq_phase after_negotiation(gsq_reduction *r)
 {
-    if (r->negotiation.verdict != GSQ_OK || r->call->statement) {
-        gsq_transactions_cancel(&r->txns, r->store);
-        return GSQ_DONE;
+    const gsq_proposal *proposal = &r->negotiation.proposal;
+    if (r->negotiation.verdict != GSQ_OK || isinf(proposal->largest)) {
+        undo_speculation(r);
+        return GSQ_DISCARDING;
     }
+    if (r->call->statement)
+        return GSQ_DONE;
     if (r->call->gathers)
         return GSQ_GATHERING;
-    if (isinf(r->negotiation.proposal.largest)) {
-        gsq_transactions_cancel(&r->txns, r->store);
-        r->skipped = true;
-        return negotiate(r, check_and_plan(r));
+    if (!r->plan.is_made) {
+        gsq_stats_exchange_start(&r->exchange, r->transport, r->world);
+        return GSQ_EXCHANGING_STATS;
     }
-    if (r->plan.is_made)
-        return run(r);
-    gsq_stats_exchange_start(&r->exchange, r->transport, r->world);
-    return GSQ_EXCHANGING_STATS;
+    if (!r->plan.is_inline)
+        gsq_headroom_decide(proposal, r->routes, r->txns.list, r->txns.count);
+    gsq_hold_release(&r->hold, r->world);
+    return r->is_ahead || r->is_stale ? GSQ_RUNNING_AHEAD : run(r);
 }
 
 /* ---- Commit ---- */
@@ -148,18 +299,26 @@ static void deliver(gsq_reduction *r)
         snprintf(r->negotiation.message, sizeof r->negotiation.message, "%s", gsq_last_error());
 }
 
+/* What the call added to its step, for `auto`. The wait for the verdict is mostly a wait for late
+ * ranks, so the link's delay stands in for it, unless the call shared that with an earlier one. A
+ * call that its negotiation carries has nothing else to time. */
+static double seconds_taken(const gsq_reduction *r, double now)
+{
+    if (r->plan.is_inline)
+        return now - r->started;
+    return (r->was_ahead ? 0 : r->link->delay) + r->speculated + (now - r->negotiated);
+}
+
 static void count_call(gsq_reduction *r, double now)
 {
     if (r->plan.tuner) {
         r->plan.tuner->timed_ceiling = r->plan.ceiling;
-        r->plan.tuner->timed_cost = (now - r->negotiated) / (double)r->plan.tuned_elements;
+        r->plan.tuner->timed_cost = seconds_taken(r, now) / (double)r->plan.tuned_elements;
     }
     r->totals->calls++;
     r->totals->sent_bytes += r->transport->sent_bytes - r->sent_before;
     if (r->call->terms)
         r->call->terms->sent_bytes = r->transport->sent_bytes - r->sent_before;
-    if (r->is_follower)
-        return;
     r->totals->seconds += now - r->started;
     r->totals->wait_seconds += r->negotiated - r->started;
 }
@@ -175,13 +334,6 @@ static gsq_phase commit(gsq_reduction *r)
         gsq_stats_count_bytes(r->totals, txn, r->world->size, is_shard);
         warn_of_saturation(r, txn);
     }
-    return GSQ_COMMITTED;
-}
-
-/* Undoing a step reaches the entries of all its calls, so none of them may still be running. */
-static gsq_phase conclude(gsq_reduction *r)
-{
-    gsq_transactions *txns = &r->txns;
     gsq_rollback_leave(r->store, txns->list, txns->count, r->skipped);
     if (r->call->gpu || r->call->shards)
         deliver(r);
@@ -206,7 +358,8 @@ static gsq_phase after_run(gsq_reduction *r)
                                                 r->compute->workers, r->call->gpu);
     if (!r->call->shards || (r->plan.is_inline && !possible))
         return commit(r);
-    r->overflow = gsq_nonfinite_share(&r->txns, r->transport, r->world);
+    if (!shares_overflow_at_once(r))
+        start_sharing_overflow(r);
     return GSQ_SHARING_OVERFLOW;
 }
 
@@ -221,30 +374,56 @@ static gsq_phase next_phase(gsq_reduction *r)
     case GSQ_EXCHANGING_STATS:
         gsq_stats_exchange_conclude(&r->exchange);
         return negotiate(r, plan(r));
+    case GSQ_DISCARDING: return after_refusal(r);
+    case GSQ_RUNNING_AHEAD: return r->is_stale ? run_stale(r) : run(r);
+    case GSQ_RUNNING_STALE: undo_speculation(r); return begin_again(r, false);
     case GSQ_RUNNING: return after_run(r);
     case GSQ_GATHERING: return after_gathering(r);
     case GSQ_SHARING_OVERFLOW: gsq_nonfinite_take_shared(&r->txns); return commit(r);
-    case GSQ_COMMITTED: return conclude(r);
     default: return GSQ_DONE;
     }
+}
+
+gsq_status gsq_reduction_init(gsq_reduction *r)
+{
+    int ranks = r->world->size;
+    if (ranks > 2 && ranks <= GSQ_DIRECT_RANKS)
+        GSQ_TRY(gsq_buffer_reserve(&r->inbox, (size_t)ranks, sizeof(gsq_proposal)));
+    return gsq_transport_reserve(r->transport, GSQ_DIRECT_TRANSFERS);
 }
 
 void gsq_reduction_start(gsq_reduction *r, const gsq_call *call)
 {
     r->call = call;
     r->txns.count = 0;
-    r->skipped = false;
-    r->backlog = 0;
+    r->skipped = r->is_ahead = r->was_ahead = r->is_stale = false;
+    r->sent_before = r->transport->sent_bytes;
     r->phase = GSQ_AWAITING_INPUT;
-    r->pause_after = GSQ_DONE;
-    r->is_paused = false;
 }
 
-void gsq_reduction_resume(gsq_reduction *r, gsq_phase pause_after)
+/* New names must enter the table in the order of their calls. */
+bool gsq_reduction_plan_ahead(gsq_reduction *r, size_t most_backup)
 {
-    r->pause_after = pause_after;
-    r->is_paused = false;
-    r->phase = next_phase(r);
+    r->is_ahead = r->was_ahead = true;
+    r->most_backup = most_backup;
+    if (check_and_plan(r) != GSQ_OK)
+        return false;
+    GSQ_EACH_TRANSACTION (txn, &r->txns)
+        if (txn->afresh)
+            return false;
+    return !r->plan.is_made || can_run_ahead(r);
+}
+
+void gsq_reduction_run_ahead(gsq_reduction *r)
+{
+    r->phase = negotiate(r, GSQ_OK);
+}
+
+void gsq_reduction_take_turn(gsq_reduction *r)
+{
+    r->is_ahead = false;
+    r->is_stale = r->skipped != gsq_rollback_is_skipped(r->store, r->txns.list, r->txns.count);
+    r->started = gsq_now();
 }
 
 /* Planning may read the input, and must not block the caller until its stream has caught up. So the
@@ -255,42 +434,27 @@ static gsq_step await_input(const gsq_call *call)
     return !call->gpu || gsq_gpu_reached(call->gpu, call->input_ready) ? GSQ_FINISHED : GSQ_WAITING;
 }
 
-/* A call that the drop-in has started on a prediction also needs its confirmation. */
-static gsq_step await_agreement(gsq_reduction *r)
-{
-    gsq_step step = gsq_negotiation_advance(&r->negotiation);
-    if (step != GSQ_FINISHED || r->negotiation.verdict != GSQ_OK || !r->call->terms)
-        return step;
-    if (r->call->terms->confirmation == GSQ_WITHDRAWN) {
-        r->negotiation.verdict = GSQ_ERR_ARGUMENT;
-        snprintf(r->negotiation.message, sizeof r->negotiation.message, "the call was withdrawn");
-    }
-    return r->call->terms->confirmation == GSQ_UNCONFIRMED ? GSQ_WAITING : GSQ_FINISHED;
-}
-
 gsq_step gsq_reduction_advance(gsq_reduction *r)
 {
-    for (bool moved = false; !r->is_paused; moved = true) {
+    for (bool moved = false;; moved = true) {
         gsq_step step = GSQ_FINISHED;
         switch (r->phase) {
         case GSQ_AWAITING_INPUT: step = await_input(r->call); break;
-        case GSQ_NEGOTIATING: step = await_agreement(r); break;
+        case GSQ_NEGOTIATING: step = negotiate_and_send(r); break;
         case GSQ_EXCHANGING_STATS: step = gsq_butterfly_advance(&r->exchange.butterfly); break;
-        case GSQ_RUNNING:
-            step = r->plan.is_inline ? GSQ_FINISHED : gsq_routes_advance(r->routes);
-            break;
+        case GSQ_DISCARDING: step = discard_strays(r); break;
+        case GSQ_RUNNING_AHEAD: step = run_ahead(r); break;
+        case GSQ_RUNNING_STALE:
+        case GSQ_RUNNING: step = advance_collectives(r); break;
         case GSQ_GATHERING: step = gsq_task_advance(&r->routes->gather); break;
         case GSQ_SHARING_OVERFLOW: step = gsq_butterfly_advance(&r->overflow); break;
-        case GSQ_COMMITTED: break;
         case GSQ_TRACING: step = gsq_trace_advance(r->trace); break;
         case GSQ_DONE: return GSQ_FINISHED;
         }
         if (step != GSQ_FINISHED)
             return moved ? GSQ_WORKED : step;
-        if (!(r->is_paused = r->phase == r->pause_after))
-            r->phase = next_phase(r);
+        r->phase = next_phase(r);
     }
-    return GSQ_FINISHED;
 }
 
 void gsq_reduction_abandon(gsq_reduction *r)
@@ -301,6 +465,7 @@ void gsq_reduction_abandon(gsq_reduction *r)
         gsq_gpu_finish(r->call->gpu);
         gsq_error_set("%s", cause);
     }
+    undo_speculation(r);
     if (r->phase < GSQ_RUNNING)
         gsq_transactions_cancel(&r->txns, r->store);
 }
@@ -319,4 +484,7 @@ void gsq_reduction_free(gsq_reduction *r)
     gsq_transactions_free(&r->txns);
     gsq_gather_free(&r->gather);
     gsq_buffer_free(&r->exchange.answers);
+    gsq_buffer_free(&r->inbox);
+    gsq_buffer_free(&r->speculation.backup);
+    gsq_hold_free(&r->hold);
 }

@@ -12,12 +12,18 @@ bool gsq_rollback_ends_step(const gsq_store *store, const gsq_transaction *txns,
     return false;
 }
 
+bool gsq_rollback_is_skipped(const gsq_store *store, const gsq_transaction *txns, size_t n)
+{
+    return store->step.skipped && gsq_store_rollback_mode(store) != GSQ_ROLLBACK_OFF &&
+           !gsq_rollback_ends_step(store, txns, n);
+}
+
 bool gsq_rollback_plan(const gsq_store *store, gsq_transaction *txns, size_t n, bool nonfinite)
 {
     gsq_rollback_mode mode = gsq_store_rollback_mode(store);
     if (mode == GSQ_ROLLBACK_OFF)
         return false;
-    bool skipped = nonfinite || (store->step.skipped && !gsq_rollback_ends_step(store, txns, n));
+    bool skipped = nonfinite || gsq_rollback_is_skipped(store, txns, n);
     for (gsq_transaction *txn = txns; txn < txns + n; txn++) {
         if (!txn->entry || txn->protection == GSQ_BYPASS)
             continue;
@@ -87,8 +93,10 @@ static void copy_array(const gsq_transaction *txn, float *to, const float *from,
         memcpy(c.to, c.from, c.count * sizeof(float));
 }
 
-static void copy_state(const gsq_transaction *txn, gsq_workers *workers)
+void gsq_rollback_copy_state(gsq_transaction *txn, gsq_workers *workers)
 {
+    if (!txn->entry)
+        return;
     const gsq_state *state = &txn->entry->state, *next = &txn->next;
     if (txn->awaits_copy.residual)
         copy_array(txn, next->residual, state->residual, workers);
@@ -96,17 +104,17 @@ static void copy_state(const gsq_transaction *txn, gsq_workers *workers)
         copy_array(txn, next->velocity, state->velocity, workers);
     if (txn->awaits_copy.codec_state)
         memcpy(next->codec_state, state->codec_state, state->codec_state_size);
+    memset(&txn->awaits_copy, 0, sizeof txn->awaits_copy);
 }
 
-void gsq_rollback_enter(gsq_store *store, const gsq_transaction *txns, size_t n,
-                        gsq_workers *workers)
+void gsq_rollback_enter(gsq_store *store, gsq_transaction *txns, size_t n, gsq_workers *workers)
 {
     if (gsq_rollback_ends_step(store, txns, n))
         gsq_store_end_step(store);
-    for (const gsq_transaction *txn = txns; txn < txns + n; txn++) {
+    for (gsq_transaction *txn = txns; txn < txns + n; txn++) {
         if (!txn->entry)
             continue;
-        copy_state(txn, workers);
+        gsq_rollback_copy_state(txn, workers);
         bool has_arrays = gsq_state_has_arrays(&txn->next);
         txn->entry->step_id = store->step.id;
         txn->entry->restorable = txn->protection == GSQ_SNAPSHOT;

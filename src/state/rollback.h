@@ -13,6 +13,9 @@
 /* Whether the call repeats a name, and so ends the step under way. */
 bool gsq_rollback_ends_step(const gsq_store *store, const gsq_transaction *txns, size_t n);
 
+/* Whether an earlier call has made this one's step a skipped one. */
+bool gsq_rollback_is_skipped(const gsq_store *store, const gsq_transaction *txns, size_t n);
+
 /* Sets the `protection` of a call's transactions, just opened, and changes nothing else. Returns
  * whether their step is skipped: for an earlier call, or because this one is known to be
  * `nonfinite`. */
@@ -24,9 +27,11 @@ bool gsq_rollback_heeds(const gsq_transaction *txn);
 /* Whether the call's inputs must be known to be finite before it runs. */
 bool gsq_rollback_needs_look(const gsq_store *store, const gsq_transaction *txns, size_t n);
 
+/* Fills the copy of the state that a step with a snapshot works on, unless that has been done. */
+void gsq_rollback_copy_state(gsq_transaction *txn, gsq_workers *workers);
+
 /* Before the transactions begin, once their parts are known. `workers` may be NULL. */
-void gsq_rollback_enter(gsq_store *store, const gsq_transaction *txns, size_t n,
-                        gsq_workers *workers);
+void gsq_rollback_enter(gsq_store *store, gsq_transaction *txns, size_t n, gsq_workers *workers);
 
 /* After they are committed: undoes the step if one was not finite, or if it is `skipped` anyway. */
 void gsq_rollback_leave(gsq_store *store, const gsq_transaction *txns, size_t n, bool skipped);

@@ -46,9 +46,16 @@ static void begin_transfer(gsq_transport *transport, const gsq_group *group, siz
     ++*pending;
 }
 
+static bool is_intercepted(const gsq_transport *transport, gsq_posting posting)
+{
+    return transport->intercept && transport->intercept(transport->interceptor, &posting);
+}
+
 void gsq_transport_send(gsq_transport *transport, const gsq_group *group, int peer, int tag,
                         const void *data, size_t size, size_t *pending)
 {
+    if (is_intercepted(transport, (gsq_posting){group, peer, tag, data, size, pending, true}))
+        return;
     begin_transfer(transport, group, pending);
     group->backend->send(transport, group, peer, transport->first_tag + tag, data, size, pending);
     transport->sent_bytes += size;
@@ -57,6 +64,8 @@ void gsq_transport_send(gsq_transport *transport, const gsq_group *group, int pe
 void gsq_transport_receive(gsq_transport *transport, const gsq_group *group, int peer, int tag,
                            void *data, size_t capacity, size_t *pending)
 {
+    if (is_intercepted(transport, (gsq_posting){group, peer, tag, data, capacity, pending, false}))
+        return;
     begin_transfer(transport, group, pending);
     group->backend->receive(transport, group, peer, transport->first_tag + tag, data, capacity,
                             pending);

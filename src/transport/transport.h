@@ -19,6 +19,7 @@ enum {
     GSQ_TAG_PING,
     GSQ_TAG_PONG,
     GSQ_TAG_CHECKPOINT,
+    GSQ_TAG_STRAYS,
     GSQ_TAG_TASKS
 };
 
@@ -29,6 +30,15 @@ typedef enum {
     GSQ_FINISHED /* all output is written and no transfer is pending */
 } gsq_step;
 
+/* The arguments of a send or a receive. */
+typedef struct {
+    const gsq_group *group;
+    int peer, tag;
+    const void *data;
+    size_t size, *pending;
+    bool is_send;
+} gsq_posting;
+
 struct gsq_transport {
     const gsq_backend *backend;    /* of the groups that it has been used with; NULL until then */
     struct gsq_endpoint *endpoint; /* likewise */
@@ -38,6 +48,9 @@ struct gsq_transport {
     gsq_mpi_status *statuses;
     size_t active, capacity;
     int first_tag; /* added to every tag, so that transports can share a group */
+    /* NULL, or it sees each transfer first, and keeps it from being posted by returning true. */
+    bool (*intercept)(void *interceptor, const gsq_posting *posting);
+    void *interceptor;
     uint64_t sent_bytes;
     int error;         /* MPI's code for the first failure */
     bool left_buffers; /* with MPI, in gsq_transport_abandon */

@@ -1,6 +1,6 @@
 /* Many ranks talk to few peers each, and the levels in between do not change the result. */
 #include "base/numbers.h"
-#include "coll/task.h"
+#include "coll/routes.h"
 #include "support/job.h"
 
 #include <string.h>
@@ -14,7 +14,7 @@ static size_t messages;
 INTERPOSED int MPI_Isend(const void *data, int count, MPI_Datatype type, int peer, int tag,
                          MPI_Comm comm, MPI_Request *request)
 {
-    if (tag >= GSQ_TAG_TASKS && peer < (int)GSQ_COUNT_OF(contacted)) {
+    if (tag % GSQ_CALL_TAGS >= GSQ_TAG_TASKS && peer < (int)GSQ_COUNT_OF(contacted)) {
         contacted[peer] = true;
         messages++;
     }

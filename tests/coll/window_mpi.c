@@ -1,5 +1,6 @@
 /* A long link widens the window, which changes no result, even if the ranks differ on it. */
 #include "base/numbers.h"
+#include "coll/block/pipeline.h"
 #include "core/context.h"
 #include "support/job.h"
 
@@ -7,33 +8,18 @@ const char test_rank_counts[] = "2 4";
 
 enum { N = 600000, STEPS = 2 };
 
-static size_t receives, receives_before_a_send;
-
-INTERPOSED int MPI_Irecv(void *data, int count, MPI_Datatype type, int peer, int tag, MPI_Comm comm,
-                         MPI_Request *request)
-{
-    receives += tag >= GSQ_TAG_TASKS;
-    return PMPI_Irecv(data, count, type, peer, tag, comm, request);
-}
-
-/* The receives of a whole window are posted before anything is encoded. */
-INTERPOSED int MPI_Isend(const void *data, int count, MPI_Datatype type, int peer, int tag,
-                         MPI_Comm comm, MPI_Request *request)
-{
-    if (tag >= GSQ_TAG_TASKS && !receives_before_a_send)
-        receives_before_a_send = receives;
-    return PMPI_Isend(data, count, type, peer, tag, comm, request);
-}
+static size_t window_of_exact_sums;
 
 static float *reduce(layout where, const char *codec, double delay)
 {
     gsq_context *ctx = job_open(where, "%s", codec);
     ck_assert_double_eq(ctx->link.delay, 0); /* the ranks share a machine */
     ctx->link.delay = delay;
-    receives = receives_before_a_send = 0;
     float *values = job_inputs(0, N);
     for (int step = 0; step < STEPS; step++)
         job_sum(ctx, "w", values, N);
+    const gsq_pipeline *exact = ctx->routes.tasks[GSQ_EXACT].self;
+    window_of_exact_sums = exact ? exact->window : 0;
     job_close(ctx);
     return values;
 }
@@ -44,11 +30,11 @@ START_TEST(the_window_changes_no_result)
     static const layout layouts[] = {FLAT, GRID, INTERLEAVED};
     for (size_t c = 0; c < GSQ_COUNT_OF(codecs); c++) {
         float *expected = reduce(layouts[_i], codecs[c], 0);
-        size_t usual = receives_before_a_send;
+        size_t usual = window_of_exact_sums;
         float *found = reduce(layouts[_i], codecs[c], world_rank == 0 ? 0 : 0.05);
         ck_assert_mem_eq(found, expected, N * sizeof *found);
         if (c == 0 && layouts[_i] == FLAT)
-            ck_assert((receives_before_a_send > usual) == (world_rank != 0));
+            ck_assert((window_of_exact_sums > usual) == (world_rank != 0));
         free(found);
         free(expected);
     }

@@ -130,14 +130,18 @@ static gsq_step advance(gsq_task *task)
 
     bool worked = open_rounds(p);
     for (gsq_batch *batch = p->batches; batch < p->batches + p->batch_count; batch++) {
-        if (batch->stage == GSQ_STAGE_DECODE)
+        gsq_output_mode output = GSQ_OUTPUT_WRITTEN;
+        if (batch->stage == GSQ_STAGE_DECODE) {
             worked |= gather(p);
+            output = task->output;
+        }
         if (!batch->fence) {
-            if (!gsq_batch_fill(p, batch))
+            if (output == GSQ_OUTPUT_DEFERRED || !gsq_batch_fill(p, batch))
                 continue;
             gsq_batch_start(batch);
-            gsq_workers_run(task->compute->workers, batch->cpu_count, stages[batch->stage].work,
-                            batch);
+            if (output != GSQ_OUTPUT_DROPPED)
+                gsq_workers_run(task->compute->workers, batch->cpu_count, stages[batch->stage].work,
+                                batch);
             worked = true;
         }
         if (gsq_batch_finish(batch)) {

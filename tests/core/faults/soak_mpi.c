@@ -113,7 +113,7 @@ static void assert_flat(usage early, usage late)
     ck_assert_int_le(late.allocations, early.allocations + 16);
     ck_assert_int_eq(late.descriptors, early.descriptors);
     ck_assert_int_eq(late.mpi_objects, early.mpi_objects);
-    ck_assert_int_le(late.highest_tag, GSQ_TAG_TASKS + (GSQ_KINDS + 1) * GSQ_TASK_TAGS);
+    ck_assert_int_lt(late.highest_tag, (GSQ_MAX_FOLLOWERS + 1) * GSQ_CALL_TAGS);
     ck_assert_int_le(late.highest_tag, LOWEST_TAG_BOUND);
     /* The kernel may list a thread for a moment after it was joined. */
     ck_assert_int_le(late.threads, early.threads + 2);
