@@ -19,6 +19,7 @@ static gsq_context *open_long_link(const char *rule, bool is_direct)
 static int hops_of_step(gsq_context *ctx, int step, int count, size_t rows)
 {
     gsq_request *requests[MOST_REQUESTS];
+    memset(values, 0, (size_t)count * sizeof *values);
     hops_open();
     for (int i = 0; i < count; i++) {
         char name[16];
