@@ -256,6 +256,12 @@ static gsq_phase run(gsq_reduction *r)
     return GSQ_RUNNING;
 }
 
+static gsq_phase gather(gsq_reduction *r)
+{
+    r->negotiated = gsq_now();
+    return GSQ_GATHERING;
+}
+
 static gsq_phase after_negotiation(gsq_reduction *r)
 {
     const gsq_proposal *proposal = &r->negotiation.proposal;
@@ -266,7 +272,7 @@ static gsq_phase after_negotiation(gsq_reduction *r)
     if (r->call->statement)
         return GSQ_DONE;
     if (r->call->gathers)
-        return GSQ_GATHERING;
+        return gather(r);
     if (!r->plan.is_made) {
         gsq_stats_exchange_start(&r->exchange, r->transport, r->world);
         return GSQ_EXCHANGING_STATS;

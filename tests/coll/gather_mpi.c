@@ -91,6 +91,7 @@ START_TEST(each_byte_crosses_to_each_other_host_once)
     double sent = (double)stats.sent_bytes, least = (double)p.total * (hosts - 1);
     MPI_Allreduce(MPI_IN_PLACE, &sent, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
     ck_assert_msg(sent >= least && sent <= 1.03 * least, "%g bytes for %g", sent, least);
+    ck_assert(stats.wait_seconds >= 0 && stats.wait_seconds <= stats.seconds);
     ck_assert_uint_eq(stats.input_bytes, p.total * sizeof(float));
     close_parts(&p);
     job_close(ctx);
