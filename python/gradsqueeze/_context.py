@@ -26,6 +26,7 @@ from ._library import (
     start_mpi,
     why_no_mpi,
 )
+from ._sharded import ShardedCalls
 from ._stats import Stats, TensorStats
 from ._tensors import Array, Batch, Named
 
@@ -106,7 +107,7 @@ class Request:
         self._batch = None
 
 
-class Context:
+class Context(ShardedCalls):
     """Compressed reductions among the ranks of an mpi4py communicator or a PyTorch process group.
 
     The default is COMM_WORLD, or PyTorch's default group in a job that MPI did not launch.

@@ -132,7 +132,10 @@ def _visit_ddp(model: Any) -> None:
 def _visit_fsdp(state: Any) -> None:
     """FSDP2 takes the first module that runs for the root, and tells the others that they are not."""
     if state._is_root is not False and _is_due(state):
-        _register(state._modules[0], vars(state)[_OPTIONS], None)
+        from ._fsdp_model import present_hook
+
+        model = state._modules[0]
+        _register(model, vars(state)[_OPTIONS], present_hook(model))
         _visited.add(state)
 
 

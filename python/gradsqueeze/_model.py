@@ -92,7 +92,8 @@ def check_model(model: Any, comm: MPI.Comm | dist.ProcessGroup) -> None:
     _check_devices(model, comm)
     if not isinstance(model, DistributedDataParallel):
         raise ArgumentError(
-            f"the model is a {type(model).__name__}; wrap it in DistributedDataParallel first"
+            f"the model is a {type(model).__name__}; wrap it in DistributedDataParallel first, "
+            "or apply FSDP2's fully_shard() to it"
         )
     if model._get_ddp_logging_data().get("comm_hook"):
         raise ArgumentError("the model already has a communication hook")

@@ -1,4 +1,4 @@
-"""Compresses the gradients of PyTorch's DistributedDataParallel, under torchrun or mpirun.
+"""Compresses the gradients of DistributedDataParallel and FSDP2, under torchrun or mpirun.
 
 gradsqueeze.torch.init_process_group()
 model = DistributedDataParallel(model)
@@ -14,14 +14,17 @@ import torch.distributed as dist
 from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 
-from . import _launcher
+from . import _fsdp, _launcher
 from ._context import Context, LoneContext
 from ._enable import enable, hooks, note
 from ._errors import ArgumentError, Error
+from ._fsdp import ShardedHook
+from ._fsdp_model import is_sharded
 from ._hook import Hook, IdleHook, Scaler
 from ._library import start_mpi
 from ._model import check_members, check_model
 from ._report import CodecReport, Report, Reporter
+from ._sharded import warn_of_allgather
 from ._start import init_process_group
 
 if TYPE_CHECKING:
@@ -32,6 +35,7 @@ __all__ = [
     "Hook",
     "Report",
     "Scaler",
+    "ShardedHook",
     "enable",
     "hooks",
     "init_process_group",
@@ -88,20 +92,26 @@ def register(
 ) -> Hook:
     """Collective. From now on the model's gradients are averaged through gradsqueeze.
 
-    Globs in the options match the names of model.module.named_parameters() or its state_dict().
-    Pass the GradScaler if there is one, so that residuals follow its scale and skipped steps leave
-    no trace. comm has the ranks of the model's process group; by default it is COMM_WORLD under an
-    MPI launcher, and else that group itself. On a single process this does nothing, and warns.
+    The model is a DistributedDataParallel, or has been through fully_shard(), which gives a
+    ShardedHook. Globs in the options match the names in named_parameters() or state_dict(), without
+    DDP's "module.". Pass the GradScaler if there is one, so that residuals follow its scale and
+    skipped steps leave no trace. comm has the ranks of the model's process group; by default it is
+    COMM_WORLD under an MPI launcher, and else that group itself. On a single process this does
+    nothing, and warns.
     """
     model = getattr(model, "_orig_mod", model)  # inside torch.compile's wrapper
     comm = _default_comm(model) if comm is None else comm
     if comm is None:
         return _stand_by(model, options)
+    if is_sharded(model) and not isinstance(model, DistributedDataParallel):
+        sharded = _fsdp.register(model, options, scaler, comm)
+        return note(model, sharded, options) if sharded else _stand_by(model, options)
     context = Context(comm, options)
     try:
         _check(model, comm, context)
         assert isinstance(model, DistributedDataParallel)
         hook = Hook(model, context, scaler)
+        warn_of_allgather(context, hook._names.values())
         if Reporter.is_wanted(context):
             hook._reporter = Reporter(model, context, comm)
             return note(model, hook, options)

@@ -21,8 +21,9 @@ import sys
 import traceback
 from collections.abc import Callable
 
-import heat_map
 import frameworks
+import fsdp
+import heat_map
 import language_model
 import peers
 import preloading
@@ -85,6 +86,8 @@ PARTS: dict[str, Callable[[Request], str | None]] = {
     "resnet-10g": pytorch.resnet_at_ten_gigabit,
     "gpt": pytorch.gpt,
     "trainer": frameworks.trainer,
+    "fsdp-traffic": fsdp.traffic,
+    "fsdp-loss": fsdp.loss,
 }
 
 

@@ -295,4 +295,40 @@ def test_after_a_timeout_only_the_arrays_that_mpi_may_hold_stay():
         context.close()
 
 
+def test_shards_are_scattered_and_gathered():
+    with gsq.Context(options="int8; exact: none; w: allgather=int8") as context:
+        whole, own = noise(1), context.own_rows(80)
+        wanted, shard = exact_sum(whole), np.empty_like(whole[own])
+        context.reduce_scatter("w", whole, shard, "mean")
+        assert 0 < abs(shard - wanted[own] / size).max() < 0.02
+        context.allgather("w", whole, shard)
+        assert 0 < abs(whole[own] - shard).max() < 0.02
+        assert abs(whole - wanted / size).max() < 0.04
+        assert same_everywhere(whole.tobytes())
+
+        whole, rows = noise(1), [0] * (size - 1) + [80]
+        tensors = [("exact", whole, whole[: 80 * is_last], rows)]
+        context.ireduce_scatter_many(tensors).wait()
+        context.iallgather_many(tensors).wait()
+        assert np.allclose(whole, wanted, rtol=0, atol=1e-6)
+
+
+def test_a_bad_shard_on_one_rank_raises_on_all():
+    with gsq.Context() as context:
+        whole = noise(1)
+        shard = whole[context.own_rows(80)].copy()
+        for bad, pattern in (
+            (("w", whole, shard[1:]), r"'w' has a shard of \d+ elements, but needs"),
+            (("w", whole, shard.astype(np.float64)), "shard of another type"),
+            (("w", whole, shard, [80]), f"needs {size} counts of rows"),
+            (("w", whole), "tuples of name, whole array and shard"),
+        ):
+            tensors = [bad if is_last else ("w", whole, shard)]
+            with raises(gsq.ArgumentError, pattern):
+                context.reduce_scatter_many(tensors)
+            with raises(gsq.ArgumentError, pattern):
+                context.iallgather_many(tensors).wait()
+        assert (whole == noise(1)).all()
+
+
 run(globals())
