@@ -32,14 +32,17 @@ __typeof__(gsq_request_enqueue) __wrap_gsq_request_enqueue, __real_gsq_request_e
 __typeof__(gsq_progress_poll) __wrap_gsq_progress_poll, __real_gsq_progress_poll;
 __typeof__(PMPI_Iallreduce) __wrap_PMPI_Iallreduce, __real_PMPI_Iallreduce;
 
-static atomic_int samples_sent, other_messages, queued, given_to_mpi, most_together;
-static atomic_int hold_library_until; /* so many calls are queued */
-static atomic_bool tell_of_overlap;   /* the other ranks, once a sample and a call have left */
+static atomic_int samples_sent, other_messages, queued, given_to_mpi;
+static atomic_ullong calls_with_messages; /* a bit for the tags of each */
+static atomic_bool library_is_held;
+static atomic_bool tell_of_overlap; /* the other ranks, once a sample and a call have left */
 
 int __wrap_MPI_Isend(const void *data, int count, MPI_Datatype type, int peer, int tag,
                      MPI_Comm comm, MPI_Request *request)
 {
     ++*(count == sizeof(gsq_sample) ? &samples_sent : &other_messages);
+    if (count != sizeof(gsq_sample))
+        calls_with_messages |= 1ULL << tag / GSQ_CALL_TAGS % 64;
     if (samples_sent && other_messages && atomic_exchange(&tell_of_overlap, false))
         for (int rank = 0; rank < world_rank; rank++)
             PMPI_Send(NULL, 0, MPI_INT, rank, 0, MPI_COMM_WORLD);
@@ -62,21 +65,16 @@ void __wrap_gsq_request_enqueue(gsq_context *ctx, gsq_request *request)
     __real_gsq_request_enqueue(ctx, request);
 }
 
-/* A poll returns once its request is done, so the calls that end in it have run beside that one. */
 void __wrap_gsq_progress_poll(gsq_progress *progress, const gsq_request *request)
 {
-    if (queued < hold_library_until)
-        return;
-    uint64_t before = request->ctx->totals.calls;
-    __real_gsq_progress_poll(progress, request);
-    int together = (int)(request->ctx->totals.calls - before);
-    if (together > most_together)
-        most_together = together;
+    if (!library_is_held)
+        __real_gsq_progress_poll(progress, request);
 }
 
 static void reset_counts(void)
 {
-    samples_sent = other_messages = queued = given_to_mpi = most_together = 0;
+    samples_sent = other_messages = queued = given_to_mpi = 0;
+    calls_with_messages = 0;
     PMPI_Barrier(MPI_COMM_WORLD);
 }
 
@@ -179,19 +177,19 @@ START_TEST(samples_do_not_wait_for_each_other)
 }
 END_TEST
 
-/* The library gets no turn until it has all calls, and must then run most of them at once. */
+/* No other rank's library gets a turn until the last has sent a message for every call. */
 START_TEST(calls_to_the_library_run_together)
 {
     train(6, counts[_i], false);
-    for (int step = 6; step < 10; step++) { /* the library widens its batches step by step */
-        reset_counts();
-        hold_library_until = SUMS;
-        post_step(step, counts[_i], false);
-        end_step();
-        hold_library_until = 0;
-        ck_assert_int_eq(queued, SUMS);
-    }
-    ck_assert_int_ge(most_together, SUMS - 2);
+    reset_counts();
+    library_is_held = !is_last_rank();
+    post_step(6, counts[_i], false);
+    while (is_last_rank() && __builtin_popcountll(calls_with_messages) < SUMS)
+        sched_yield();
+    PMPI_Barrier(MPI_COMM_WORLD);
+    library_is_held = false;
+    end_step();
+    ck_assert_int_eq(queued, SUMS);
 }
 END_TEST
 
