@@ -523,6 +523,21 @@ START_TEST(skipped_calls_keep_their_positions)
     }
     ck_assert_uint_eq(run.name_count, LAYERS);
     ck_assert_uint_ge(run.placed, _i % 2 ? 7 * LAYERS : 10 * LAYERS);
+}
+END_TEST
+
+START_TEST(equal_layers_are_not_taken_for_a_step)
+{
+    enum { LAYERS = 60 };
+    run.cycles = gsq_cycles_create(0);
+    for (int i = 0; i < 4 * LAYERS; i++) {
+        gsq_fingerprint fingerprint;
+        seed++;
+        gsq_sample total = sample_of(noise, 2);
+        gsq_fingerprint_take(&fingerprint, &total);
+        gsq_cycles_observe(run.cycles, 1, i % LAYERS == 0, &fingerprint);
+        ck_assert_uint_eq(gsq_cycles_step(run.cycles) % LAYERS, 0);
+    }
     ck_assert_uint_eq(gsq_cycles_step(run.cycles), LAYERS);
 }
 END_TEST
@@ -549,6 +564,7 @@ Suite *test_suite(void)
                         GSQ_LONGEST_PATTERN + 1);
     tcase_add_test(tests, an_assured_check_is_due_whatever_comes_before_it);
     tcase_add_loop_test(tests, a_program_takes_little_longer_than_its_faster_way, 0, 5);
+    tcase_add_test(tests, equal_layers_are_not_taken_for_a_step);
     tcase_add_test(tests, a_tie_goes_to_mpi);
     tcase_add_loop_test(tests, skipped_calls_keep_their_positions, 0, 8);
     tcase_add_loop_test(tests, a_small_sum_separates_equal_layers, 1, 25);

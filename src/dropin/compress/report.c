@@ -65,9 +65,11 @@ void gsq_report_other_call(void)
 static report_line *find_line(size_t count, const gsq_report_entry *entry)
 {
     uint64_t key = gsq_mix(gsq_mix(entry->key + (uintptr_t)entry->codec, entry->outcome), count);
-    for (size_t i = 0; i < line_count; i++)
-        if (keys[i] == key)
-            return &lines[i];
+    /* A program repeats its sums, so the search starts at the last one's line. */
+    static size_t last;
+    for (size_t tried = 0; tried < line_count; tried++, last = last + 1 < line_count ? last + 1 : 0)
+        if (keys[last] == key)
+            return &lines[last];
     if (line_count == MOST_LINES) {
         report_line *shared = &overflow[entry->outcome];
         if (!shared->calls)

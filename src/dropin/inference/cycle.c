@@ -333,15 +333,25 @@ gsq_cycle_position gsq_cycles_observe(gsq_cycles *c, uint64_t kind, uint64_t sma
                                 own->usual_distance, c->dropped};
 }
 
+static bool has_position(const gsq_cycles *c)
+{
+    return c->current && !c->current->is_doubtful && !c->skipped;
+}
+
+/* Equal layers within a step repeat too, but explain only a part of the history. */
 size_t gsq_cycles_step(const gsq_cycles *c)
 {
-    return c->current && !c->current->is_doubtful && !c->skipped ? c->current->length : 0;
+    const cycle *own = c->current;
+    if (!has_position(c))
+        return 0;
+    bool explains = 3 * (c->run[own->lag] + own->lag) >= 2 * gsq_min(c->calls, SURE_TURNS);
+    return own->is_loop || explains ? own->length : 0;
 }
 
 gsq_cycle_position gsq_cycles_expect(const gsq_cycles *c, uint64_t kind, uint64_t small_sums)
 {
     const cycle *own = c->current;
-    if (!gsq_cycles_step(c) || c->tokens[slot(c, own->lag - 1)] != token_of(c, kind, small_sums))
+    if (!has_position(c) || c->tokens[slot(c, own->lag - 1)] != token_of(c, kind, small_sums))
         return (gsq_cycle_position){0};
     return (gsq_cycle_position){.cycle = own->number,
                                 .position = (c->calls - c->origin) % own->length};

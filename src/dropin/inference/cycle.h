@@ -33,7 +33,7 @@ void gsq_cycles_skip(gsq_cycles *cycles, uint64_t kind, uint64_t small_sums);
 /* The position that such a call is likely to get if it comes next. */
 gsq_cycle_position gsq_cycles_expect(const gsq_cycles *cycles, uint64_t kind, uint64_t small_sums);
 
-/* The calls in the cycle that the latest one has a position in, or 0. */
+/* The calls in a training step, or 0 if the latest call shows none. */
 size_t gsq_cycles_step(const gsq_cycles *cycles);
 
 /* Whether the latest call is among the first, of which no cycle can be trusted yet. */

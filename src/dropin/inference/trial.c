@@ -44,7 +44,9 @@ static void begin_stretch(gsq_trial *t, int stretch)
 static void look_for_step(gsq_trial *t, size_t step)
 {
     if (step || t->learned >= LONGEST_LEARNING) {
-        t->step = step ? step : STEP_WITHOUT_CYCLE;
+        step = step ? step : STEP_WITHOUT_CYCLE;
+        t->doublings = step == t->step ? t->doublings : 0;
+        t->step = step;
         begin_stretch(t, 0);
     } else {
         t->left = 1 + t->learned / 8;
@@ -122,17 +124,15 @@ void gsq_trial_conclude(gsq_trial *t, const gsq_sample *total, int ranks)
     doublings = doublings < 0 ? 0 : doublings > MOST_DOUBLINGS ? MOST_DOUBLINGS : doublings;
     bool too_short = doublings > t->doublings + 1;
     t->doublings = doublings;
-    if (too_short) {
-        begin_stretch(t, 0);
+    t->phase = too_short ? GSQ_LEARNING : GSQ_KEEPING;
+    t->left = t->learned = 0;
+    if (too_short)
         return;
-    }
     bool mpi_won = gain < lround(OCTAVE * log2(least_gain));
     t->same_verdicts = mpi_won == t->mpi_won ? t->same_verdicts : 0;
     if (gain > OCTAVE)
         t->same_verdicts = MOST_KEEP_DOUBLINGS;
     t->mpi_won = mpi_won;
-    t->phase = GSQ_KEEPING;
-    t->learned = 0;
     t->left = sums_to_keep(t, gain);
     t->same_verdicts += t->same_verdicts < MOST_KEEP_DOUBLINGS;
 }
