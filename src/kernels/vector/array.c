@@ -58,10 +58,19 @@ VEC_INLINE vf32 load_divided(const float *in, size_t i, size_t lanes, division b
     return by.multiply ? vf32_mul(x, by.operand) : vf32_div(x, by.operand);
 }
 
+VEC_INLINE void narrow_to(gsq_dtype dtype, size_t n, const float *in, division by, void *out)
+{
+    VEC_LOOP(i, lanes, n, { store(out, i, lanes, dtype, load_divided(in, i, lanes, by)); });
+}
+
+/* The usual mean gets a loop with no tests in it. */
 static void narrow(size_t n, const float *in, float divisor, gsq_dtype dtype, void *out)
 {
     division by = division_by(divisor);
-    VEC_LOOP(i, lanes, n, { store(out, i, lanes, dtype, load_divided(in, i, lanes, by)); });
+    if (dtype == GSQ_F32 && by.multiply)
+        narrow_to(GSQ_F32, n, in, by, out);
+    else
+        narrow_to(dtype, n, in, by, out);
 }
 
 static void divide_and_copy(size_t n, const float *in, float divisor, float *out, const float *from,
