@@ -333,8 +333,6 @@ DEFINE_ENCODER(encode_bits, GSQ_BLOCK_ONEBIT)
 bool VEC_NAME(gsq_block_encode)(const gsq_block_format *format, size_t n, const float *input,
                                 float *residual, uint8_t *bytes)
 {
-    if (format->row_slots)
-        return VEC_NAME(gsq_rows_encode)(format, n, input, residual, bytes);
     block all = {n, input, NULL};
     all.residual = residual;
     if (gsq_block_is_rotated(format->type))
@@ -349,12 +347,31 @@ bool VEC_NAME(gsq_block_encode)(const gsq_block_format *format, size_t n, const 
     bool int8 = format->type == GSQ_BLOCK_INT8;
     if (gsq_block_has_options(format)) {
         gsq_block_format integers = *format;
-        integers.row_slots = 0;
         integers.type = int8 ? GSQ_BLOCK_INT8 : GSQ_BLOCK_INT4;
         return encode_blocks(&integers, all, bytes);
     }
     return int8 ? encode_int8(format, all, bytes) : encode_int4(format, all, bytes);
 }
 
-const gsq_block_kernels VEC_NAME(gsq_block_kernels) = {
-    VEC_NAME(gsq_block_encode), VEC_NAME(gsq_block_decode), VEC_NAME(gsq_block_decode_sum)};
+static bool encode(const gsq_block_format *format, size_t n, const float *input, float *residual,
+                   uint8_t *bytes)
+{
+    return (format->row_slots ? VEC_NAME(gsq_rows_encode)
+                              : VEC_NAME(gsq_block_encode))(format, n, input, residual, bytes);
+}
+
+static void decode(const gsq_block_format *format, size_t n, const uint8_t *bytes,
+                   const float *addend, float *output)
+{
+    (format->row_slots ? VEC_NAME(gsq_rows_decode) : VEC_NAME(gsq_block_decode))(format, n, bytes,
+                                                                                 addend, output);
+}
+
+static void decode_sum(const gsq_block_format *format, size_t n, const uint8_t *first,
+                       const uint8_t *second, float *output)
+{
+    (format->row_slots ? VEC_NAME(gsq_rows_decode_sum)
+                       : VEC_NAME(gsq_block_decode_sum))(format, n, first, second, output);
+}
+
+const gsq_block_kernels VEC_NAME(gsq_block_kernels) = {encode, decode, decode_sum};

@@ -104,8 +104,10 @@ VEC_INLINE vf32 value_on(const gsq_block_format *format, gsq_block_grid grid, vf
 
 /* A copy of `format` with fields that the compiler can see to be constants. */
 #define KNOWN(kind, is_asymmetric)                                                                 \
-    (&(const gsq_block_format){                                                                    \
-        .type = (kind), .block = format->block, .asymmetric = (is_asymmetric)})
+    (&(const gsq_block_format){.type = (kind),                                                     \
+                               .block = format->block,                                             \
+                               .row_slots = format->row_slots,                                     \
+                               .asymmetric = (is_asymmetric)})
 
 /* Feedback in passes of its own, before and after an encoding. */
 VEC_INLINE void add_to_residual(size_t n, const float *input, float *residual)
@@ -137,11 +139,15 @@ typedef void block_decoder(const gsq_block_format *format, size_t n, const uint8
 typedef void block_adder(const gsq_block_format *format, size_t n, const uint8_t *first,
                          const uint8_t *second, float *output);
 
-/* For any format; for those with a table of rows; and for rotated ones without. */
-block_encoder VEC_NAME(gsq_block_encode), VEC_NAME(gsq_rows_encode);
-block_decoder VEC_NAME(gsq_block_decode), VEC_NAME(gsq_rows_decode), VEC_NAME(gsq_rot_decode);
-block_adder VEC_NAME(gsq_block_decode_sum), VEC_NAME(gsq_rows_decode_sum),
-    VEC_NAME(gsq_rot_decode_sum);
+/* For formats with tables of rows. */
+block_encoder VEC_NAME(gsq_rows_encode);
+block_decoder VEC_NAME(gsq_rows_decode);
+block_adder VEC_NAME(gsq_rows_decode_sum);
+
+/* These step over any tables: their bytes start after the first block's. */
+block_encoder VEC_NAME(gsq_block_encode);
+block_decoder VEC_NAME(gsq_block_decode), VEC_NAME(gsq_rot_decode);
+block_adder VEC_NAME(gsq_block_decode_sum), VEC_NAME(gsq_rot_decode_sum);
 bool VEC_NAME(gsq_rot_encode)(const gsq_block_format *format, size_t n, const float *input,
                               uint8_t *bytes);
 

@@ -26,7 +26,7 @@ VEC_INLINE coded_block open_block(const gsq_block_format *format, const uint8_t 
 /* For the pair of vectors that starts at element i. */
 VEC_INLINE void prefetch_codes(const gsq_block_format *format, coded_block b, size_t i)
 {
-    size_t at = gsq_block_size(format, i) - gsq_block_header_size(format);
+    size_t at = gsq_block_code_size(format, i);
     if (at % GSQ_CACHE_LINE == 0)
         __builtin_prefetch((const void *)((uintptr_t)b.codes + at + CODES_AHEAD));
 }
@@ -156,10 +156,6 @@ void VEC_NAME(gsq_block_decode)(const gsq_block_format *format, size_t n, const 
 {
 #define DECODE(kind, is_asymmetric)                                                                \
     decode_blocks(KNOWN(kind, is_asymmetric), n, bytes, addend, output)
-    if (format->row_slots) {
-        VEC_NAME(gsq_rows_decode)(format, n, bytes, addend, output);
-        return;
-    }
     switch (format->type) {
     case GSQ_BLOCK_F32: DECODE(GSQ_BLOCK_F32, false); break;
     case GSQ_BLOCK_BF16: DECODE(GSQ_BLOCK_BF16, false); break;
@@ -226,10 +222,6 @@ void VEC_NAME(gsq_block_decode_sum)(const gsq_block_format *format, size_t n, co
 {
 #define SUM(kind)                                                                                  \
     case kind: done = sum_usual_blocks(KNOWN(kind, false), n, first, second, output); break
-    if (format->row_slots) {
-        VEC_NAME(gsq_rows_decode_sum)(format, n, first, second, output);
-        return;
-    }
     size_t done = 0;
     if (!format->asymmetric) {
         switch (format->type) {

@@ -1,8 +1,8 @@
 /* Encoding rotated blocks. The transform's sums round, so they keep the scalar kernel's order: the
  * stages between vectors, both rounds' stages within each vector, and those between vectors again.
  *
- * Every pass over a block starts or ends with a long chain of operations that wait for one another.
- * So each pass takes a batch of blocks, whose chains overlap. */
+ * A core overlaps only short chains of operations that wait for one another. So the work is cut
+ * into short passes through the L1 cache, and each takes a batch of blocks. */
 #include "kernels/vector/rotation_common.h"
 
 enum {
@@ -89,7 +89,7 @@ VEC_INLINE void transform_group(vf32 x[GROUP])
 }
 
 /* Normalises, takes the first signs, and the stages between neighbouring vectors. */
-static void begin_rotation(block *b)
+static void begin_first_round(block *b)
 {
     float normaliser = gsq_rot_normaliser(b->magnitude);
     const float *values = b->values;
@@ -112,26 +112,38 @@ static void begin_rotation(block *b)
     b->squares = squares;
 }
 
-/* The rest of the first round, the second signs, and the second round within each vector. */
-static void continue_rotation(block *b)
+/* The stages between distant vectors, and those within each. */
+static void end_first_round(block *b)
 {
     for (size_t first = 0; first < GROUP; first++) {
-        vf32 group[GROUP];
-        prefetch_lines(b, 6 + 2 * first, 2);
+        vf32 x[GROUP];
+        prefetch_lines(b, 6 + first, 1);
         FOR_EACH (v, GROUP)
-            group[v] = vf32_load(b->y + first + (size_t)v * GROUP);
-        transform_group(group);
-        transform_within(group);
+            x[v] = vf32_load(b->y + first + (size_t)v * GROUP);
+        transform_group(x);
+        transform_within(x);
         FOR_EACH (v, GROUP)
-            group[v] =
-                vf32_flip(group[v], (const uint8_t *)&b->signs[first + (size_t)v * GROUP] + 2);
-        transform_within(group);
-        FOR_EACH (v, GROUP)
-            vf32_store(b->y + first + (size_t)v * GROUP, group[v]);
+            vf32_store(b->y + first + (size_t)v * GROUP, x[v]);
     }
 }
 
-static void end_rotation(block *b)
+/* Takes the second signs, and the stages within each vector. */
+static void begin_second_round(block *b)
+{
+    for (size_t first = 0; first < VECTORS; first += GROUP) {
+        vf32 x[GROUP];
+        prefetch_lines(b, 10 + first / GROUP, 1);
+        FOR_EACH (v, GROUP) {
+            const uint8_t *high_half = (const uint8_t *)(b->signs + first + v) + sizeof(uint16_t);
+            x[v] = vf32_flip(vf32_load(b->y + first + v), high_half);
+        }
+        transform_within(x);
+        FOR_EACH (v, GROUP)
+            vf32_store(b->y + first + v, x[v]);
+    }
+}
+
+static void end_second_round(block *b)
 {
     for (size_t r = 0; r < VEC_REGS; r++) {
         reg_f32 x[VECTORS];
@@ -239,15 +251,17 @@ static void write_block(const gsq_block_format *format, block *b)
 static void encode_batch(const gsq_block_format *format, block *first, block *end)
 {
     for (block *b = first; b < end; b++)
-        begin_rotation(b);
+        begin_first_round(b);
     for (block *b = first; b < end; b++) {
         b->sum_of_squares = vf32_sum(b->squares);
         b->grid = gsq_rot_grid_for(format->type, b->sum_of_squares,
                                    gsq_bits_float(b->magnitude) * gsq_rot_normaliser(b->magnitude));
-        continue_rotation(b);
+        end_first_round(b);
     }
     for (block *b = first; b < end; b++)
-        end_rotation(b);
+        begin_second_round(b);
+    for (block *b = first; b < end; b++)
+        end_second_round(b);
     for (block *b = first; b < end; b++)
         write_block(format, b);
 }
@@ -270,7 +284,7 @@ bool VEC_NAME(gsq_rot_encode)(const gsq_block_format *format, size_t n, const fl
         if (b->magnitude >= GSQ_ROT_LIMIT)
             return false;
         if (b->magnitude < GSQ_ROT_SMALLEST) {
-            memset(bytes, 0, size);
+            memset(bytes, 0, size - gsq_block_table_size(format));
             continue;
         }
         uint32_t key = gsq_rot_key(format, start, gsq_rot_pattern(format));

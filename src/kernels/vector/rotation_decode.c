@@ -233,6 +233,7 @@ static void decode_block(const gsq_block_format *format, size_t start, size_t n,
     if (!open_block(format, start, bytes, &block)) {
         gsq_block_format own = *format;
         own.offset += start;
+        own.row_slots = 0;
         gsq_block_kernels_for(GSQ_SIMD_SCALAR)->decode(&own, n, bytes, addend, output);
     } else if (addend) {
         VEC_LOOP_UNROLLED(i, lanes, n, {

@@ -1,39 +1,48 @@
-/* Blocks with a table of rows, one at a time around the kernels for those without. Most tables are
- * all 0, since neighbouring rows are alike, and such a block needs no more than measuring. */
+/* Blocks with a table of rows, around the kernels that ignore it. Most tables are level, or all 0,
+ * since neighbouring rows are alike. A run of such blocks goes to those kernels in one call. */
 #include "kernels/rows.h"
 
 #include "kernels/vector/block_common.h"
 
-enum { LARGEST_BLOCK = GSQ_CODEC_MAX_GRANULE };
+enum {
+    LARGEST_BLOCK = GSQ_CODEC_MAX_GRANULE,
+    LONGEST_RUN = 1024 /* elements to measure before encoding them; less than AHEAD */
+};
 
 /* One block of a range. */
 typedef struct {
-    gsq_block_format bare; /* the block's own, without the table */
+    const gsq_block_format *format; /* of the range */
     size_t start, n;
-    size_t width, phase; /* as in a format */
-    size_t table_size, at;
+    size_t width, phase;         /* as in a format */
+    size_t table_size, size, at; /* `size` is that of a whole block */
 } block;
 
 VEC_INLINE block first_block(const gsq_block_format *format, size_t n)
 {
-    block b = {.bare = *format,
-               .n = gsq_min(format->block, n),
-               .width = format->row_width,
-               .phase = format->row_phase,
-               .table_size = gsq_block_table_size(format)};
-    b.bare.row_slots = 0;
-    return b;
+    return (block){.format = format,
+                   .n = gsq_min(format->block, n),
+                   .width = format->row_width,
+                   .phase = format->row_phase,
+                   .table_size = gsq_block_table_size(format),
+                   .size = gsq_block_size(format, format->block)};
 }
 
 VEC_INLINE void next_block(block *b, size_t n)
 {
-    b->at += b->table_size + gsq_block_size(&b->bare, b->n);
+    b->at += b->size;
     b->start += b->n;
-    b->bare.offset += b->n;
     b->phase += b->n;
     if (b->phase >= b->width)
         b->phase %= b->width;
     b->n = gsq_min(b->n, n - b->start);
+}
+
+/* For the kernels that start at this block. */
+VEC_INLINE gsq_block_format format_at(const block *b)
+{
+    gsq_block_format format = *b->format;
+    format.offset += b->start;
+    return format;
 }
 
 /* Elements [begin, end) of a block. */
@@ -74,9 +83,12 @@ VEC_INLINE bool write_table(const block *b, const float *input, const float *res
 {
     uint32_t largest = 0, any = 0;
     size_t rows = 0;
-    FOR_ROWS (r, b) {
-        magnitudes[rows] = largest_magnitude(r, input, residual);
-        largest = (uint32_t)gsq_max(largest, magnitudes[rows++]);
+    /* A row that has the block to itself is level, unless it is all zeros. */
+    if (b->phase + b->n > b->width || (residual ? *input + *residual : *input) == 0) {
+        FOR_ROWS (r, b) {
+            magnitudes[rows] = largest_magnitude(r, input, residual);
+            largest = (uint32_t)gsq_max(largest, magnitudes[rows++]);
+        }
     }
     for (size_t slot = 0; slot < 2 * b->table_size; slot += 2) {
         uint32_t low = slot < rows ? gsq_row_code(magnitudes[slot], largest) : 0;
@@ -111,15 +123,16 @@ VEC_INLINE bool is_level(const block *b, const uint8_t *table)
     uint8_t any = 0;
     for (size_t i = 0; i < b->table_size; i++)
         any |= table[i];
-    return !any && (gsq_block_is_rotated(b->bare.type) ||
-                    gsq_grid_read(&b->bare, table + b->table_size).scale > 0);
+    return !any && (gsq_block_is_rotated(b->format->type) ||
+                    gsq_grid_read(b->format, table + b->table_size).scale > 0);
 }
 
 static void decode_and_lower(const block *b, const uint8_t *table, const float *addend,
                              float *output)
 {
     float raised[LARGEST_BLOCK], values[LARGEST_BLOCK];
-    VEC_NAME(gsq_block_decode)(&b->bare, b->n, table + b->table_size, NULL, raised);
+    gsq_block_format own = format_at(b);
+    VEC_NAME(gsq_block_decode)(&own, b->n, table + b->table_size, NULL, raised);
     scale_rows(b, table, false, raised, values);
     VEC_LOOP(i, lanes, b->n, {
         vec_prefetch(addend ? addend : output, i + AHEAD);
@@ -134,12 +147,17 @@ void VEC_NAME(gsq_rows_decode)(const gsq_block_format *format, size_t n, const u
                                const float *addend, float *output)
 {
     for (block b = first_block(format, n); b.n; next_block(&b, n)) {
-        const float *own = addend ? addend + b.start : NULL;
-        const uint8_t *table = bytes + b.at;
-        if (is_level(&b, table))
-            VEC_NAME(gsq_block_decode)(&b.bare, b.n, table + b.table_size, own, output + b.start);
-        else
-            decode_and_lower(&b, table, own, output + b.start);
+        block run = b;
+        while (b.n && is_level(&b, bytes + b.at))
+            next_block(&b, n);
+        if (b.start > run.start) {
+            gsq_block_format own = format_at(&run);
+            VEC_NAME(gsq_block_decode)
+            (&own, b.start - run.start, bytes + run.at + b.table_size,
+             addend ? addend + run.start : NULL, output + run.start);
+        }
+        if (b.n)
+            decode_and_lower(&b, bytes + b.at, addend ? addend + b.start : NULL, output + b.start);
     }
 }
 
@@ -147,13 +165,18 @@ void VEC_NAME(gsq_rows_decode_sum)(const gsq_block_format *format, size_t n, con
                                    const uint8_t *second, float *output)
 {
     for (block b = first_block(format, n); b.n; next_block(&b, n)) {
-        float *sums = output + b.start;
-        size_t at = b.at + b.table_size;
-        if (is_level(&b, first + b.at) && is_level(&b, second + b.at)) {
-            VEC_NAME(gsq_block_decode_sum)(&b.bare, b.n, first + at, second + at, sums);
-        } else {
-            decode_and_lower(&b, first + b.at, NULL, sums);
-            decode_and_lower(&b, second + b.at, sums, sums);
+        block run = b;
+        while (b.n && is_level(&b, first + b.at) && is_level(&b, second + b.at))
+            next_block(&b, n);
+        if (b.start > run.start) {
+            gsq_block_format own = format_at(&run);
+            size_t at = run.at + b.table_size;
+            VEC_NAME(gsq_block_decode_sum)
+            (&own, b.start - run.start, first + at, second + at, output + run.start);
+        }
+        if (b.n) {
+            decode_and_lower(&b, first + b.at, NULL, output + b.start);
+            decode_and_lower(&b, second + b.at, output + b.start, output + b.start);
         }
     }
 }
@@ -167,7 +190,8 @@ static bool raise_and_encode(const block *b, const float *input, float *residual
         for (size_t i = 0; i < b->n; i += GSQ_LANES)
             vec_prefetch(input, i + AHEAD);
     scale_rows(b, table, true, residual ? residual : input, raised);
-    if (!VEC_NAME(gsq_block_encode)(&b->bare, b->n, raised, NULL, table + b->table_size))
+    gsq_block_format own = format_at(b);
+    if (!VEC_NAME(gsq_block_encode)(&own, b->n, raised, NULL, table + b->table_size))
         return false;
     if (!residual)
         return true;
@@ -175,20 +199,36 @@ static bool raise_and_encode(const block *b, const float *input, float *residual
     return take_from_residual(b->n, raised, residual);
 }
 
+/* The level blocks from `first` up to element `end`. The arrays are those of the range. */
+static bool encode_run(const block *first, size_t end, const float *input, float *residual,
+                       uint8_t *bytes)
+{
+    gsq_block_format own = format_at(first);
+    return end == first->start ||
+           VEC_NAME(gsq_block_encode)(&own, end - first->start, input + first->start,
+                                      residual ? residual + first->start : NULL,
+                                      bytes + first->at + first->table_size);
+}
+
 bool VEC_NAME(gsq_rows_encode)(const gsq_block_format *format, size_t n, const float *input,
                                float *residual, uint8_t *bytes)
 {
     uint32_t magnitudes[LARGEST_BLOCK];
-    for (block b = first_block(format, n); b.n; next_block(&b, n)) {
+    for (block b = first_block(format, n), run = b; b.n;) {
         const float *values = input + b.start;
         float *held = residual ? residual + b.start : NULL;
         uint8_t *table = bytes + b.at;
         bool uneven = held ? write_table(&b, values, held, magnitudes, table)
                            : write_table(&b, values, NULL, magnitudes, table);
-        if (!(uneven
-                  ? raise_and_encode(&b, values, held, table)
-                  : VEC_NAME(gsq_block_encode)(&b.bare, b.n, values, held, table + b.table_size)))
+        if (uneven && !raise_and_encode(&b, values, held, table))
             return false;
+        size_t end = uneven ? b.start : b.start + b.n;
+        next_block(&b, n);
+        if (!uneven && b.n && end - run.start < LONGEST_RUN)
+            continue;
+        if (!encode_run(&run, end, input, residual, bytes))
+            return false;
+        run = b;
     }
     return true;
 }
