@@ -238,6 +238,24 @@ START_TEST(a_routine_check_does_not_delay_an_exact_sum)
 }
 END_TEST
 
+/* Each rank predicts by its own hint, which may be another known one, a new one or none. */
+START_TEST(hints_may_change_under_a_prediction)
+{
+    const char *const others[] = {"hinted.b", "hinted.new", NULL};
+    for (int call = 0; call < 12; call++) {
+        bool differs = call == 6, changes = call == 9;
+        fill(0, call, false);
+        gsq_hint(changes || (differs && is_last_rank()) ? others[_i]
+                 : call < 2                             ? others[0]
+                                                        : "hinted.a",
+                 0, NULL);
+        post(0, INT8);
+        MPI_Wait(&requests[0], MPI_STATUS_IGNORE);
+        ck_assert_int_eq(error_of(0, INT8) < rounding, differs);
+    }
+}
+END_TEST
+
 /* Gradients of two counts and refused sums, among which weights and Inf turn up unannounced. */
 static uint64_t run_surprises(int count, int waiting_ranks, bool blocking)
 {
@@ -318,6 +336,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, calls_to_the_library_run_together, 0, 2);
     tcase_add_loop_test(tests, a_blocking_sum_starts_while_its_sample_travels, 0, 3);
     tcase_add_test(tests, a_routine_check_does_not_delay_an_exact_sum);
+    tcase_add_loop_test(tests, hints_may_change_under_a_prediction, 0, 3);
     tcase_add_test(tests, a_trial_takes_both_ways_on_all_ranks_alike);
     suite_add_tcase(suite, tests);
 

@@ -18,7 +18,7 @@
 
 enum { MOST_ROUNDS = 1001, MOST_BUFFERS = 4096, MOST_FLOATS = 1 << 28, RANDOM_FLOATS = 1 << 20 };
 /* A cell with short steps gets more rounds, and more steps to warm up. */
-static const double least_seconds = 0.05, least_warm_up = 0.2;
+static const double least_seconds = 0.2, least_warm_up = 0.2;
 enum { MOST_WARM_UP = 3000 };
 
 typedef struct {

@@ -16,7 +16,7 @@ typedef struct gsq_operation gsq_operation;
 /* A list of sums; see pipeline.h. The first three are NULL where there is no such sum. */
 typedef struct {
     gsq_operation *oldest, *to_start, *to_admit, *newest;
-} gsq_pipeline;
+} gsq_sum_pipeline;
 
 typedef struct gsq_communicator {
     /* For the thread that makes the program's call. */
@@ -27,7 +27,7 @@ typedef struct gsq_communicator {
     gsq_async_worker worker; /* for its non-blocking sums */
 
     /* For whichever thread is taking its sums. */
-    gsq_pipeline pipeline;
+    gsq_sum_pipeline pipeline;
     double last_finish; /* of a sum, for the report */
     MPI_Group group;
     MPI_Errhandler handler; /* the program's, for private_comm */

@@ -1,8 +1,8 @@
 #include "dropin/compress/pipeline.h"
 
-void gsq_pipeline_add(gsq_communicator *comm, gsq_operation *op)
+void gsq_sum_pipeline_add(gsq_communicator *comm, gsq_operation *op)
 {
-    gsq_pipeline *p = &comm->pipeline;
+    gsq_sum_pipeline *p = &comm->pipeline;
     *(p->oldest ? &p->newest->next : &p->oldest) = op;
     p->newest = op;
     p->to_start = p->to_start ? p->to_start : op;
@@ -36,7 +36,7 @@ static bool may_admit(gsq_communicator *comm, gsq_operation *op)
 
 static bool admit(gsq_communicator *comm)
 {
-    gsq_pipeline *p = &comm->pipeline;
+    gsq_sum_pipeline *p = &comm->pipeline;
     const gsq_operation *first = p->to_admit;
     for (; p->to_admit && may_admit(comm, p->to_admit); p->to_admit = p->to_admit->next)
         gsq_operation_admit(p->to_admit);
@@ -45,7 +45,7 @@ static bool admit(gsq_communicator *comm)
 
 static bool advance_samples(gsq_communicator *comm)
 {
-    gsq_pipeline *p = &comm->pipeline;
+    gsq_sum_pipeline *p = &comm->pipeline;
     if (!gsq_sample_channel_poll(&comm->samples))
         return false;
     for (gsq_operation *op = p->to_start; op != p->to_admit; op = op->next)
@@ -53,7 +53,7 @@ static bool advance_samples(gsq_communicator *comm)
     return true;
 }
 
-static bool start(gsq_pipeline *p)
+static bool start(gsq_sum_pipeline *p)
 {
     const gsq_operation *first = p->to_start;
     while (p->to_start != p->to_admit && gsq_operation_start(p->to_start))
@@ -78,9 +78,9 @@ static bool advance_library(gsq_communicator *comm)
 }
 
 /* A sum that has finished goes first, since the program may be waiting for it. */
-gsq_step gsq_pipeline_advance(gsq_communicator *comm)
+gsq_step gsq_sum_pipeline_advance(gsq_communicator *comm)
 {
-    gsq_pipeline *p = &comm->pipeline;
+    gsq_sum_pipeline *p = &comm->pipeline;
     if (p->oldest != p->to_start && gsq_operation_finish(p->oldest)) {
         p->oldest = p->oldest->next;
         return GSQ_FINISHED;

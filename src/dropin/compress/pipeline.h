@@ -17,9 +17,9 @@
 #include "dropin/compress/operation.h"
 
 /* In the program's order, by the thread that takes the communicator's sums. */
-void gsq_pipeline_add(gsq_communicator *comm, gsq_operation *op);
+void gsq_sum_pipeline_add(gsq_communicator *comm, gsq_operation *op);
 
 /* Does what it can for all sums, and takes the oldest out once that has finished. */
-gsq_step gsq_pipeline_advance(gsq_communicator *comm);
+gsq_step gsq_sum_pipeline_advance(gsq_communicator *comm);
 
 #endif

@@ -11,8 +11,9 @@
 static int run_blocking(gsq_communicator *comm, const gsq_sum *sum, gsq_route route)
 {
     gsq_operation op = {.comm = comm, .sum = sum, .route = route};
-    gsq_pipeline_add(comm, &op);
-    while (gsq_pipeline_advance(comm) != GSQ_FINISHED)
+    gsq_communicator_copy_handler(comm);
+    gsq_sum_pipeline_add(comm, &op);
+    while (gsq_sum_pipeline_advance(comm) != GSQ_FINISHED)
         continue;
     comm->pipeline.newest = NULL;
     return op.code;
@@ -59,7 +60,7 @@ static void release(gsq_operation *op)
 static void add_new_posts(gsq_communicator *comm)
 {
     for (gsq_async_request *next; (next = gsq_async_behind(comm->pipeline.newest->request));)
-        gsq_pipeline_add(comm, next->argument);
+        gsq_sum_pipeline_add(comm, next->argument);
 }
 
 /* Until this request, the oldest, has finished, it works on all that have been posted. */
@@ -68,9 +69,9 @@ static bool run_request(gsq_async_request *request)
     gsq_operation *op = request->argument;
     gsq_communicator *comm = op->comm;
     if (!comm->pipeline.oldest)
-        gsq_pipeline_add(comm, op);
+        gsq_sum_pipeline_add(comm, op);
     double moved = gsq_now();
-    for (gsq_step step = GSQ_WORKED; step != GSQ_FINISHED; step = gsq_pipeline_advance(comm)) {
+    for (gsq_step step = GSQ_WORKED; step != GSQ_FINISHED; step = gsq_sum_pipeline_advance(comm)) {
         if (step == GSQ_WORKED)
             moved = gsq_now();
         else
