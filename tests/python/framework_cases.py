@@ -16,6 +16,7 @@ from enable_cases import (
     batch,
     distance,
     enabled,
+    error_of,
     error_of_a_step,
     flat,
     is_int8,
@@ -23,7 +24,11 @@ from enable_cases import (
     loss_of,
     network,
     package,
+    warns,
 )
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.fsdp._fully_shard._fsdp_collectives import DefaultReduceScatter
 
 folder = Path(sys.argv[1])
 STATELESS, WITH_RESIDUALS = "int8", "int4"
@@ -83,6 +88,51 @@ def test_compile_inside_and_outside():
         assert all(is_int8(error_of_a_step(model)) for _ in range(3))
         assert len(graphs) == 1
         assert "0.weight" in last_context().names()
+
+
+def sharded(**settings):
+    model, mesh = network(), init_device_mesh("cpu", (dist.get_world_size(),))
+    for module in model[0], model:
+        fully_shard(module, mesh=mesh, **settings)
+    return model
+
+
+def test_fsdp2_with_accumulation_after_an_evaluation():
+    model = sharded()
+    with torch.no_grad():
+        model(batch(0))
+    for step in range(2):
+        model.set_requires_gradient_sync(step == 1)
+        loss_of(model, batch(step)).backward()
+    assert is_int8(error_of(model, steps=2))
+    assert {"0.weight", "2.weight"} <= set(last_context().names())
+
+
+def test_fsdp2_compiled_with_mixed_precision_and_a_scaler():
+    policy = MixedPrecisionPolicy(torch.float16, reduce_dtype=torch.float32)
+    model, scaler = sharded(mp_policy=policy), torch.amp.GradScaler("cpu", 256.0)
+    compiled = torch.compile(model, backend="eager")
+    scaler.scale(loss_of(compiled, batch(0))).backward()
+    scaler.unscale_(torch.optim.SGD(model.parameters(), 0))
+    assert is_int8(error_of(model))
+    assert last_context().loss_scale == 256
+
+
+def test_fsdp2_that_the_script_registers():
+    model = sharded()
+    package().register(model, "none")
+    with warns("with 'none', so 'int8' is not used"):
+        assert enable_cases.is_exact(error_of_a_step(model))
+
+
+def test_fsdp2_with_a_reduce_scatter_of_the_script():
+    class Own(DefaultReduceScatter):
+        pass
+
+    model = sharded()
+    model[0].set_custom_reduce_scatter(Own())
+    with warns("has a communication hook of its own"):
+        assert enable_cases.is_exact(error_of_a_step(model))
 
 
 def check_job(job, options):
