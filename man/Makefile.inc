@@ -1,7 +1,7 @@
 # Generated from --help and the headers. A release archive holds them, and so needs no Python.
 api_pages = man/gradsqueeze.3 man/gradsqueeze-codec.3 man/gradsqueeze-codec_linear.3 \
-	man/gradsqueeze-codec_sparse.3 man/gradsqueeze-hint.3 man/gradsqueeze-message.3 \
-	man/gradsqueeze-quant.3 man/gradsqueeze-quant_mpi.3 man/gradsqueeze-types.3
+	man/gradsqueeze-codec_sparse.3 man/gradsqueeze-endpoint.3 man/gradsqueeze-hint.3 \
+	man/gradsqueeze-message.3 man/gradsqueeze-quant.3 man/gradsqueeze-quant_mpi.3 man/gradsqueeze-types.3
 pages = $(api_pages) man/gsq-bench.1 man/gsq-info.1 man/gsq-quantize.1 man/gsq-run.1
 EXTRA_DIST += man/generate.py $(pages)
 MAINTAINERCLEANFILES = $(pages)

@@ -20,11 +20,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from ._address import better_address
 from ._errors import ArgumentError, Error, MPIError
 from ._library import check, library
 
-_FRAME_BYTES = 512 << 10
-_POSTED_FRAMES = 8  # Gloo sends a frame only once it has heard of its receive
+_FRAME_BYTES = 128 << 10  # the peer sees nothing of a frame until all has come
+_POSTED_FRAMES = 32  # Gloo sends a frame only once it has heard of its receive
 _FRAME_TAG, _UNUSED_TAG = 0, 1
 _CONNECTING = timedelta(minutes=30)
 _FOR_EVER = timedelta(days=36500)  # the options `stall` and `timeout` watch the calls
@@ -49,8 +50,14 @@ def _meeting_place(group: dist.ProcessGroup) -> dist.Store:
 
 def _connect(group: dist.ProcessGroup) -> Any:
     store = _meeting_place(group)
+    gloo, place = dist.ProcessGroupGloo, (store, group.rank(), group.size())
     try:
-        return dist.ProcessGroupGloo(store, group.rank(), group.size(), _CONNECTING)
+        if (address := better_address(group, store)) is None:
+            return gloo(*place, _CONNECTING)
+        options = gloo._Options()
+        options._devices = [gloo.create_device(hostname=address)]
+        options._timeout = _CONNECTING
+        return gloo(*place, options)
     except RuntimeError as error:
         raise MPIError(
             f"the ranks cannot connect through Gloo: {error}. If a host has several "

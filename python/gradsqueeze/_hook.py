@@ -17,7 +17,7 @@ from ._adam import AdamCheck
 from ._buckets import Bucket, DenseBucket, DensifiedBucket, SparseBucket
 from ._context import Context, Request
 from ._errors import ArgumentError, Error
-from ._model import aliases, parameter_names, sparse_parameters
+from ._model import aliases, every_name, parameter_names, sparse_parameters
 from ._momentum import AccumulationCheck, Momentum
 from ._report import Report, Reporter
 from ._saved_state import SavedState
@@ -241,5 +241,4 @@ class IdleHook(Hook):
     def __init__(self, module: torch.nn.Module, context: Context) -> None:
         self.context = context
         self._names = parameter_names(module)
-        places = module.state_dict().keys()
-        context._check_globs({*self._names.values(), *places})
+        context._check_globs(every_name(module))

@@ -41,6 +41,12 @@ def _every_place(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
                 yield _uncompiled(f"{path}.{key}" if path else key), parameter
 
 
+def every_name(module: torch.nn.Module) -> set[str]:
+    """All that a rule may call the parameters."""
+    places = {place for place, _ in _every_place(module)}
+    return places | {_WRAPPERS.sub("", place) for place in places}
+
+
 def aliases(model: DistributedDataParallel) -> list[tuple[str, str]]:
     """Pairs of a name and another that rules may use: a tied parameter's, or one without wrappers.
 

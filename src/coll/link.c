@@ -31,7 +31,8 @@ static gsq_status choose_negotiation(gsq_link *link, const gsq_group *world, int
 gsq_status gsq_link_measure(gsq_link *link, const gsq_group *world, int machines)
 {
     enum { PAIRS = 3, GIGABIT = 125000000 };
-    *link = (gsq_link){.bytes_per_second = GIGABIT};
+    *link = (gsq_link){.bytes_per_second = GIGABIT,
+                       .least_window = (double)world->backend->least_window};
     for (int pair = 0; machines > 1 && pair < PAIRS; pair++) {
         double start = gsq_now();
         GSQ_TRY(gsq_negotiate(world, GSQ_OK, ""));
@@ -54,7 +55,7 @@ void gsq_link_observe(gsq_link *link, uint64_t sent_bytes, double seconds)
 double gsq_link_window(const gsq_link *link)
 {
     enum { MARGIN = 4 };
-    return MARGIN * link->bytes_per_second * link->delay;
+    return fmax(MARGIN * link->bytes_per_second * link->delay, link->least_window);
 }
 
 size_t gsq_link_copy_bytes(const gsq_link *link)

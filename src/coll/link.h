@@ -8,6 +8,7 @@
 typedef struct {
     double delay;            /* seconds one way; 0 unless the job spans machines */
     double bytes_per_second; /* the most that a call has reached */
+    double least_window;     /* bytes, as the back end asks */
     bool is_direct;          /* negotiations skip the butterfly; only this is equal on all ranks */
 } gsq_link;
 

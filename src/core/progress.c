@@ -8,6 +8,8 @@
 /* Seconds of idleness after which a thread yields its core, and after which it sleeps. The progress
  * thread shares a core with the caller's computation, so it sleeps almost at once. */
 static const double spin_seconds = 30e-6, caller_sleeps_after = 0.02, thread_sleeps_after = 100e-6;
+/* Of a thread that transfers wake. A new request waits for it. */
+static const double longest_sleep = 500e-6;
 
 /* ---- Waiting for other ranks ---- */
 
@@ -70,8 +72,14 @@ static void back_off(gsq_progress *p, double sleep_after)
     double idle = gsq_now() - p->watchdog.since;
     if (idle <= spin_seconds)
         return;
+    /* Only a back end that moves transfers by itself can say when one has ended. */
+    const gsq_group *world = p->watchdog.group;
+    bool is_woken =
+        world->backend->sleep && !p->shares_memory && !(p->current && p->current->call.gpu);
     pthread_mutex_unlock(&p->driving);
-    if (idle > sleep_after)
+    if (is_woken)
+        world->backend->sleep(world, longest_sleep);
+    else if (idle > sleep_after)
         nanosleep(&pause, NULL);
     else
         sched_yield();

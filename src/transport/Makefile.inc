@@ -14,6 +14,10 @@ libgsq_la_SOURCES += \
 	src/transport/over_mpi.c src/transport/over_mpi.h
 endif
 
+test_programs += tests/transport/endpoint
+tests_transport_endpoint_SOURCES = tests/transport/endpoint.c
+tests_transport_endpoint_LDADD = tests/libunit.la
+
 mpi_test_programs += tests/transport/standard_mpi
 tests_transport_standard_mpi_SOURCES = tests/transport/standard_mpi.c
 tests_transport_standard_mpi_LDADD = tests/libparallel.la

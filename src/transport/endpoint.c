@@ -49,9 +49,9 @@ struct gsq_endpoint {
     pthread_mutex_t lock; /* for all of it, and for the buffers of its transfers */
     pthread_cond_t changed;
     message *finished;
-    bool is_claimed, is_closed;
+    bool is_claimed, is_closed, has_lost_a_peer;
     double deadline;  /* gsq_now() from which an idle rank gives up */
-    char reason[300]; /* for the first peer that left, or else for closing */
+    char reason[300]; /* for closing: the first peer that was lost, else the first that left */
     connection peers[];
 };
 
@@ -345,7 +345,7 @@ gsq_status gsq_endpoint_collect(gsq_endpoint *e, gsq_transport *owner, bool bloc
 {
     pthread_mutex_lock(&e->lock);
     bool any = collect_finished(e, owner);
-    if (!any && !*moved && !e->is_closed && !e->finished && waits_in_vain(e))
+    if (!any && !*moved && !e->is_closed && waits_in_vain(e))
         close_now(e, "the other ranks did not arrive in time");
     if (!any && block && owner->active && !e->is_closed) {
         sleep_until_changed(e, longest_sleep);
@@ -355,6 +355,14 @@ gsq_status gsq_endpoint_collect(gsq_endpoint *e, gsq_transport *owner, bool bloc
     pthread_mutex_unlock(&e->lock);
     *moved |= any;
     return status;
+}
+
+void gsq_endpoint_sleep(gsq_endpoint *e, double seconds)
+{
+    pthread_mutex_lock(&e->lock);
+    if (!e->finished && !e->is_closed)
+        sleep_until_changed(e, seconds);
+    pthread_mutex_unlock(&e->lock);
 }
 
 /* ---- For the program ---- */
@@ -439,6 +447,11 @@ gsq_status gsq_endpoint_lose(gsq_endpoint *e, int peer, const char *reason)
     GSQ_TRY(check_peer(e, peer));
     connection *c = &e->peers[peer];
     pthread_mutex_lock(&e->lock);
+    /* Peers that have left already may have done so because of this one. */
+    if (!c->has_left && !e->is_closed && !e->has_lost_a_peer) {
+        e->has_lost_a_peer = true;
+        *e->reason = '\0';
+    }
     note_departure(e, peer, reason ? reason : "its connection has broken");
     c->was_told = true;
     finish_all(e, &c->in_frame);

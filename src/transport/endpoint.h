@@ -34,4 +34,7 @@ bool gsq_endpoint_discard(gsq_endpoint *endpoint, int peer, uint32_t tag);
 gsq_status gsq_endpoint_collect(gsq_endpoint *endpoint, gsq_transport *owner, bool block,
                                 bool *moved);
 
+/* Until a transfer of any owner has ended, or for `seconds`. */
+void gsq_endpoint_sleep(gsq_endpoint *endpoint, double seconds);
+
 #endif

@@ -41,6 +41,9 @@ typedef struct {
 typedef enum { GSQ_FOLD_SUM, GSQ_FOLD_MIN } gsq_fold;
 
 struct gsq_backend {
+    /* The bytes to keep in flight even on a short link, to cover the back end's own delays. */
+    size_t least_window;
+
     /* As their namesakes in transport.h. `tag` includes the transport's first_tag. */
     void (*send)(gsq_transport *transport, const gsq_group *group, int peer, int tag,
                  const void *data, size_t size, size_t *pending);
@@ -49,6 +52,10 @@ struct gsq_backend {
     gsq_status (*poll)(gsq_transport *transport, bool block, bool *moved);
     void (*abandon)(gsq_transport *transport);
     void (*drain)(gsq_transport *transport);
+
+    /* NULL if transfers move only while they are polled. Else it sleeps until one has ended in any
+     * transport, or for `seconds`. */
+    void (*sleep)(const gsq_group *group, double seconds);
 
     /* Empty messages that are never waited for, since the peer may be gone. `signal` says whether
      * it went out, and `take_signal` gives the sender of one that has arrived, or -1. */

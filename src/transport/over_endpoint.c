@@ -51,6 +51,11 @@ static void abandon(gsq_transport *transport)
     gsq_endpoint_close(transport->endpoint, 0);
 }
 
+static void sleep_for_transfers(const gsq_group *group, double seconds)
+{
+    gsq_endpoint_sleep(group->endpoint, seconds);
+}
+
 static bool signal_rank(const gsq_group *group, int peer, int tag)
 {
     gsq_endpoint_send(group->endpoint, address(group, peer, tag));
@@ -201,11 +206,13 @@ static bool allows_threads(void)
 }
 
 static const gsq_backend over_endpoint = {
+    .least_window = 1 << 20, /* the threads that carry frames may wait milliseconds for a core */
     .send = post_send,
     .receive = post_receive,
     .poll = poll_transfers,
     .abandon = abandon,
     .drain = abandon,
+    .sleep = sleep_for_transfers,
     .signal = signal_rank,
     .take_signal = take_signal,
     .check_running = check_running,

@@ -116,7 +116,6 @@ def become_rank(case, rank, folder):
         meeting = f"file://{folder}/{case.__name__}"
         dist.init_process_group("gloo", meeting, rank=rank, world_size=RANKS)
         context = gsq.Context(dist.group.WORLD, options)
-        dist.barrier()
     case(rank, context)
     sys.exit()
 

@@ -1,10 +1,13 @@
 """On 3 ranks under torchrun. group_cases.py compares the bytes with MPI's."""
 
+import os
+import socket
 import sys
 import threading
 import time
 import warnings
 from pathlib import Path
+from unittest import mock
 
 sys.modules["mpi4py"] = None  # importing it now fails
 
@@ -12,6 +15,7 @@ import gradsqueeze as gsq
 import torch
 import torch.distributed as dist
 from cases import is_last, raises, rank, run, same_everywhere, size
+from gradsqueeze import _address
 from gradsqueeze.torch import init_process_group, register
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
@@ -121,6 +125,26 @@ def test_the_ranks_of_a_host_share_memory_that_has_no_name():
         maps = Path("/proc/self/maps").read_text().splitlines()
     [window] = [line for line in maps if "/dev/shm/gradsqueeze-" in line]
     assert window.endswith("(deleted)")
+
+
+def test_under_nccl_a_host_whose_name_is_loopback_listens_on_its_route():
+    """Loopback addresses stand for the hosts' own. Rank 0 has a route only to the others."""
+    own, store = f"127.0.0.{rank + 2}", dist.distributed_c10d._get_default_store()
+    routes = {"master": own} if rank else {"127.0.0.3": own}
+    with (
+        mock.patch.dict("os.environ", MASTER_ADDR="master"),
+        mock.patch("torch.distributed.get_backend", return_value="nccl"),
+        mock.patch.object(
+            _address, "_address_towards", lambda host: routes.get(host, "")
+        ),
+    ):
+        os.environ.pop("GLOO_SOCKET_IFNAME", None)
+        assert _address.better_address(dist.group.WORLD, store) == own
+        with gsq.Context(dist.group.WORLD, "topology=flat") as context:
+            context.allreduce(None, total := torch.ones(1))
+            sockets = Path("/proc/net/tcp").read_text()
+    assert total == size
+    assert f" {int.from_bytes(socket.inet_aton(own), sys.byteorder):08X}:" in sockets
 
 
 def switches():
