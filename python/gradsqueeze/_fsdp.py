@@ -6,6 +6,7 @@ import socket
 import zlib
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 import numpy
@@ -20,7 +21,7 @@ from ._fsdp_comms import AllGather, ReduceScatter, wrap_fsdp
 from ._fsdp_model import Mesh, check_groups, mesh_of, names_of, parameter_groups
 from ._group import members
 from ._hook import Hook, Scaler
-from ._report import Reporter
+from ._report import Reporter, ShardedJob
 from ._sharded import warn_of_allgather
 from ._stats import Stats
 
@@ -57,10 +58,6 @@ class ShardedHook(Hook):
         self.shard_context, self.replica_context = shards, replicas = contexts
         self._contexts = [context for context in contexts if context]
         self.context = self._contexts[-1]
-        if Reporter.is_wanted(self.context):
-            raise ArgumentError(
-                "report=only measures only a DistributedDataParallel, and not FSDP2"
-            )
         self._mesh = mesh
         self._scaler = scaler if getattr(scaler, "is_enabled", lambda: True)() else None
         self._name_of = {parameter: every[0] for parameter, every in names.items()}
@@ -223,6 +220,12 @@ def register(
         if mesh.shards:
             shards = _open(mesh.shards, comm, _for_shards(options, mesh))
             on_failure.callback(_close_quietly, shards)
+        reporter = None
+        if (first := shards or replicas) and Reporter.is_wanted(first):
+            job = ShardedJob(model, groups, names, mesh)
+            reporter = Reporter(job, first, partial(_open, job.group, comm))
+            groups = []  # FSDP keeps its own collectives
         hook = ShardedHook(groups, names, mesh, (shards, replicas), scaler)
+        hook._reporter = reporter
         on_failure.pop_all()
     return hook

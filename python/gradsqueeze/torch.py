@@ -8,6 +8,7 @@ gradsqueeze.torch.register(model, "int8")
 from __future__ import annotations
 
 import warnings
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch.distributed as dist
@@ -23,7 +24,7 @@ from ._fsdp_model import is_sharded
 from ._hook import Hook, IdleHook, Scaler
 from ._library import start_mpi
 from ._model import check_members, check_model
-from ._report import CodecReport, Report, Reporter
+from ._report import CodecReport, ReplicatedJob, Report, Reporter
 from ._sharded import warn_of_allgather
 from ._start import init_process_group
 
@@ -113,7 +114,8 @@ def register(
         hook = Hook(model, context, scaler)
         warn_of_allgather(context, hook._names.values())
         if Reporter.is_wanted(context):
-            hook._reporter = Reporter(model, context, comm)
+            job = ReplicatedJob(model)
+            hook._reporter = Reporter(job, context, partial(Context, comm))
             return note(model, hook, options)
     except Error:
         context.close()

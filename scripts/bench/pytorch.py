@@ -122,6 +122,7 @@ def report(request: Request) -> str:
         "1 Gbit/s, Gloo": (GIGABIT, ["--gloo"]),
         "1 Gbit/s, Gloo, 4 times the batch": (GIGABIT, ["--gloo", "--tokens", "256"]),
         "10 Gbit/s, Gloo": (TEN_GIGABIT, ["--gloo"]),
+        "1 Gbit/s, Gloo, FSDP2": (GIGABIT, ["--gloo", "--fsdp"]),
     }
     if request.quick:
         cases = {"10 Gbit/s, Gloo": (TEN_GIGABIT, ["--gloo", "--tokens", "32"])}
@@ -130,10 +131,12 @@ def report(request: Request) -> str:
     ]
 
     def cell(run: Json, name: str) -> str:
+        if name not in run["real"]:
+            return ""
         predicted, real = run["predicted"][name], run["real"][name]
         return f"{1e3 * real:.0f} ms, {predicted / real - 1:+.0%}"
 
-    names = {"ddp": "plain DDP", "alone": "no network"}
+    names = {"plain": "plain PyTorch", "alone": "no network"}
     rows = (
         [names.get(name, f"`{name}`"), *(cell(run, name) for run in runs)]
         for name in runs[0]["real"]

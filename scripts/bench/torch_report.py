@@ -1,7 +1,7 @@
 """One rank of a run that compares what report=only predicts with real steps. Prints JSON.
 
 The model is a Transformer of 10.6 million parameters, which AdamW trains on random numbers. After
-the report, plain DDP and the codecs take turns, a few steps at a time.
+the report, plain PyTorch and the codecs take turns, a few steps at a time.
 """
 
 import argparse
@@ -9,17 +9,27 @@ import copy
 import json
 import statistics
 import time
+from typing import Any
 
 import gradsqueeze.torch
 import torch
 import torch.distributed as dist
 from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 from torch_contenders import finish, start, total
 
 WIDTH, CONTEXT = 384, 32
 CODECS = "fp16", "int8", "rot2", "onebit", "powersgd"
 ROUNDS, STEPS = 2, 3
+
+
+def shard(module: Any) -> Any:
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    for layer in module.layers:
+        fully_shard(layer, mesh=mesh)
+    return fully_shard(module, mesh=mesh)
 
 
 class Job:
@@ -31,7 +41,8 @@ class Job:
         options: str | None,
         arguments: argparse.Namespace,
     ) -> None:
-        self.model = DistributedDataParallel(copy.deepcopy(module))
+        wrap: Any = shard if arguments.fsdp else DistributedDataParallel
+        self.model = wrap(copy.deepcopy(module))
         if options is None:
             self.model.register_comm_hook(None, noop_hook)
         else:
@@ -55,13 +66,13 @@ class Job:
         return [self.step() for _ in range(1 + count)][1:]
 
 
-def real_seconds(plain: Job, alone: Job, compressed: Job) -> dict[str, float]:
-    times: dict[str, list[float]] = {name: [] for name in ("ddp", "alone", *CODECS)}
-    compressed.step()
-    alone.step()
+def real_seconds(jobs: dict[str, Job], compressed: Job) -> dict[str, float]:
+    times: dict[str, list[float]] = {name: [] for name in (*jobs, *CODECS)}
+    for job in compressed, *jobs.values():
+        job.step()
     for _ in range(ROUNDS):
-        times["ddp"] += plain.steps(STEPS)
-        times["alone"] += alone.steps(STEPS)
+        for name, job in jobs.items():
+            times[name] += job.steps(STEPS)
         for codec in CODECS:
             compressed.hook.context.set_options(codec)
             times[codec] += compressed.steps(STEPS)
@@ -79,21 +90,26 @@ def main() -> None:
         "--steps", type=int, help="stop after so many, with no real steps to compare"
     )
     parser.add_argument("--gloo", action="store_true", help="compress without MPI")
+    parser.add_argument("--fsdp", action="store_true", help="FSDP2 in place of DDP")
+    parser.add_argument("--layers", type=int, default=6)
     arguments = parser.parse_args()
     start()
     layer = torch.nn.TransformerEncoderLayer(WIDTH, 6, 4 * WIDTH, 0, batch_first=True)
-    module = torch.nn.TransformerEncoder(layer, 6)
+    module = torch.nn.TransformerEncoder(layer, arguments.layers)
     torch.manual_seed(dist.get_rank())
     plain = Job(module, "report=only", arguments)
     seconds = sum(plain.step() for _ in range(arguments.steps or 20))
     report = plain.hook.report
     assert report is not None
     predicted = {codec.options: codec.step_seconds for codec in report.codecs}
-    predicted["ddp"] = report.step_seconds
+    predicted["plain"] = report.step_seconds
     predicted["alone"] = report.step_seconds_without_network
     real = {}
     if not arguments.steps:
-        real = real_seconds(plain, *(Job(module, o, arguments) for o in (None, "")))
+        jobs = {"plain": plain}
+        if not arguments.fsdp:
+            jobs["alone"] = Job(module, None, arguments)
+        real = real_seconds(jobs, Job(module, "", arguments))
     finish(json.dumps({"seconds": seconds, "predicted": predicted, "real": real}))
 
 

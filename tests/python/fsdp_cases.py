@@ -1,6 +1,7 @@
 """FSDP2 with the hook against FSDP2 without it. On 4 ranks; 2 take only the first cases."""
 
 import io
+import time
 import warnings
 from functools import partial
 from unittest import mock
@@ -326,12 +327,39 @@ def test_allgather_without_shards_draws_a_warning():
     assert sum("allgather does nothing" in str(w.message) for w in seen) == (rank == 0)
 
 
+def test_report_only_changes_nothing_and_finds_the_error_and_the_late_rank():
+    def whole(model):
+        """Of two batches that are reduced together."""
+        model.set_requires_gradient_sync(False)
+        backward(model, 1)
+        model.set_requires_gradient_sync(True)
+        return torch.cat([g.flatten() for g in gradients(model, 2).values()])
+
+    model, compressed, exact = sharded(), sharded(), whole(sharded())
+    optimizer = torch.optim.SGD(model.parameters())
+    hook = register(model, "rot1, report=only")
+    for step in range(1, 5):
+        if rank == 1 and step == 3:
+            time.sleep(3)
+        assert torch.equal(whole(model), exact)
+    report = hook.report
+    assert same_everywhere(report.to_json())
+    assert report.optimizer == type(optimizer).__name__
+    assert report.slowest_rank == 1 and report.straggler_share > report.network_share
+    assert report.weights_share > 0
+    own = register(compressed, "int8")
+    error = errors({"all": whole(compressed)}, {"all": exact})["all"]
+    (int8,) = (codec for codec in report.codecs if codec.options == "int8")
+    assert abs(int8.error / error - 1) < 0.15, (int8, error)
+    close(own)
+
+
 def test_what_is_unsupported_says_so():
     model = sharded()
     with raises(gsq.ArgumentError, "'spare.weight' momentum, which .* FSDP2"):
         register(model, "dgc")
-    with raises(gsq.ArgumentError, "report=only .* DistributedDataParallel"):
-        register(model, "report=only")
+    with raises(gsq.ArgumentError, "report=only cannot measure FSDP2 with replicas"):
+        register(sharded(GRID), "report=only")
     with raises(gsq.MismatchError, "rot2"):
         register(model, "rot2" if is_last else "rot4")
     hook = register(model, "rot4")

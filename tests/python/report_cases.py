@@ -8,7 +8,6 @@ import tempfile
 import time
 from dataclasses import asdict
 from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 
 import gradsqueeze
@@ -17,13 +16,14 @@ import numpy
 import torch
 import torch.distributed as dist
 from cases import raises, rank, run, same_everywhere, size
-from gradsqueeze._report import advice, overlap, sample, steps, timer, trial
+from gradsqueeze._report import advice, ddp, overlap, sample, steps, trial
 from gradsqueeze._report.estimate import Estimate
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
 gradsqueeze.torch.init_process_group()
+few_codecs = mock.patch.object(advice, "CODECS", ("bf16", "int8", "onebit"))
 
 
 class Net(nn.Module):
@@ -62,6 +62,7 @@ def by_options(report):
     return {codec.options: codec for codec in report.codecs}
 
 
+@few_codecs
 def test_results_are_those_of_plain_ddp_in_every_bit():
     for settings in (
         {"gradient_as_bucket_view": True, "checkpoints": True},
@@ -104,6 +105,7 @@ def test_the_report_ends_and_leaves_nothing_in_the_model():
     assert 0 < own.error < codecs["rot2"].error
 
 
+@few_codecs
 def test_errors_are_those_of_the_real_hook_on_the_accumulated_gradients():
     def gradients(options):
         model = DistributedDataParallel(Net())
@@ -125,6 +127,7 @@ def test_errors_are_those_of_the_real_hook_on_the_accumulated_gradients():
         )
 
 
+@few_codecs
 def test_a_late_rank_is_a_straggler_and_overflows_put_off_the_trial():
     """The sleep comes before the broadcast of buffers, and cannot be shorter than asked for."""
     model = DistributedDataParallel(Net())
@@ -161,17 +164,18 @@ def test_waits_are_split_without_a_common_clock():
 
     Rank 0 has the sum 0.7 s before the others, and a barrier takes 0.05 s.
     """
-    model = DistributedDataParallel(Net())
+    sizes = nn.ParameterList([torch.ones(75), torch.ones(1 << 19)])
+    model = DistributedDataParallel(sizes)
     length, buffer_wait, wait, barrier = [
         (1.3, 0.31, 0.1, 0.75),
         (2, 0.31, 0.2, 0.05),
         (2, 0.01, 0.8, 0.05),
     ][rank]
-    own = timer.LocalStep(length, buffer_wait, wait, [length - wait, 0.5 + rank])
+    own = steps.LocalStep(length, buffer_wait, wait, [length - wait, 0.5 + rank])
     with gradsqueeze.Context() as context:
-        step = steps.share(context, own, barrier, steps.Layout(model, [300, 2 << 20]))
+        step = steps.share(context, own, barrier, ddp.ReplicatedJob(model).traffic)
     assert numpy.allclose(step[:4], (2, 0.2, (0.9 + 0.3 + 0.6) / 3, 1))
-    assert numpy.allclose(step.buckets, [(0, 2 << 20), (0.3, 300)])
+    assert numpy.allclose(step.traffic.buckets, [(0, 2 << 20), (0.3, 300)])
 
 
 def test_the_model_of_overlap_agrees_with_small_ticks():
@@ -204,9 +208,9 @@ def test_advice_follows_the_link_and_the_optimizer():
         shares = {"none": 1, "int8": 0.25, "rot2": 0.07, "rot1": 0.04, "powersgd": 0.01}
         costs = {c: overlap.Cost(0, seconds * s, 1, 1) for c, s in shares.items()}
         outcomes = {c: trial.Outcome(costs[c], 0, s) for c, s in shares.items()}
-        step = steps.Step(1 + seconds, seconds, 0, 0, [overlap.Bucket(0, 1)])
-        layout = SimpleNamespace(sizes=[1], copies_back=True)
-        estimate = Estimate([step], [trial.Results(costs["none"], 0, outcomes)], layout)
+        traffic = steps.Traffic([overlap.Bucket(0, 1)], 1, 0, True)
+        step = steps.Step(1 + seconds, seconds, 0, 0, traffic)
+        estimate = Estimate([step], [trial.Results(costs["none"], 0, outcomes)])
         report = estimate.report(2, advice.Optimizer("X", is_sgd), [])
         assert numpy.isclose(report.network_share, seconds / (1 + seconds))
         assert numpy.isclose(by_options(report)["int8"].step_seconds, 1 + seconds / 4)

@@ -7,7 +7,7 @@ from statistics import fmean, median
 from . import advice, overlap
 from .overlap import Cost
 from .result import CodecReport, Report
-from .steps import Layout, Step
+from .steps import Step
 from .trial import Results
 
 _FREE = Cost(latency=0, seconds_per_byte=0, own_speed=1, compute_speed=1)
@@ -18,16 +18,12 @@ def _median_cost(costs: Iterable[Cost]) -> Cost:
 
 
 class Estimate:
-    def __init__(
-        self, steps: Sequence[Step], trials: Sequence[Results], layout: Layout
-    ) -> None:
+    def __init__(self, steps: Sequence[Step], trials: Sequence[Results]) -> None:
         self._steps = steps
         self._trials = trials
-        self._bytes = sum(layout.sizes)
+        self._bytes = round(fmean(step.traffic.size for step in steps))
         self._plain = _median_cost(trial.plain for trial in trials)
-        # After the reduction DDP copies its buckets to the gradients, however fast the network is.
-        copy = median(trial.copy_seconds_per_byte for trial in trials)
-        self._copying = copy * self._bytes if layout.copies_back else 0
+        self._copying = median(trial.copy_seconds_per_byte for trial in trials)
 
     def report(
         self, ranks: int, optimizer: advice.Optimizer, notes: Sequence[str]
@@ -44,6 +40,7 @@ class Estimate:
             steps=len(steps),
             step_seconds=length,
             network_share=fmean(map(self._network_wait, steps)) / length,
+            weights_share=fmean(step.traffic.gathering for step in steps) / length,
             straggler_share=straggler_share,
             slowest_rank=self._slowest_rank(),
             step_seconds_without_network=self._predict(_FREE),
@@ -56,7 +53,9 @@ class Estimate:
         )
 
     def _network_wait(self, step: Step) -> float:
-        return max(step.wait - self._copying, 0)
+        """DDP's copy from its buckets to the gradients remains, however fast the network is."""
+        copying = self._copying * step.traffic.size if step.traffic.copies_back else 0
+        return max(step.wait - copying, 0)
 
     def _slowest_rank(self) -> int:
         caused: Counter[int] = Counter()
@@ -65,14 +64,16 @@ class Estimate:
         return caused.most_common(1)[0][0]
 
     def _predict(self, cost: Cost) -> float:
-        """Replaces the part of each step from its first bucket until its last was reduced."""
-        return fmean(
-            step.length
-            - sum(bucket.gap for bucket in step.buckets)
-            - self._network_wait(step)
-            + overlap.seconds(overlap.undisturbed(step.buckets, self._plain), cost)
-            for step in self._steps
+        return fmean(self._replay(step, cost) for step in self._steps)
+
+    def _replay(self, step: Step, cost: Cost) -> float:
+        """Replaces the part of a step from its first bucket until its last was reduced."""
+        buckets, round_trips, gathering, _ = step.traffic
+        was = (
+            sum(bucket.gap for bucket in buckets) + self._network_wait(step) - gathering
         )
+        would_be = overlap.seconds(overlap.undisturbed(buckets, self._plain), cost)
+        return step.length - was + would_be + (round_trips - 1) * cost.latency
 
     def _codec(self, options: str, optimizer: advice.Optimizer) -> CodecReport:
         outcomes = [trial.codecs[options] for trial in self._trials]

@@ -4,21 +4,19 @@ import atexit
 import json
 import os
 import sys
-import weakref
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy
 import torch
-from torch.nn.parallel import DistributedDataParallel
 
 from .._context import Context
-from .._errors import ArgumentError, FileError
-from .._model import aliases, parameter_names, sparse_parameters
-from . import advice, sample, steps
+from .._errors import FileError
+from . import advice, steps
 from .estimate import Estimate
+from .job import Job
 from .result import Report
-from .timer import LocalStep, StepTimer
+from .sample import Sample
 from .trial import Results, Trial
 
 # Steps count from 1. DDP lays out its buckets anew in the second. A step that copies its gradients
@@ -43,56 +41,48 @@ def _begin_file(path: Path) -> None:
     _files.add(path)
 
 
-def _dense_parameters(model: DistributedDataParallel) -> dict[torch.Tensor, str]:
-    names, sparse = parameter_names(model.module), sparse_parameters(model.module)
-    return {
-        p: names[p]
-        for name, p in model.module.named_parameters()
-        if p.requires_grad
-        and p.numel()
-        and p not in sparse
-        and name not in model.parameters_to_ignore
-    }
-
-
-def _candidates(rules: str) -> dict[str, str]:
+def _candidates(rules: str, job: Job) -> dict[str, str]:
     """Every codec, and the job's own options if they say more than a codec's name."""
     options = {codec: _STEADY.get(codec, codec) for codec in advice.CODECS}
+    if job.scatters:
+        del options["dgc"]  # its momentum does not work under FSDP2
     if rules and rules.removeprefix("codec=") not in options:
         options[rules] = rules
     return options
 
 
 class Reporter:
-    """Collective. The trials get a context of their own on `comm`, since `context` sums exactly."""
+    """Collective. `context` sums exactly, so the trials open another on its ranks, from options."""
 
     def __init__(
-        self, model: DistributedDataParallel, context: Context, comm: Any
+        self, job: Job, context: Context, open_context: Callable[[str], Context]
     ) -> None:
         stats = json.loads(context.stats_json())
         settings = stats["settings"]
-        self._model = weakref.proxy(model)
-        self._names = _dense_parameters(model)
+        self._job = job
         self._speaks = context.rank == 0
         path = settings["report_file"]
         self._path = Path(path).absolute() if path and self._speaks else None
         with context._checking():
-            self._check()
+            job.check()
+            if self._path:
+                _begin_file(self._path)
         context.forget()  # any collective call would do, to hear of another rank's refusal
         inherited = (f"{k}={v}" for k, v in settings.items() if k not in _NOT_INHERITED)
-        self._context = Context(comm, ", ".join(["env=off", *inherited]))
-        for name, alias in aliases(model):
+        self._context = open_context(", ".join(["env=off", *inherited]))
+        for name, alias in job.aliases:
             self._context.add_alias(name, alias)
-        self._options = _candidates(stats["rules"])
-        self._notes = self._limits(settings)
-        self._layout = steps.Layout(model, list(map(steps.size_of, self._names)))
+        self._options = _candidates(stats["rules"], job)
+        self._notes = job.notes.copy()
+        if settings["trace"] or settings["summary"] == "on":
+            self._notes.append("PyTorch did the sums, so trace and summary are empty.")
         self._optimizer = advice.Optimizer(None, is_sgd=False)
         self._number, self._untimed_until = 0, _WARM_UP
         self._steps: list[steps.Step] = []
         self._trials: list[Results] = []
         self._final: Report | None = None
-        self._sample: sample.Sample | None = None
-        self._timer = StepTimer(model, list(self._names), self._on_step)
+        self._sample: Sample | None = None
+        job.attach(self._on_step)
         self._process = os.getpid()
         atexit.register(self._at_exit)
 
@@ -104,30 +94,12 @@ class Reporter:
         """Of the steps so far. Local."""
         if self._final or not self._trials:
             return self._final
-        estimate = Estimate(steps.typical(self._steps), self._trials, self._layout)
+        estimate = Estimate(steps.typical(self._steps), self._trials)
         return estimate.report(self._context.size, self._optimizer, self._notes)
 
-    def _check(self) -> None:
-        if not any(parameter.is_floating_point() for parameter in self._names):
-            raise ArgumentError("report=only found no dense, real gradient to measure")
-        if self._path:
-            _begin_file(self._path)
-
-    def _limits(self, settings: dict[str, Any]) -> list[str]:
-        notes = []
-        if sparse_parameters(self._model.module):
-            notes.append("The predictions leave out the time for sparse gradients.")
-        if settings["trace"] or settings["summary"] == "on":
-            notes.append(
-                "The trace and the summary are empty, because DDP did the sums."
-            )
-        return notes
-
-    def _on_step(self, own: LocalStep) -> None:
-        if self._model._join_config.enable:
-            self._stop(
-                "a rank that has joined could not take part. Try it without join()"
-            )
+    def _on_step(self, own: steps.LocalStep) -> None:
+        if obstacle := self._job.obstacle():
+            self._stop(obstacle)
             return
         self._number += 1
         if self._sample is not None:
@@ -136,29 +108,30 @@ class Reporter:
             steps.wait_for_all(self._context)  # so that the next step starts together
         else:
             barrier = steps.wait_for_all(self._context)
-            self._steps.append(steps.share(self._context, own, barrier, self._layout))
+            self._steps.append(
+                steps.share(self._context, own, barrier, self._job.traffic)
+            )
         if len(self._trials) == len(_TRIALS) or self._number == _LAST_CHANCE:
             self._context.close()
             self._stop(f"the gradients had Inf or NaN in all of {self._number} steps")
         elif self._number + 1 >= _TRIALS[len(self._trials)]:
-            real = {p: n for p, n in self._names.items() if p.is_floating_point()}
-            self._sample = sample.Sample(sample.choose(real))
+            self._sample = self._job.sample()
 
-    def _try_codecs(self, gradients: sample.Sample) -> None:
+    def _try_codecs(self, gradients: Sample) -> None:
         gradients.detach()
         self._sample = None
         self._untimed_until = self._number + 1
         with torch.no_grad():
-            trial = Trial(self._context, self._model.process_group, gradients)
+            trial = Trial(self._context, self._job.group, gradients, self._job.scatters)
             if not trial.is_usable():
                 return
-            self._trials.append(trial.run(self._options, self._names.values()))
+            self._trials.append(trial.run(self._options, self._job.names))
         if len(self._trials) == 1:
             self._find_optimizer()
 
     def _find_optimizer(self) -> None:
         """The ranks may hold different ones, as under ZeroRedundancyOptimizer."""
-        own = advice.find_optimizer(self._names)
+        own = advice.find_optimizer(self._job.parameters())
         others = numpy.array(not own.is_sgd, numpy.float32)
         self._context.allreduce(None, others)
         self._optimizer = own._replace(is_sgd=not others)
@@ -167,14 +140,14 @@ class Reporter:
         """It needs no other rank, so the process group may be gone."""
         if os.getpid() == self._process:
             self._stop(
-                f"it needs {_TRIALS[0]} steps through DDP, the last with finite gradients, "
+                f"it needs {_TRIALS[0]} steps, the last with finite gradients, "
                 f"and saw {self._number}"
             )
 
     def _stop(self, excuse: str) -> None:
         """Leaves nothing behind in the model. The excuse is for the case that there is no report."""
         atexit.unregister(self._at_exit)
-        self._timer.detach()
+        self._job.detach()
         if self._sample is not None:
             self._sample.detach()
             self._sample = None

@@ -23,6 +23,7 @@ class Report:
     steps: int
     step_seconds: float
     network_share: float
+    weights_share: float  # the part of network_share that is for FSDP2's all-gathers
     straggler_share: float
     slowest_rank: int
     step_seconds_without_network: float
@@ -43,13 +44,15 @@ class Report:
         link = f"{self.gradient_bytes / 1e6:.3g} MB at {self.link_bits_per_second / 1e9:.3g} Gbit/s"
         late = (
             f", mostly for rank {self.slowest_rank}"
-            if self.straggler_share >= 0.05
+            if self.straggler_share >= 0.1
             else ""
         )
+        weights = f"  {self.weights_share:4.0%} of it is the weights' part of that, which only allgather=int8 shortens"
         lines = [
             f"gradsqueeze, report=only: {self.ranks} ranks, steps timed: {self.steps}",
             f"A step takes {now}, and would take {alone} if the gradients crossed in no time.",
             f"  {self.network_share:4.0%} of it is spent waiting for the network: {link}",
+            *([weights] if self.weights_share else []),
             f"  {self.straggler_share:4.0%} of it is spent waiting for slower ranks{late}",
             f"{'error':>8} {'bytes':>7} {'step':>10} {'speed-up':>9}  options",
             *map(self._row, self.codecs),

@@ -1,4 +1,4 @@
-"""A copy of this rank's own gradients, before DDP reduces them, of bounded size."""
+"""A copy of this rank's own gradients, before they are reduced, of bounded size."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -7,10 +7,13 @@ from functools import partial
 import torch
 
 from .._tensors import MAX_DIMS
-from .timer import accumulator
 
 ELEMENTS = 6 << 20  # about one of DDP's buckets
 _LARGEST = ELEMENTS // 4
+
+
+def size_of(tensor: torch.Tensor) -> int:
+    return tensor.numel() * tensor.element_size()
 
 
 def _part(tensor: torch.Tensor) -> torch.Tensor:
@@ -25,6 +28,11 @@ def _part(tensor: torch.Tensor) -> torch.Tensor:
     return tensor[:: -(-tensor.numel() // _LARGEST)]
 
 
+def _part_shape(parameter: torch.Tensor) -> torch.Size:
+    """Under FSDP the parameter has no memory just now."""
+    return _part(torch.empty(parameter.shape, device="meta")).shape
+
+
 def choose(names: Mapping[torch.Tensor, str]) -> dict[torch.Tensor, str]:
     """Takes the same share of each class of sizes, because small tensors cost more for a byte."""
     elements: Counter[torch.dtype] = Counter()
@@ -34,9 +42,9 @@ def choose(names: Mapping[torch.Tensor, str]) -> dict[torch.Tensor, str]:
     owed: defaultdict[int, float] = defaultdict(float)
     chosen = {}
     for parameter, name in names.items():
-        if parameter.dtype != dtype:
+        if parameter.dtype != dtype or not parameter.numel():
             continue
-        size = _part(parameter).numel()
+        size = _part_shape(parameter).numel()
         owed[size.bit_length()] += parameter.numel() * ELEMENTS / total
         if owed[size.bit_length()] >= size / 2:
             owed[size.bit_length()] -= size
@@ -47,14 +55,21 @@ def choose(names: Mapping[torch.Tensor, str]) -> dict[torch.Tensor, str]:
 class Sample:
     """Until it is detached, `values` follows the gradients, with what has accumulated in them."""
 
-    def __init__(self, names: Mapping[torch.Tensor, str]) -> None:
-        self._shapes = {name: _part(p).shape for p, name in names.items()}
+    def __init__(
+        self, names: Mapping[torch.Tensor, str], dtype: torch.dtype | None = None
+    ) -> None:
+        chosen = choose(names)
+        self._shapes = {name: _part_shape(p) for p, name in chosen.items()}
         self._sizes = [shape.numel() for shape in self._shapes.values()]
-        self.values = next(iter(names)).new_zeros(sum(self._sizes))
+        first = next(iter(chosen))
+        self.values = torch.zeros(
+            sum(self._sizes), dtype=dtype or first.dtype, device=first.device
+        )
         copies = self.named(self.values)
         self._handles = [
-            accumulator(p).register_prehook(partial(self._copy, p, copies[name]))
-            for p, name in names.items()
+            p.register_hook(partial(self._copy, p, copies[name]))
+            for p, name in chosen.items()
+            if p.requires_grad
         ]
 
     def detach(self) -> None:
@@ -68,11 +83,9 @@ class Sample:
 
     @staticmethod
     def _copy(
-        parameter: torch.Tensor,
-        copy: torch.Tensor,
-        gradients: tuple[torch.Tensor | None],
+        parameter: torch.Tensor, copy: torch.Tensor, new: torch.Tensor | None
     ) -> None:
         copy.zero_()
-        for gradient in (parameter.grad, *gradients):
+        for gradient in parameter.grad, new:
             if gradient is not None:
                 copy.add_(_part(gradient))

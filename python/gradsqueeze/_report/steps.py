@@ -7,57 +7,45 @@ others waited longer, they waited for it.
 
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy
-import torch
-import torch.distributed as dist
-from torch.nn.parallel import DistributedDataParallel
 
 from .._context import Context
-from . import overlap
-from .timer import LocalStep
+from .overlap import Bucket
 
 _OUTLIER = 3  # times the median
 
 
-class Step(NamedTuple):
-    """In seconds, and the same on all ranks."""
+class LocalStep(NamedTuple):
+    """In seconds. A step runs from the end of one backward pass that reduces to that of the next."""
 
     length: float
-    wait: float  # of the last rank, after its last gradient
+    buffer_wait: float  # for DDP's broadcast of buffers, before the forward pass
+    wait: float  # for the gradients, and for FSDP's weights
+    detail: list[float]  # from which its job makes the Traffic
+
+
+class Traffic(NamedTuple):
+    buckets: list[Bucket]
+    round_trips: int  # that the step has to wait for, one after another
+    gathering: float  # the seconds of the wait that were for weights
+    copies_back: bool  # the wait includes a copy from the buckets to the gradients
+
+    @property
+    def size(self) -> int:
+        return sum(bucket.size for bucket in self.buckets)
+
+
+class Step(NamedTuple):
+    """In seconds, and the same on all ranks. `wait` and `traffic` are the last rank's."""
+
+    length: float
+    wait: float
     straggling: float  # the mean of the ranks' waits for others
     slowest_rank: int
-    buckets: list[overlap.Bucket]  # on the last rank
-
-
-class Layout:
-    """How DDP fills buckets with these parameters. `sizes` are in bytes."""
-
-    def __init__(self, model: DistributedDataParallel, sizes: Sequence[int]) -> None:
-        self.sizes = sizes
-        self._limit = self._first_limit = model.bucket_bytes_cap
-        if getattr(model, "bucket_bytes_cap_default", True):
-            self._first_limit = dist._DEFAULT_FIRST_BUCKET_BYTES
-        self._is_fixed = model.find_unused_parameters and not model.static_graph
-        self.copies_back = not model.gradient_as_bucket_view
-
-    def buckets(self, ready: Sequence[float]) -> list[overlap.Bucket]:
-        """They follow the order in which gradients come, unless that may change."""
-        first = min(filter(None, ready))
-        pairs = [
-            (at or first, size) for at, size in zip(ready, self.sizes, strict=True)
-        ]
-        if self._is_fixed:
-            filled = overlap.fill_buckets(pairs, self._first_limit, self._limit)[::-1]
-        else:
-            filled = overlap.fill_buckets(sorted(pairs), self._first_limit, self._limit)
-        return overlap.in_turn(filled)
-
-
-def size_of(parameter: torch.Tensor) -> int:
-    return parameter.numel() * parameter.element_size()
+    traffic: Traffic
 
 
 def wait_for_all(context: Context) -> float:
@@ -67,7 +55,12 @@ def wait_for_all(context: Context) -> float:
     return time.perf_counter() - began
 
 
-def share(context: Context, own: LocalStep, barrier: float, layout: Layout) -> Step:
+def share(
+    context: Context,
+    own: LocalStep,
+    barrier: float,
+    traffic: Callable[[Sequence[float]], Traffic],
+) -> Step:
     """Collective. `barrier` is from wait_for_all(), and the shortest is only that call's own cost."""
     table = numpy.zeros((4, context.size))
     table[:, context.rank] = own.length, own.buffer_wait, own.wait, barrier
@@ -75,15 +68,15 @@ def share(context: Context, own: LocalStep, barrier: float, layout: Layout) -> S
     lengths, buffer_waits, waits, barriers = table
     ahead = barriers - barriers.min()
     lengths, waits = lengths + ahead, waits + ahead
-    ready = numpy.array(own.ready) * (context.rank == waits.argmin())
-    context.allreduce(None, ready)
+    detail = numpy.array(own.detail, numpy.float64) * (context.rank == waits.argmin())
+    context.allreduce(None, detail)
     extra = waits - waits.min() + buffer_waits - buffer_waits.min()
     return Step(
         float(lengths.mean()),
         float(waits.min()),
         float(extra.mean()),
         int(extra.argmin()),
-        layout.buckets(ready.tolist()),
+        traffic(detail.tolist()),
     )
 
 

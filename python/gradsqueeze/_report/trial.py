@@ -27,7 +27,7 @@ class Outcome(NamedTuple):
 
 
 class Results(NamedTuple):
-    plain: Cost  # of DDP's own allreduce
+    plain: Cost  # of PyTorch's own allreduce
     copy_seconds_per_byte: float
     codecs: dict[str, Outcome]
 
@@ -59,10 +59,11 @@ class Trial:
     """Every method is collective, and all ranks get the same figures."""
 
     def __init__(
-        self, context: Context, group: dist.ProcessGroup, sample: Sample
+        self, context: Context, group: dist.ProcessGroup, sample: Sample, scatters: bool
     ) -> None:
         self._context = context
         self._group = group
+        self._scatters = scatters
         self._sample = sample
         self._work = sample.values.clone()
         self._bytes = self._work.numel() * self._work.element_size()
@@ -74,7 +75,7 @@ class Trial:
 
     def is_usable(self) -> bool:
         """A loss scaler's first steps overflow."""
-        return bool(self._exact.isfinite().all())
+        return bool(torch.linalg.vector_norm(self._exact).isfinite())
 
     def run(self, options: Mapping[str, str], names: Iterable[str]) -> Results:
         """`options` has the text for each label. Its globs may match any of `names`."""
@@ -92,7 +93,18 @@ class Trial:
         return lambda: dist.all_reduce(tensor, group=self._group, async_op=True)
 
     def _compress(self, tensors: Mapping[str, torch.Tensor]) -> Callable[[], Pending]:
-        return lambda: self._context.iallreduce_many(tensors, "mean")
+        if not self._scatters:
+            return lambda: self._context.iallreduce_many(tensors, "mean")
+        sharded = [(name, whole, self._own(whole)) for name, whole in tensors.items()]
+        return lambda: self._context.ireduce_scatter_many(sharded, "mean")
+
+    def _own(self, whole: torch.Tensor) -> torch.Tensor:
+        """Where this rank gets a result."""
+        return whole[self._context.own_rows(len(whole))] if self._scatters else whole
+
+    def _squares(self, flat: torch.Tensor) -> float:
+        parts = map(self._own, self._sample.named(flat).values())
+        return sum(float(torch.linalg.vector_norm(part)) ** 2 for part in parts)
 
     def _try_codec(self) -> Outcome:
         """The first call gives the error of a step with no residual, and allocates the state."""
@@ -100,20 +112,16 @@ class Trial:
         before = self._context.stats()
         self._seconds(start)
         after = self._context.stats()
-        norm = torch.linalg.vector_norm
-        distance, length = (
-            float(norm(self._work - self._exact)),
-            float(norm(self._exact)),
-        )
-        sent = after.sent_bytes - before.sent_bytes
-        error, share = self._mean(
+        wrong, whole, sent, plain = self._mean(
             [
-                distance / length if length else 0,
-                sent / (after.plain_bytes - before.plain_bytes),
+                self._squares(self._work - self._exact),
+                self._squares(self._exact),
+                after.sent_bytes - before.sent_bytes,
+                after.plain_bytes - before.plain_bytes,
             ]
         )
         cost = self._cost(start, self._compress({"(latency)": self._small}))
-        return Outcome(cost, error, share)
+        return Outcome(cost, (wrong / whole) ** 0.5 if whole else 0, sent / plain)
 
     def _cost(
         self, start: Callable[[], Pending], start_small: Callable[[], Pending]
