@@ -226,8 +226,9 @@ VEC_INLINE vf32 values_at(const integers *block, size_t i)
 }
 
 /* Of the block at `start`; the other arguments are the block's own. */
-static void decode_block(const gsq_block_format *format, size_t start, size_t n,
-                         const uint8_t *bytes, const float *addend, float *output)
+__attribute__((nonnull(6))) static void decode_block(const gsq_block_format *format, size_t start,
+                                                     size_t n, const uint8_t *bytes,
+                                                     const float *addend, float *output)
 {
     integers block;
     if (!open_block(format, start, bytes, &block)) {
