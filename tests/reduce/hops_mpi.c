@@ -25,7 +25,7 @@ static int hops_of_step(gsq_context *ctx, int step, int count, size_t rows)
         char name[16];
         snprintf(name, sizeof name, "t%d", i);
         random_fill(values[i], rows * COLUMNS,
-                    gsq_mix((uint64_t)(step * count + i), (uint64_t)world_rank));
+                    gsq_mix(gsq_mix((uint64_t)step, (uint64_t)i), (uint64_t)world_rank));
         gsq_tensor tensor = {.name = name, .data = values[i], .ndim = 2, .shape = {rows, COLUMNS}};
         tensor.dtype = GSQ_F32;
         assert_ok(gsq_iallreduce_many(ctx, &tensor, 1, GSQ_SUM, &requests[i]));
