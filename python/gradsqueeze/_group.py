@@ -73,6 +73,9 @@ def _new_frame() -> torch.Tensor:
 class Endpoint:
     """A gsq_endpoint, and the threads that connect it to its peers. Without a group it has none."""
 
+    rank: int
+    size: int
+
     def __init__(self, group: dist.ProcessGroup | None) -> None:
         self._c = library()
         self.rank, self.size = (0, 1) if group is None else (group.rank(), group.size())

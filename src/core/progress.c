@@ -75,10 +75,10 @@ static void back_off(gsq_progress *p, double sleep_after)
     /* Only a back end that moves transfers by itself can say when one has ended. */
     const gsq_group *world = p->watchdog.group;
     bool is_woken =
-        world->backend->sleep && !p->shares_memory && !(p->current && p->current->call.gpu);
+        world->backend->await_any && !p->shares_memory && !(p->current && p->current->call.gpu);
     pthread_mutex_unlock(&p->driving);
     if (is_woken)
-        world->backend->sleep(world, longest_sleep);
+        world->backend->await_any(world, longest_sleep);
     else if (idle > sleep_after)
         nanosleep(&pause, NULL);
     else

@@ -55,7 +55,7 @@ struct gsq_backend {
 
     /* NULL if transfers move only while they are polled. Else it sleeps until one has ended in any
      * transport, or for `seconds`. */
-    void (*sleep)(const gsq_group *group, double seconds);
+    void (*await_any)(const gsq_group *group, double seconds);
 
     /* Empty messages that are never waited for, since the peer may be gone. `signal` says whether
      * it went out, and `take_signal` gives the sender of one that has arrived, or -1. */

@@ -51,7 +51,7 @@ static void abandon(gsq_transport *transport)
     gsq_endpoint_close(transport->endpoint, 0);
 }
 
-static void sleep_for_transfers(const gsq_group *group, double seconds)
+static void await_any(const gsq_group *group, double seconds)
 {
     gsq_endpoint_sleep(group->endpoint, seconds);
 }
@@ -212,7 +212,7 @@ static const gsq_backend over_endpoint = {
     .poll = poll_transfers,
     .abandon = abandon,
     .drain = abandon,
-    .sleep = sleep_for_transfers,
+    .await_any = await_any,
     .signal = signal_rank,
     .take_signal = take_signal,
     .check_running = check_running,
