@@ -15,7 +15,7 @@ from torch.utils.data import Dataset
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
 
 CONTEXT, WIDTH, DEPTH, HEADS = 64, 256, 4, 4
-BATCH = 2  # passages for each rank
+BATCH = 1  # passages for each rank
 HELD_OUT = 128  # passages
 
 

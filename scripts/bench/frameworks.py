@@ -6,7 +6,7 @@ from pytorch import label, require, with_version
 from torchrun import printed_json, torchrun
 
 SCRIPT = str(TOP / "scripts/bench/torch_trainer.py")
-STEPS = 300
+STEPS = 240
 
 
 def train(request: Request, contender: str, *flags: str) -> list[Json]:
@@ -49,7 +49,9 @@ def trainer(request: Request) -> str:
     [exact], [alone] = train(request, "ddp"), train(request, "noop")
     runs = {"ddp": [exact]} | {
         name: train(request, name, "--target", repr(exact["loss"]))
-        for name in (["gsq:rot2"] if request.quick else ["fp16", "gsq:rot2"])
+        for name in (
+            ["gsq:rot2"] if request.quick else ["fp16", "gsq:rot2", "gsq:rot1"]
+        )
     }
     rows = [[label(name), *row(looks, exact, alone)] for name, looks in runs.items()]
     sooner = f"{exact['seconds'] / alone['seconds']:.2f}x"
