@@ -15,7 +15,7 @@ from typing import Any
 
 import torch.distributed as dist
 from torch.distributed.algorithms.ddp_comm_hooks import debugging_hooks, default_hooks
-from transformers import Trainer, TrainerCallback
+from transformers import PrinterCallback, Trainer, TrainerCallback
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "examples/pytorch"))
 from gpt import make_trainer
@@ -79,6 +79,9 @@ def main() -> None:
         trainer = make_trainer(text, flags.steps, folder)
         allow_more_steps(trainer, flags.steps)
         clock = Clock(trainer, flags)
+        trainer.remove_callback(
+            PrinterCallback
+        )  # its lines would be taken for the result
         trainer.add_callback(clock)
         trainer.train()
     if dist.get_rank() == 0:
