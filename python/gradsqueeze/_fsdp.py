@@ -99,12 +99,12 @@ class ShardedHook(Hook):
         """Collective. All ranks' state on the mesh's first rank, and an empty tensor elsewhere."""
         if not (self.shard_context and self.replica_context):
             return super().state_dict()
-        self._end_step()
+        self._conclude_step()
         return _fsdp_state.save(self._mesh, self.shard_context, self.replica_context)
 
     def load_state_dict(self, state: Mapping[str, torch.Tensor] | None) -> None:
         """Collective. Restores what state_dict() gave the first rank; only its argument counts."""
-        self._end_step()
+        self._conclude_step()
         if self.shard_context and self.replica_context:
             _fsdp_state.load(
                 self._mesh, self.shard_context, self.replica_context, state
@@ -132,13 +132,13 @@ class ShardedHook(Hook):
         """As in the library, a step ends when a parameter comes again."""
         self._check_options()
         if not self._reduced.isdisjoint(parameters):
-            self._end_step()
+            self._conclude_step()
             self._check_optimizer()
         if not self._has_begun:
             self._declare_scale()
             self._has_begun = True
 
-    def _end_step(self) -> None:
+    def _conclude_step(self) -> None:
         """Inf in one shard reaches only its own replicas, but the trainer skips the step on all."""
         if self._has_begun and self.shard_context and self.replica_context:
             before, self._nonfinite = self._nonfinite, self.context.stats().nonfinite

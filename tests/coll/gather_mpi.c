@@ -166,7 +166,7 @@ END_TEST
 
 START_TEST(ranks_that_disagree_get_an_error_and_no_result)
 {
-    gsq_context *ctx = job_open(PAIRS, "w: allgather=int4");
+    gsq_context *ctx = job_open(_i, "w: allgather=int4");
     parts p = open_parts();
     const char *codec;
     assert_ok(gsq_get_allgather_codec(ctx, "w", &codec));
@@ -204,7 +204,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(cases, each_byte_crosses_to_each_other_host_once, 0, LAYOUTS);
     tcase_add_loop_test(cases, strided_tensors_share_a_buffer, 0, LAYOUTS);
     tcase_add_test(cases, inf_shows_everywhere_and_skips_no_step);
-    tcase_add_test(cases, ranks_that_disagree_get_an_error_and_no_result);
+    tcase_add_loop_test(cases, ranks_that_disagree_get_an_error_and_no_result, 0, LAYOUTS);
     suite_add_tcase(suite, cases);
     return suite;
 }
