@@ -38,11 +38,12 @@ static void choose_codec(gathered *g, const gsq_tensor *tensor, const gsq_store 
 
 static gsq_status check_stride(const gsq_call *call, const gsq_tensor *tensor, const size_t *limits)
 {
-    size_t width = gsq_dtype_size(tensor->dtype), largest = 0;
+    size_t width = gsq_dtype_size(tensor->dtype), largest = 0, span;
     for (size_t rank = 0; rank < call->ranks; rank++)
         largest = gsq_max(largest, (limits[rank + 1] - limits[rank]) * width);
     if (call->stride >= largest && call->stride % width == 0 &&
-        call->stride <= GSQ_MAX_ELEMENTS * width / call->ranks)
+        !__builtin_mul_overflow(call->stride, call->ranks, &span) &&
+        span <= GSQ_MAX_ELEMENTS * width)
         return GSQ_OK;
     return GSQ_FAIL(GSQ_ERR_ARGUMENT,
                     "a stride of %zu bytes does not suit tensor '%.200s', whose shards take up to "

@@ -248,7 +248,7 @@ static gsq_status prepare(gsq_task *task)
 
     gsq_slice most = measure_rounds(g, g->memory.data);
     size_t transfers = ranks - 1 + send_own(task, NULL) + pass_on(task, NULL);
-    g->window = choose_window(task, g->partition.rounds, most.at, transfers);
+    g->window = choose_window(task, g->partition.rounds, gsq_max(most.at, 1), transfers);
     task->transfers = g->window * transfers;
     g->sent = g->passed_on = g->decoded = g->retired = 0;
     gsq_arena arena = {0};
