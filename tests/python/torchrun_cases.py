@@ -14,7 +14,7 @@ sys.modules["mpi4py"] = None  # importing it now fails
 import gradsqueeze as gsq
 import torch
 import torch.distributed as dist
-from cases import is_last, raises, rank, run, same_everywhere, size
+from cases import allgather, is_last, raises, rank, run, same_everywhere, size
 from gradsqueeze import _address
 from gradsqueeze.torch import init_process_group, register
 from torch import nn
@@ -144,7 +144,9 @@ def test_under_nccl_a_host_whose_name_is_loopback_listens_on_its_route():
             context.allreduce(None, total := torch.ones(1))
             sockets = Path("/proc/net/tcp").read_text()
     assert total == size
-    assert f" {int.from_bytes(socket.inet_aton(own), sys.byteorder):08X}:" in sockets
+    is_used = f" {int.from_bytes(socket.inet_aton(own), sys.byteorder):08X}:" in sockets
+    # One rank only dials, and older versions of Gloo stop listening once all have connected.
+    assert sum(allgather(is_used)) >= size - 1
 
 
 def switches():
