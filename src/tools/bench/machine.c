@@ -12,7 +12,7 @@
 
 #define MIB ((size_t)1 << 20)
 #define LINK_SECONDS 0.1 /* long enough for bursts and latency not to count */
-enum { LINK_TRIES = 2, MEMORY_TRIES = 5 };
+enum { LINK_TRIES = 2, LATENCY_TRIES = 3, MEMORY_TRIES = 5 };
 enum { LINE = 64, PREFETCH_DISTANCE = 4096 };
 enum { MESSAGE = 62 << 10, WIDEST_WINDOW = 64 }; /* a message is too small for a handshake */
 
@@ -62,6 +62,19 @@ double machine_link_speed(void)
     if (job.hosts == 1)
         return NAN;
     return job_max(job.leaders == MPI_COMM_NULL ? 0 : measure_link());
+}
+
+/* In pairs, since one barrier may be free for the rank that reaches it last. */
+double machine_latency(void)
+{
+    double best = INFINITY;
+    for (int i = 0; i < LATENCY_TRIES; i++) {
+        double start = MPI_Wtime();
+        MPI_Barrier(MPI_COMM_WORLD);
+        MPI_Barrier(MPI_COMM_WORLD);
+        best = fmin(best, (MPI_Wtime() - start) / 2);
+    }
+    return job_max(best);
 }
 
 static void copy_to_second_half(char *buffer, size_t bytes)

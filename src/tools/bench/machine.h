@@ -7,6 +7,9 @@
 /* Collective. Bytes a second that a host sends while it receives as many. NaN on one host. */
 double machine_link_speed(void);
 
+/* The seconds that a barrier takes. */
+double machine_latency(void);
+
 /* Collective. Bytes a second that a rank's memcpy reads plus writes, with all ranks copying
  * buffers of about this size. */
 double machine_memcpy_speed(size_t bytes);

@@ -29,10 +29,20 @@ static bool all_passed(const workload *w, const comparison *outcome)
     return passed;
 }
 
+/* On a long link even the smallest call can be timed alone, and a full batch would take minutes. */
+static void limit_batch(workload *w, double latency)
+{
+    static const double batch_seconds = 0.02;
+    double calls = batch_seconds / (latency * (double)w->n);
+    if (calls < (double)w->batch)
+        w->batch = 1 + (size_t)calls;
+}
+
 static int run(const settings *s)
 {
     const report_format *report = s->json ? &report_json : &report_table;
     double link_speed = s->link_speed > 0 ? s->link_speed : machine_link_speed();
+    double latency = machine_latency();
     int status = EXIT_SUCCESS;
     if (job.rank == 0)
         report->begin(s, link_speed);
@@ -40,6 +50,7 @@ static int run(const settings *s)
         workload w;
         comparison outcome;
         workload_create(&w, &s->workloads[i], s->dtype, s->scale);
+        limit_batch(&w, latency);
         if (s->gpu)
             workload_use_gpu(&w);
         compare_variants(&outcome, s, &w, link_speed);
