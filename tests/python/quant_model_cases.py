@@ -19,7 +19,15 @@ from unittest import mock
 
 import torch
 import transformers
-from gradsqueeze.quant import Scheme, _block, _folder, _format, _text, quantize
+from gradsqueeze.quant import (
+    Scheme,
+    _block,
+    _folder,
+    _format,
+    _skeleton,
+    _text,
+    quantize,
+)
 from gradsqueeze.quant.__main__ import main
 from gradsqueeze.quant._checkpoint import Checkpoint
 from safetensors.torch import load_file, save_file
@@ -174,13 +182,22 @@ class Conversions(Case):
         )
 
     def test_bf16_and_tied_weights_into_several_shards(self):
+        self.check_bf16_shards(working_type=torch.bfloat16)
+
+    def test_the_same_on_a_cpu_without_bf16(self):
+        self.check_bf16_shards(working_type=torch.float32)
+
+    def check_bf16_shards(self, working_type):
         save_model(self.model, dtype=torch.bfloat16, tie_word_embeddings=True)
-        with mock.patch.object(_folder, "SHARD_BYTES", 20000):
+        with (
+            mock.patch.object(_folder, "SHARD_BYTES", 20000),
+            mock.patch.object(_skeleton, "_working_type", return_value=working_type),
+        ):
             self.convert()
         self.assert_loads(tolerance=0.03)
         old, new = tensors_in(self.model), tensors_in(self.out)
         for name, weight in self.restored.items():
-            self.assertTrue(torch.equal(decode(new, name, 4), weight))
+            self.assertTrue(torch.equal(decode(new, name, 4), weight.bfloat16()))
             del old[f"{name}.weight"]
         self.assertTrue(all(torch.equal(new[name], old[name]) for name in old))
         index = json.loads((self.out / "model.safetensors.index.json").read_text())
