@@ -65,8 +65,13 @@ MODES = [
 Speedups = dict[tuple[Mode, Link, Step], float]
 
 
-def warm_up_and_rounds(seconds: float) -> tuple[int, int]:
-    return (50, 41) if seconds < 0.002 else (20, 9) if seconds < 0.1 else (8, 3)
+def warm_up_and_rounds(mode: Mode, step: Step, seconds: float) -> tuple[int, int]:
+    """The timed steps lie outside the drop-in's trial, which starts late for one tensor."""
+    if seconds < 0.002:
+        return 50, 41
+    if seconds < 0.1:
+        return 32, 9
+    return (20 if mode.preloaded and step.tensors > 1 else 8), 3
 
 
 def measure(
@@ -89,7 +94,8 @@ def column(request: Request, mode: Mode, link: Link) -> dict[str, float]:
     launches: dict[tuple[int, int], list[Step]] = {}
     for step in STEPS[:2] if request.quick else STEPS:
         if (seconds := step.plain_seconds(link)) <= MOST_SECONDS:
-            launches.setdefault(warm_up_and_rounds(seconds), []).append(step)
+            counts = warm_up_and_rounds(mode, step, seconds)
+            launches.setdefault(counts, []).append(step)
     return {
         step.title: speedup
         for counts, steps in launches.items()
