@@ -88,6 +88,25 @@ START_TEST(chooses_the_largest_whatever_the_guess)
 }
 END_TEST
 
+/* The product of the momentum and the velocity needs more than 24 bits, and the input cancels the
+ * first of them. */
+START_TEST(the_preview_rounds_momentum_as_the_pass_does)
+{
+    const double ratio = 1;
+    float velocity = 1 + 0x1p-13F;
+    gsq_selection selection = plan(gsq_codec_find("dgc"), 1, &ratio, 0, 0);
+    selection.view.work = malloc(gsq_selection_work_size(&selection));
+    selection.velocity = &velocity;
+    selection.momentum = 1 - 0x1p-13F;
+    selection.correction = 1;
+    input[0] = -1;
+    held[0] = 0;
+    gsq_selection_preview(&selection, peek_scaled, &(float){1}, scratch);
+    free(selection.view.work);
+    ck_assert_float_eq(scratch[0], -0x1p-26F);
+}
+END_TEST
+
 /* Keys one apart under a far outlier, so that the cut lies in a bucket of any chosen size. */
 START_TEST(cutoff_is_exact_in_a_crowded_bucket)
 {
@@ -285,6 +304,7 @@ Suite *test_suite(void)
     TCase *tcase = tcase_create("sparse");
     tcase_set_timeout(tcase, 120);
     tcase_add_loop_test(tcase, chooses_the_largest_whatever_the_guess, 0, PATTERNS);
+    tcase_add_test(tcase, the_preview_rounds_momentum_as_the_pass_does);
     tcase_add_loop_test(tcase, cutoff_is_exact_in_a_crowded_bucket, 0, 5);
     tcase_add_loop_test(tcase, finds_inf_and_nan, 0, 4);
     tcase_add_test(tcase, indices_pass_32_bits);

@@ -75,11 +75,11 @@ static size_t sample_offset(const gsq_codec_view *view, size_t runs, size_t run)
     return (first + gsq_mix(view->local_seed, run) % (end - first)) * SAMPLE_RUN;
 }
 
-/* What element `index` will be after this input. */
+/* What element `index` will be after this input, rounded as the kernels will round it. */
 static float estimate(const gsq_selection *s, size_t index, float input)
 {
     if (s->velocity)
-        input = (s->momentum * s->velocity[index] + input) * s->correction;
+        input = fmaf(s->momentum, s->velocity[index], input) * s->correction;
     return input + s->held[index];
 }
 
