@@ -24,6 +24,13 @@ gsq_status gsq_progress_fail(gsq_progress *p, gsq_status status)
     return status;
 }
 
+/* The drop-in is still waiting for the ranks' samples, and a timeout could not end that wait. */
+static bool awaits_confirmation(const gsq_progress *p)
+{
+    const gsq_dropin_terms *terms = p->current ? p->current->call.terms : NULL;
+    return terms && terms->confirmation == GSQ_UNCONFIRMED;
+}
+
 /* `activity` is what this rank waits in, or NULL for the current call. */
 static gsq_status check_for_stall(gsq_progress *p, const char *activity)
 {
@@ -37,8 +44,10 @@ static gsq_status check_for_stall(gsq_progress *p, const char *activity)
     gsq_watchdog_describe(&p->watchdog, who, sizeof who);
     snprintf(text, sizeof text, "rank %d has waited %.1f s in %s: %s", p->watchdog.group->rank,
              now - p->watchdog.since, activity ? activity : call, who);
-    if (event == GSQ_WATCHDOG_TIMED_OUT)
+    if (event == GSQ_WATCHDOG_TIMED_OUT && !awaits_confirmation(p))
         return GSQ_FAIL(GSQ_ERR_TIMEOUT, "%s", text);
+    if (event == GSQ_WATCHDOG_TIMED_OUT)
+        gsq_watchdog_moved(&p->watchdog);
     gsq_warn("%s", text);
     return GSQ_OK;
 }

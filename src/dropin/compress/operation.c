@@ -180,6 +180,7 @@ static void confirm_or_withdraw(gsq_operation *op)
         decide(op);
     if (op->with != GSQ_WITH_LIBRARY)
         return;
+    gsq_watchdog_moved(&op->comm->ctx->progress.watchdog); /* a timeout counts from here */
     if (op->code == MPI_SUCCESS && was_predicted(op))
         gsq_library_confirm(&op->library, op->comm, op->sum, &op->decision);
     else
