@@ -15,9 +15,10 @@ typedef struct {
     /* Added to each name's step where that seeds random numbers. The drop-in's names may start
      * afresh at any time, so it changes this with every call, and they do not repeat. */
     uint64_t step_offset;
-    /* No name of the context has state, so steps mean nothing. The offset alone seeds the call,
-     * which may run beside another of the same name and shape. */
+    /* No name of the context has arrays, so the call may run beside another of the same name and
+     * shape. The drop-in then counts the name's steps. */
     bool is_stateless;
+    uint64_t step;
     uint64_t sent_bytes; /* set by the call */
 } gsq_dropin_terms;
 

@@ -86,11 +86,11 @@ gsq_status gsq_transactions_open(gsq_transactions *txns, const gsq_call *call, g
         txn->next.averaged = call->op == GSQ_MEAN;
         if (!txn->entry)
             txn->item.key = i;
+        if (call->terms)
+            txn->step_offset = call->terms->step_offset;
         /* A name's own count would depend on how many of its calls this rank has ended so far. */
         if (call->terms && call->terms->is_stateless)
-            txn->next.step = call->terms->step_offset;
-        else if (call->terms)
-            txn->step_offset = call->terms->step_offset;
+            txn->next.step = call->terms->step;
     }
     GSQ_TRY(set_outputs(txns, call, world->rank));
     return call->flat ? GSQ_OK : check_overlap(txns, call);

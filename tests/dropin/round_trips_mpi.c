@@ -16,12 +16,14 @@ const char test_rank_counts[] = "2 3";
 
 enum { COUNT = 1000, SUMS = 40 };
 enum { INT8 = COUNT, ROT2 = INT8 - 1, ONEBIT = INT8 - 2, REFUSED = INT8 - 3, AUTO = INT8 - 4 };
+enum { TOPK = INT8 - 5 }; /* without feedback */
 
 __attribute__((constructor)) static void set_options(void)
 {
     setenv("GSQ_DROPIN_OPTIONS",
            "int8, min_size=100, report=off, progress=thread, topology=flat;"
-           "*/999/*: rot2; */998/*: onebit; hinted*: onebit; */996/*: auto",
+           "*/999/*: rot2; */998/*: onebit; hinted*: onebit; */996/*: auto;"
+           "*/995/*: topk, ratio=0.1, feedback=off",
            1);
 }
 
@@ -35,7 +37,8 @@ __typeof__(PMPI_Iallreduce) __wrap_PMPI_Iallreduce, __real_PMPI_Iallreduce;
 static atomic_int samples_sent, other_messages, queued, given_to_mpi;
 static atomic_ullong calls_with_messages; /* a bit for the tags of each */
 static atomic_bool library_is_held;
-static atomic_bool tell_of_overlap; /* the other ranks, once a sample and a call have left */
+static atomic_bool tell_of_overlap;  /* the other ranks, once a sample and a call have left */
+static atomic_int deadlines_to_miss; /* by a predicted call */
 
 int __wrap_MPI_Isend(const void *data, int count, MPI_Datatype type, int peer, int tag,
                      MPI_Comm comm, MPI_Request *request)
@@ -65,9 +68,22 @@ void __wrap_gsq_request_enqueue(gsq_context *ctx, gsq_request *request)
     __real_gsq_request_enqueue(ctx, request);
 }
 
+/* As if the wait had outlasted the timeout, and the pings that come before it. */
+static void miss_deadline(gsq_progress *progress, const gsq_request *request)
+{
+    gsq_watchdog *watchdog = &progress->watchdog;
+    watchdog->timeout = 1e-9;
+    watchdog->since = watchdog->polled = watchdog->pinged = -1;
+    __real_gsq_progress_poll(progress, request);
+    watchdog->timeout = 0;
+    deadlines_to_miss = request->done ? 0 : deadlines_to_miss - 1;
+}
+
 void __wrap_gsq_progress_poll(gsq_progress *progress, const gsq_request *request)
 {
-    if (!library_is_held)
+    if (deadlines_to_miss)
+        miss_deadline(progress, request);
+    else if (!library_is_held)
         __real_gsq_progress_poll(progress, request);
 }
 
@@ -238,6 +254,33 @@ START_TEST(a_routine_check_does_not_delay_an_exact_sum)
 }
 END_TEST
 
+/* The last rank might be saving a checkpoint. */
+START_TEST(a_predicted_sum_waits_for_a_late_rank_beyond_the_timeout)
+{
+    train(1, INT8, false);
+    deadlines_to_miss = world_rank == 0 ? 5 : 0;
+    if (!is_last_rank())
+        post(0, INT8);
+    while (deadlines_to_miss)
+        sched_yield();
+    PMPI_Barrier(MPI_COMM_WORLD);
+    ck_assert_int_eq(gsq_communicator_find(comm)->ctx->progress.failure, GSQ_OK);
+    if (is_last_rank())
+        post(0, INT8);
+    MPI_Wait(&requests[0], MPI_STATUS_IGNORE);
+    ck_assert_double_gt(error_of(0, INT8), rounding);
+}
+END_TEST
+
+/* Plug-ins and the timeline see this number. */
+START_TEST(sums_that_share_a_name_count_its_steps)
+{
+    train(2, INT8, false);
+    gsq_table *table = &gsq_communicator_find(comm)->ctx->store.table;
+    ck_assert_uint_eq(gsq_table_find(table, "test/1000/any")->state.step, 2 * (size_t)SUMS);
+}
+END_TEST
+
 /* Each rank predicts by its own hint, which may be another known one, a new one or none. */
 START_TEST(hints_may_change_under_a_prediction)
 {
@@ -256,6 +299,19 @@ START_TEST(hints_may_change_under_a_prediction)
 }
 END_TEST
 
+/* Every other sum is in place, where a wrong prediction must leave the input as it was. */
+static void start_sum(int sum, int count, bool blocking)
+{
+    const void *send = sum % 2 ? MPI_IN_PLACE : inputs[sum];
+    if (send == MPI_IN_PLACE)
+        memcpy(results[sum], inputs[sum], sizeof results[sum]);
+    requests[sum] = MPI_REQUEST_NULL;
+    if (blocking)
+        MPI_Allreduce(send, results[sum], count, MPI_FLOAT, MPI_SUM, comm);
+    else
+        MPI_Iallreduce(send, results[sum], count, MPI_FLOAT, MPI_SUM, comm, &requests[sum]);
+}
+
 /* Gradients of two counts and refused sums, among which weights and Inf turn up unannounced. */
 static uint64_t run_surprises(int count, int waiting_ranks, bool blocking)
 {
@@ -272,11 +328,7 @@ static uint64_t run_surprises(int count, int waiting_ranks, bool blocking)
             fill(sum, step, chance == 0);
             for (int i = 0; infinite[sum] && i < COUNT; i++)
                 inputs[sum][i] = INFINITY;
-            requests[sum] = MPI_REQUEST_NULL;
-            if (blocking)
-                MPI_Allreduce(inputs[sum], results[sum], sizes[sum], MPI_FLOAT, MPI_SUM, comm);
-            else
-                post(sum, sizes[sum]);
+            start_sum(sum, sizes[sum], blocking);
             if (world_rank < waiting_ranks)
                 MPI_Wait(&requests[sum], MPI_STATUS_IGNORE);
         }
@@ -296,7 +348,7 @@ static uint64_t run_surprises(int count, int waiting_ranks, bool blocking)
 
 START_TEST(results_do_not_depend_on_what_is_outstanding)
 {
-    int count = _i ? ONEBIT : ROT2;
+    int count = (int[]){ROT2, ONEBIT, TOPK}[_i];
     uint64_t blocking = run_surprises(count, 0, true);
     ck_assert_uint_eq(run_surprises(count, 0, false), blocking);
     ck_assert_uint_eq(run_surprises(count, 1, false), blocking);
@@ -336,12 +388,14 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, calls_to_the_library_run_together, 0, 2);
     tcase_add_loop_test(tests, a_blocking_sum_starts_while_its_sample_travels, 0, 3);
     tcase_add_test(tests, a_routine_check_does_not_delay_an_exact_sum);
+    tcase_add_test(tests, a_predicted_sum_waits_for_a_late_rank_beyond_the_timeout);
+    tcase_add_test(tests, sums_that_share_a_name_count_its_steps);
     tcase_add_loop_test(tests, hints_may_change_under_a_prediction, 0, 3);
     tcase_add_test(tests, a_trial_takes_both_ways_on_all_ranks_alike);
     suite_add_tcase(suite, tests);
 
     tests = tcase_create("timing");
-    tcase_add_loop_test(tests, results_do_not_depend_on_what_is_outstanding, 0, 2);
+    tcase_add_loop_test(tests, results_do_not_depend_on_what_is_outstanding, 0, 3);
     suite_add_tcase(suite, tests);
     return suite;
 }

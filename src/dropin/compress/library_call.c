@@ -34,10 +34,13 @@ gsq_status gsq_library_open(gsq_communicator *comm)
 
 /* ---- What to call ---- */
 
+/* Even without feedback, only a block codec works without its name's residual. */
 static bool is_stateless(const gsq_decision *decision)
 {
-    return decision->outcome == GSQ_FALLBACK || !decision->record ||
-           !(gsq_needs_state(&decision->record->settings) || decision->record->settings.warmup);
+    if (decision->outcome == GSQ_FALLBACK || !decision->record)
+        return true;
+    const gsq_tensor_settings *settings = &decision->record->settings;
+    return !gsq_needs_state(settings) && !settings->warmup && settings->codec->block;
 }
 
 static gsq_fallback fallback_of(const gsq_decision *decision, const gsq_sum *sum)
@@ -71,10 +74,10 @@ void gsq_library_describe(gsq_library_call *call, const gsq_communicator *comm, 
      * did too, an unbiased codec would make the same error every time. Communicators share the
      * fallbacks' names, and a sum must not meet the rotation of one of its terms on the next. */
     uint64_t offset = gsq_mix((uint64_t)comm->id - 1, comm->library_calls);
-    bool stateless = !comm->has_state && is_stateless(decision);
     call->terms = (gsq_dropin_terms){.confirmation = GSQ_UNCONFIRMED,
-                                     .step_offset = offset + (stateless ? step : 0),
-                                     .is_stateless = stateless};
+                                     .step_offset = offset,
+                                     .is_stateless = !comm->has_state && is_stateless(decision),
+                                     .step = step};
 }
 
 /* ---- Beside other calls ---- */
