@@ -50,6 +50,12 @@ static float largest_input(const gsq_array_kernels *kernels, const gsq_item *ite
     return largest;
 }
 
+/* A step with a snapshot works on a copy, which has not been filled yet. */
+static const float *current_residual(const gsq_transaction *txn)
+{
+    return txn->awaits_copy.residual ? txn->entry->state.residual : txn->item.residual;
+}
+
 void gsq_headroom_measure(gsq_proposal *proposal, const gsq_array_kernels *kernels,
                           const gsq_transaction *txns, size_t n, int ranks)
 {
@@ -67,7 +73,7 @@ void gsq_headroom_measure(gsq_proposal *proposal, const gsq_array_kernels *kerne
         raise_peak(&slot->input, (float)(largest_input(kernels, item) * item->pre.clip));
         if (item->pre.drain)
             raise_peak(&slot->drained,
-                       kernels->largest(item->buffers.count, item->residual, GSQ_F32));
+                       kernels->largest(item->buffers.count, current_residual(txn), GSQ_F32));
     }
 }
 

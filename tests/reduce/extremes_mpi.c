@@ -295,6 +295,28 @@ START_TEST(what_outgrows_f16_arrives_later)
 }
 END_TEST
 
+/* The step works on a copy of the residual, which is still empty when its peak is measured. */
+START_TEST(a_drained_residual_that_outgrows_f16_arrives_later_under_a_loss_scale)
+{
+    enum { SHARD = 4000, STEPS = 4 };
+    const double scale = element_round(GSQ_F16, 32000. / world_size);
+    double *received = job_alloc(SHARD * (size_t)world_size, sizeof *received);
+    gsq_context *ctx = job_open(FLAT, "topk, min_size=0");
+    assert_ok(gsq_set_loss_scale(ctx, 1024));
+    job_capture_stderr();
+    for (int step = 0; step < STEPS; step++) {
+        reduce_halves(ctx, false, SHARD, step < 2 ? scale : 0, GSQ_SUM, received);
+        assert_ok(gsq_set_options(ctx, "none"));
+    }
+    free(job_captured_stderr());
+    for (size_t i = 0; i < SHARD; i++)
+        ck_assert_double_eq_tol(received[i], 2 * world_size * scale * (double)(gsq_mix(1, i) % 3),
+                                STEPS * 40);
+    free(received);
+    job_close(ctx);
+}
+END_TEST
+
 START_TEST(clipping_holds_at_any_magnitude)
 {
     gsq_context *ctx = job_open(FLAT, "none, clip=1e-9");
@@ -318,6 +340,7 @@ Suite *test_suite(void)
             tcase_add_loop_test(cases, results_are_finite_with_room_and_never_wrong_without, i,
                                 i + 1);
     tcase_add_loop_test(cases, what_outgrows_f16_arrives_later, 0, 2 * LAYOUTS);
+    tcase_add_test(cases, a_drained_residual_that_outgrows_f16_arrives_later_under_a_loss_scale);
     tcase_add_test(cases, clipping_holds_at_any_magnitude);
     suite_add_tcase(suite, cases);
     return suite;
