@@ -150,20 +150,23 @@ static size_t room_for_load(const gsq_followers *f)
     return (size_t)fmin((double)room, SMALL_LOAD + WINDOWS * gsq_link_window(f->own->link));
 }
 
-static bool writes_to(const gsq_item_buffers *writer, const gsq_item_buffers *other)
+/* A shard that is built in its input moves to the front at the end, so all of that input counts. */
+static bool writes_to(const gsq_call *call, const gsq_item_buffers *writer,
+                      const gsq_item_buffers *other)
 {
-    size_t written = writer->output_count * gsq_dtype_size(writer->dtype),
-           width = gsq_dtype_size(other->dtype);
-    return gsq_buffers_overlap(writer->output, written, other->input, other->count * width) ||
-           gsq_buffers_overlap(writer->output, written, other->output, other->output_count * width);
+    const void *target = call->recv_holds_input ? writer->input : writer->output;
+    size_t count = call->recv_holds_input ? writer->count : writer->output_count;
+    size_t written = count * gsq_dtype_size(writer->dtype), width = gsq_dtype_size(other->dtype);
+    return gsq_buffers_overlap(target, written, other->input, other->count * width) ||
+           gsq_buffers_overlap(target, written, other->output, other->output_count * width);
 }
 
 static bool share_memory(const gsq_reduction *a, const gsq_reduction *b)
 {
     GSQ_EACH_TRANSACTION (first, &a->txns)
         GSQ_EACH_TRANSACTION (second, &b->txns)
-            if (writes_to(&first->item.buffers, &second->item.buffers) ||
-                writes_to(&second->item.buffers, &first->item.buffers))
+            if (writes_to(a->call, &first->item.buffers, &second->item.buffers) ||
+                writes_to(b->call, &second->item.buffers, &first->item.buffers))
                 return true;
     return false;
 }

@@ -285,11 +285,11 @@ static gsq_phase after_negotiation(gsq_reduction *r)
 
 /* ---- Commit ---- */
 
-static void warn_of_saturation(gsq_reduction *r, const gsq_transaction *txn)
+static void warn_of_saturation(gsq_store *store, const gsq_transaction *txn)
 {
-    if (!txn->saturated || r->world->rank != 0 || r->warned_of_saturation)
+    if (!txn->saturated || store->rank != 0 || store->warned_of_saturation)
         return;
-    r->warned_of_saturation = true;
+    store->warned_of_saturation = true;
     gsq_warn("the result of tensor '%.200s' has outgrown f16, and was limited to 65504; lower the "
              "loss scale, or reduce in f32 or bf16",
              txn->entry->name);
@@ -338,7 +338,7 @@ static gsq_phase commit(gsq_reduction *r)
         gsq_nonfinite_fill(txn, is_shard, r->compute);
         gsq_transaction_commit(txn, r->store);
         gsq_stats_count_bytes(r->totals, txn, r->world->size, is_shard);
-        warn_of_saturation(r, txn);
+        warn_of_saturation(r->store, txn);
     }
     gsq_rollback_leave(r->store, txns->list, txns->count, r->skipped);
     if (r->call->gpu || r->call->shards)

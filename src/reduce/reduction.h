@@ -60,7 +60,6 @@ typedef struct {
     double started, negotiated; /* gsq_now() */
     double speculated;          /* seconds of work before `negotiated` */
     uint64_t sent_before;
-    bool warned_of_saturation;
 
     /* What each step leaves for the later ones. */
     gsq_transactions txns;

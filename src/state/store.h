@@ -30,7 +30,7 @@ typedef struct {
     bool serves_dropin;
     uint64_t reviewed;       /* the last generation whose keys were looked over */
     uint64_t call_at_change; /* of the options */
-    bool warned_of_keys, warned_of_globs, warned_of_trace, warned_of_run;
+    bool warned_of_keys, warned_of_globs, warned_of_trace, warned_of_run, warned_of_saturation;
 } gsq_store;
 
 /* Takes over the options. `default_max_state` applies unless they set a limit. */

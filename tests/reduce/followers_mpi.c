@@ -3,6 +3,7 @@
  * short a link that it never speculates on state. */
 #include "core/context.h"
 #include "reduce/hops.h"
+#include "support/elements.h"
 
 const char test_rank_counts[] = "2 3";
 
@@ -194,6 +195,54 @@ START_TEST(requests_on_one_buffer_run_in_order)
 }
 END_TEST
 
+/* The first call moves its shard to the front of the buffer, where the second reads its input. */
+START_TEST(a_request_waits_for_a_shard_that_moves_into_its_input)
+{
+    gsq_context *ctx = job_open(FLAT, "progress=caller, none");
+    static float values[LONGEST];
+    const size_t shards[] = {2000, 2000, 2000}, singles[] = {1, 1, 1};
+    float sum = 0;
+    gsq_request *requests[2];
+    for (size_t i = 0; i < LONGEST; i++)
+        values[i] = 1;
+    hops_open();
+    assert_ok(gsq_ireduce_scatter(ctx, NULL, MPI_IN_PLACE, values, shards, GSQ_F32, GSQ_SUM,
+                                  &requests[0]));
+    assert_ok(
+        gsq_ireduce_scatter(ctx, NULL, values, &sum, singles, GSQ_F32, GSQ_SUM, &requests[1]));
+    hops_finish(requests, 2, NULL);
+    ck_assert_float_eq(sum, (float)(world_size * world_size));
+    job_close(ctx);
+}
+END_TEST
+
+START_TEST(requests_that_outgrow_f16_warn_once_in_all)
+{
+    static const char *const names[] = {"a", "b", "c"};
+    static uint16_t values[GSQ_COUNT_OF(names)][LONGEST];
+    gsq_request *requests[GSQ_COUNT_OF(names)];
+    gsq_context *ctx = job_open(FLAT, "progress=caller, min_size=0, topk");
+    job_capture_stderr();
+    for (int step = 0; step < 3; step++) {
+        hops_open();
+        for (size_t t = 0; t < GSQ_COUNT_OF(names); t++) {
+            for (size_t i = 0; i < LONGEST; i++)
+                element_put(values[t], GSQ_F16, i, 60000. / world_size);
+            gsq_tensor tensor = job_tensor(names[t], values[t], LONGEST);
+            tensor.dtype = GSQ_F16;
+            assert_ok(gsq_iallreduce_many(ctx, &tensor, 1, GSQ_SUM, &requests[t]));
+        }
+        hops_finish(requests, GSQ_COUNT_OF(names), NULL);
+    }
+    char *printed = job_captured_stderr();
+    const char *warning = strstr(printed, "has outgrown f16");
+    ck_assert((warning != NULL) == (world_rank == 0));
+    ck_assert(!warning || !strstr(warning + 1, "has outgrown f16"));
+    free(printed);
+    job_close(ctx);
+}
+END_TEST
+
 /* The names go round, so that steps end in the middle of a group of requests. */
 START_TEST(no_fault_or_end_of_a_step_changes_a_result)
 {
@@ -229,6 +278,8 @@ Suite *test_suite(void)
     TCase *followers = tcase_create("followers");
     tcase_add_test(followers, steady_requests_run_together);
     tcase_add_test(followers, requests_on_one_buffer_run_in_order);
+    tcase_add_test(followers, a_request_waits_for_a_shard_that_moves_into_its_input);
+    tcase_add_test(followers, requests_that_outgrow_f16_warn_once_in_all);
     tcase_add_loop_test(followers, no_fault_or_end_of_a_step_changes_a_result, 0,
                         sizeof rules / sizeof *rules);
     suite_add_tcase(suite, followers);
