@@ -50,10 +50,8 @@ VEC_INLINE int first_of_pair(int i, int stride)
 #define SIXTEEN_BYTES(row, first)                                                                  \
     FOUR_BYTES(row, first)                                                                         \
     FOUR_BYTES(row, (first) + 4) FOUR_BYTES(row, (first) + 8) FOUR_BYTES(row, (first) + 12)
-#define QUARTER(row, first)                                                                        \
-    SIXTEEN_BYTES(row, first)                                                                      \
-    SIXTEEN_BYTES(row, (first) + 16) SIXTEEN_BYTES(row, (first) + 32)                              \
-        SIXTEEN_BYTES(row, (first) + 48)
+#define EIGHTH(row, first) SIXTEEN_BYTES(row, first) SIXTEEN_BYTES(row, (first) + 16)
+#define QUARTER(row, first) EIGHTH(row, first) EIGHTH(row, (first) + 32)
 #define EVERY_BYTE(row) QUARTER(row, 0) QUARTER(row, 64) QUARTER(row, 128) QUARTER(row, 192)
 
 #ifdef __aarch64__
