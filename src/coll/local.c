@@ -27,7 +27,8 @@ static void sum_chunk(gsq_task *task, gsq_item *item, size_t begin, size_t end)
     gsq_item_note(item, GSQ_DECODING, start, gsq_now());
 }
 
-/* What the other ranks of a single host read counts as sent, as it does in the shared slots. */
+/* A single host counts the bytes that would go between hosts, as it does in the shared slots. The
+ * sums of a reduce-scatter would not travel back. */
 static void count_sent_bytes(gsq_task *task, gsq_item *item)
 {
     const gsq_channel *channel = task->channel;
@@ -35,7 +36,8 @@ static void count_sent_bytes(gsq_task *task, gsq_item *item)
         return;
     size_t pushed = item->buffers.count - item->view.count;
     size_t returned = item->view.count * (size_t)(channel->ranks - 1);
-    uint64_t bytes = (pushed + returned) * gsq_item_width(item);
+    size_t scattered = item->buffers.count - item->buffers.output_count;
+    uint64_t bytes = (item->buffers.limits ? scattered : pushed + returned) * gsq_item_width(item);
     item->outcome.sent_bytes += bytes;
     task->transport->sent_bytes += bytes;
 }

@@ -121,6 +121,21 @@ START_TEST(it_sends_one_encoding_and_checks_the_counts)
 }
 END_TEST
 
+START_TEST(an_exact_one_counts_only_the_others_shards)
+{
+    gsq_context *ctx = job_open(_i, "none");
+    shards s = make_shards(9000);
+    float *values = job_inputs(0, s.total);
+    assert_ok(gsq_reduce_scatter(ctx, "w", MPI_IN_PLACE, values, s.counts, GSQ_F32, GSQ_SUM));
+    uint64_t sent = job_tensor_stats(ctx, "w").sent_bytes;
+    uint64_t others = (s.total - s.own) * sizeof(float);
+    ck_assert_uint_ge(sent, others);
+    ck_assert_uint_le(sent, others + others / 20);
+    free(values);
+    job_close(ctx);
+}
+END_TEST
+
 static void sum_over_ranks(double *value)
 {
     MPI_Allreduce(MPI_IN_PLACE, value, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
@@ -302,6 +317,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(cases, feedback_loses_nothing_with_any_kind, 0, LAYOUTS);
     tcase_add_loop_test(cases, inf_in_one_shard_shows_in_all, 0, LAYOUTS);
     tcase_add_test(cases, it_sends_one_encoding_and_checks_the_counts);
+    tcase_add_loop_test(cases, an_exact_one_counts_only_the_others_shards, ONE_HOST, GRID);
     tcase_add_loop_test(cases, hosts_with_several_ranks_send_half_of_an_allreduce, INTERLEAVED,
                         LAYOUTS);
     tcase_add_loop_test(cases, many_tensors_give_each_rank_its_rows, 0, LAYOUTS);
