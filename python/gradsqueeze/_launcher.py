@@ -40,7 +40,8 @@ def _mpi_size() -> int | None:
         return int(mpi.COMM_WORLD.Get_size())
     if sizes := [size for size in map(_number, _MPI_SIZES) if size]:
         return min(sizes)
-    return 0 if {"PMIX_RANK", "PMI_RANK"} & set(os.environ) else None
+    has_rank = {"PMIX_RANK", "PMI_RANK"} & set(os.environ)
+    return _number("SLURM_STEP_NUM_TASKS") if has_rank else None  # PMIx exports no size
 
 
 def uses_mpi(world_size: int | None = None) -> bool:

@@ -232,6 +232,15 @@ def test_a_launcher_that_mpi_does_not_know_is_warned_of():
     assert complaints(SLURM_PTY_PORT="1234", SLURM_PROCID="1", **srun)
 
 
+def test_ranks_that_a_task_of_srun_spawns_stay_out_of_mpi():
+    task = {"PMIX_RANK": "0", "SLURM_STEP_NUM_TASKS": "2"}
+    with (
+        mock.patch.dict(os.environ, task, clear=True),
+        mock.patch.object(MPI, "COMM_WORLD", MPI.COMM_SELF),
+    ):
+        assert gsq._launcher.uses_mpi(2) and not gsq._launcher.uses_mpi(16)
+
+
 def test_a_waiting_call_releases_the_gil():
     """The other ranks join only after rank 0's main thread has run during the call."""
     with gsq.Context() as context:
