@@ -135,7 +135,8 @@ def _visit_fsdp(state: Any) -> None:
         from ._fsdp_model import present_hook
 
         model = state._modules[0]
-        _register(model, vars(state)[_OPTIONS], present_hook(model))
+        if list(model.parameters()):  # a loop over layers may shard an activation
+            _register(model, vars(state)[_OPTIONS], present_hook(model))
         _visited.add(state)
 
 

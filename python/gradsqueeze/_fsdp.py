@@ -18,18 +18,31 @@ from ._adam import AdamCheck
 from ._context import Context
 from ._errors import ArgumentError, Error
 from ._fsdp_comms import AllGather, ReduceScatter, wrap_fsdp
-from ._fsdp_model import Mesh, check_groups, mesh_of, names_of, parameter_groups
+from ._fsdp_model import (
+    Mesh,
+    check_groups,
+    keep_hook,
+    mesh_of,
+    names_of,
+    parameter_groups,
+)
 from ._group import members
 from ._hook import Hook, Scaler
 from ._report import Reporter, ShardedJob
 from ._sharded import warn_of_allgather
 from ._stats import Stats
 
+_SEED_OF_SHARDS = 2**52  # far from any that a person would choose
+
 
 def _for_shards(options: str | None, mesh: Mesh) -> str | None:
-    """A sum that met the rotation of one of its terms again would come out biased."""
-    is_first_of_two = mesh.replicas and isinstance(options, str | None)
-    return f"seed=1; {options or ''}" if is_first_of_two else options
+    """A sum that met the rotation of one of its terms again would come out biased.
+
+    So the first of two sums has a seed of its own, in a rule that no plain `seed` overrides.
+    """
+    if not (mesh.replicas and isinstance(options, str | None)):
+        return options
+    return f"{options or ''}\n*: seed={_SEED_OF_SHARDS + mesh.replicas.rank()}"
 
 
 def _spans_hosts(context: Context) -> bool:
@@ -224,8 +237,9 @@ def register(
         if (first := shards or replicas) and Reporter.is_wanted(first):
             job = ShardedJob(model, groups, names, mesh)
             reporter = Reporter(job, first, partial(_open, job.group, comm))
-            groups = []  # FSDP keeps its own collectives
-        hook = ShardedHook(groups, names, mesh, (shards, replicas), scaler)
+        taken = [] if reporter else groups  # a report leaves FSDP its own collectives
+        hook = ShardedHook(taken, names, mesh, (shards, replicas), scaler)
         hook._reporter = reporter
+        keep_hook(groups, hook)
         on_failure.pop_all()
     return hook

@@ -18,6 +18,7 @@ from ._tensors import check_device
 
 PACKAGE = "torch.distributed.fsdp._fully_shard"
 _OLDEST = "2.13"
+_HOOK = "_gradsqueeze_hook"  # an attribute of FSDP's groups of parameters
 
 
 class Mesh(NamedTuple):
@@ -121,7 +122,14 @@ def present_hook(model: torch.nn.Module) -> object:
     comms = [_custom_reduction(group) for group in groups]
     if foreign := [comm for comm in comms if comm and not _is_from(comm, __package__)]:
         return foreign[0]
-    return comms[0].hook if comms and all(comms) else None
+    hooks = [getattr(group, _HOOK, None) for group in groups]
+    return hooks[0] if hooks and all(hooks) else None
+
+
+def keep_hook(groups: list[Any], hook: object) -> None:
+    """That of report=only has no collective in the model, and must live as long all the same."""
+    for group in groups:
+        setattr(group, _HOOK, hook)
 
 
 def check_groups(groups: list[Any], names: dict[Any, list[str]]) -> None:

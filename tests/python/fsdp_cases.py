@@ -3,6 +3,7 @@
 import io
 import time
 import warnings
+import weakref
 from functools import partial
 from unittest import mock
 
@@ -141,6 +142,23 @@ def test_shards_on_several_hosts_are_compressed_too():
     for context in hook.shard_context, hook.replica_context:
         assert context.tensor_stats("words.weight").codec == "rot4"
     assert hook.stats().sent_bytes > hook.context.stats().sent_bytes
+    close(hook)
+
+
+def test_the_errors_of_the_replicas_average_out_under_any_seed():
+    """All ranks have the same batch, so equal rotations would give equal errors, of 0.05."""
+
+    def work(model):
+        torch.manual_seed(0)
+        model(torch.randint(WORDS, (64,))).backward()
+        return take_gradients(model)
+
+    model = sharded(GRID)
+    with on_own_hosts():
+        hook = register(model, "rot4, seed=5 # a comment")
+    hook.replica_context.set_options("none")
+    found = errors(work(model), work(sharded(GRID)))
+    assert 0.03 < found["blocks.1.up.weight"] < 0.04, found
     close(hook)
 
 
@@ -388,7 +406,7 @@ def test_modules_on_two_meshes_are_registered_one_by_one():
 
 def test_enable_registers_at_the_first_step():
     """Last, since every later model would be registered too."""
-    plain = gradients(sharded(GRID))
+    plain, exact = gradients(sharded(GRID)), gradients(sharded())
     enable("int8")
     model = sharded(GRID)
     assert 1e-3 < errors(gradients(model), plain)["words.weight"] < 0.02
@@ -397,6 +415,13 @@ def test_enable_registers_at_the_first_step():
     own = register(model, "int8")
     gradients(model)
     assert hooks()[-1] is own
+    model = sharded()
+    own = weakref.ref(register(model, "report=only"))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "gradsqueeze: the script registers")
+        assert max(errors(gradients(model), exact).values()) == 0
+    fully_shard(nn.Tanh(), mesh=LINE)(torch.ones(1))  # has nothing to register
+    assert hooks()[-1] is own()
 
 
 FOR_TWO = (
