@@ -213,8 +213,8 @@ static gsq_status negotiate(gsq_negotiation *negotiation, gsq_transport *transpo
     negotiation->kernels = NULL;
     negotiation->inbox = NULL;
     gsq_negotiation_start(negotiation, transport, group, status, gsq_facts_of_text(text));
-    for (bool moved; gsq_negotiation_advance(negotiation) != GSQ_FINISHED;)
-        GSQ_TRY(gsq_transport_poll(transport, true, &moved));
+    while (gsq_negotiation_advance(negotiation) != GSQ_FINISHED)
+        GSQ_TRY(gsq_transport_poll(transport, true, &(bool){false}));
     return negotiation->verdict == GSQ_OK
                ? GSQ_OK
                : GSQ_FAIL(negotiation->verdict, "%s", negotiation->message);

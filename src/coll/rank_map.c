@@ -32,8 +32,8 @@ static gsq_status pool(gsq_rank_map *map, size_t n, const gsq_group *group,
                                .capacity = n * sizeof(int),
                                .combine = gsq_combine_or};
     gsq_status status = GSQ_OK;
-    for (bool moved; status == GSQ_OK && gsq_butterfly_advance(&butterfly) != GSQ_FINISHED;)
-        status = gsq_transport_poll(transport, true, &moved);
+    while (status == GSQ_OK && gsq_butterfly_advance(&butterfly) != GSQ_FINISHED)
+        status = gsq_transport_poll(transport, true, &(bool){false});
     if (status != GSQ_OK && !gsq_transport_abandon(transport))
         map->host_of = NULL; /* it may still be written to, and so must never be freed */
     return status;

@@ -67,7 +67,8 @@ void gsq_transport_send(gsq_transport *transport, const gsq_group *group, int pe
 void gsq_transport_receive(gsq_transport *transport, const gsq_group *group, int peer, int tag,
                            void *data, size_t capacity, size_t *pending);
 
-/* Collects finished transfers, and may wait for one if `block`. Sets *moved if there were any. */
+/* Collects finished transfers, and may wait for one if `block`. Sets *moved if there were any.
+ * On entry it says whether this pass has done other work, since only an idle rank gives up. */
 gsq_status gsq_transport_poll(gsq_transport *transport, bool block, bool *moved);
 
 /* Cancels what it can after a failure. Returns whether MPI has let go of every buffer, those

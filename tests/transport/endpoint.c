@@ -155,6 +155,18 @@ START_TEST(what_a_lost_peer_had_sent_still_arrives)
 }
 END_TEST
 
+/* Its send ends, and only then does it wait in vain. */
+START_TEST(a_peer_that_is_lost_fails_the_creation)
+{
+    gsq_endpoint *endpoint;
+    gsq_context *ctx;
+    assert_ok(gsq_endpoint_create(0, 2, &endpoint));
+    assert_ok(gsq_endpoint_lose(endpoint, 1, "no carrier"));
+    assert_fails(gsq_create_on(endpoint, NULL, &ctx), GSQ_ERR_MPI, "rank 1 has left: no carrier");
+    gsq_endpoint_destroy(&endpoint);
+}
+END_TEST
+
 START_TEST(bad_arguments_and_frames_are_refused)
 {
     gsq_endpoint *none;
@@ -323,8 +335,10 @@ Suite *test_suite(void)
     tcase_add_loop_test(pair, a_message_that_is_too_long_is_not_written, 0, 2);
     tcase_add_test(pair, an_abandoned_receive_is_never_written);
     tcase_add_test(pair, what_a_lost_peer_had_sent_still_arrives);
+    tcase_add_test(pair, a_peer_that_is_lost_fails_the_creation);
     tcase_add_loop_test(pair, bad_arguments_and_frames_are_refused, 0, 4);
     tcase_add_loop_test(jobs, all_ranks_get_the_same_sums, 0, GSQ_COUNT_OF(layouts));
+    tcase_add_test(jobs, ranks_that_only_seem_to_share_a_machine_send_messages);
     tcase_add_test(jobs, ranks_that_differ_all_get_the_error);
     tcase_add_loop_test(jobs, a_rank_that_leaves_fails_the_calls_of_all, 0, GSQ_COUNT_OF(layouts));
     suite_add_tcase(suite, pair);
