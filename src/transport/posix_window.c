@@ -14,7 +14,8 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-/* Machines may have the same name, and the containers of one machine a /dev/shm each. */
+/* Machines may have the same name, and the containers of one machine a /dev/shm each, which may be
+ * folders of one file system. */
 uint64_t gsq_posix_window_scope(void)
 {
     struct utsname system = {0};
@@ -26,8 +27,8 @@ uint64_t gsq_posix_window_scope(void)
     size_t length = file ? fread(boot, 1, sizeof boot, file) : 0;
     if (file)
         fclose(file);
-    return gsq_hash(system.nodename, strlen(system.nodename),
-                    gsq_hash(boot, length, folder.st_dev));
+    uint64_t place = gsq_hash(&folder.st_ino, sizeof folder.st_ino, folder.st_dev);
+    return gsq_hash(system.nodename, strlen(system.nodename), gsq_hash(boot, length, place));
 }
 
 static size_t size_of(const gsq_window *window, const gsq_group *group)
@@ -35,10 +36,10 @@ static size_t size_of(const gsq_window *window, const gsq_group *group)
     return window->part_bytes * (size_t)group->size;
 }
 
-/* Returns 0 or an errno. Whoever comes first creates the object. */
-static int map(gsq_window *window, const char *name, size_t size)
+/* Returns 0 or an errno. */
+static int map(gsq_window *window, const char *name, size_t size, int flags)
 {
-    int file = shm_open(name, O_RDWR | O_CREAT, S_IRUSR | S_IWUSR);
+    int file = shm_open(name, O_RDWR | flags, S_IRUSR | S_IWUSR);
     if (file < 0)
         return errno;
     void *mapping = ftruncate(file, (off_t)size) == 0
@@ -52,7 +53,8 @@ static int map(gsq_window *window, const char *name, size_t size)
 }
 
 /* The name is random, and is removed as soon as all ranks have tried it, so a job that is killed
- * later leaves nothing behind. */
+ * later leaves nothing behind. Only rank 0 creates the object. A rank that merely seems to share
+ * its /dev/shm, as on a cloned machine, then fails here, and does not wait in memory of its own. */
 gsq_status gsq_posix_window_open(gsq_window *window, const gsq_group *group)
 {
     uint64_t token = 0;
@@ -60,9 +62,13 @@ gsq_status gsq_posix_window_open(gsq_window *window, const gsq_group *group)
     GSQ_TRY(group->backend->broadcast(group, &token, sizeof token));
     char name[32];
     snprintf(name, sizeof name, "/gradsqueeze-%016" PRIx64, token);
-    if (!error)
-        error = map(window, name, size_of(window, group));
+    if (!error && group->rank == 0)
+        error = map(window, name, size_of(window, group), O_CREAT | O_EXCL);
     gsq_status status = gsq_posix_window_sync(window, group);
+    if (status == GSQ_OK && !error && group->rank != 0)
+        error = map(window, name, size_of(window, group), 0);
+    if (status == GSQ_OK)
+        status = gsq_posix_window_sync(window, group);
     shm_unlink(name);
     if (status == GSQ_OK && error)
         return GSQ_FAIL(GSQ_ERR_MEMORY, "cannot map /dev/shm%s: %s", name, strerror(error));

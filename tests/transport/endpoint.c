@@ -6,9 +6,12 @@
 
 #include <gradsqueeze.h>
 
+#include <fcntl.h>
 #include <math.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 enum { RANKS = 4, COUNT = 20000, TAG = GSQ_TAG_TASKS };
 
@@ -283,15 +286,44 @@ static double relative_error(const float *sums)
 }
 
 /* topk sends a part of the sum, and the gradient has rank 1, which PowerSGD recovers. */
-START_TEST(all_ranks_get_the_same_sums)
+static void check_sums(void)
 {
     static const double bounds[CODECS] = {0, 0.02, 0.2, 0.999, 0.001};
-    layout = layouts[_i];
-    run_job(reduce_once);
     for (int rank = 1; rank < RANKS; rank++)
         ck_assert_mem_eq(results[rank], results[0], sizeof results[0]);
     for (int c = 0; c < CODECS; c++)
         ck_assert_double_le(relative_error(results[0][c]), bounds[c]);
+}
+
+START_TEST(all_ranks_get_the_same_sums)
+{
+    layout = layouts[_i];
+    run_job(reduce_once);
+    check_sums();
+}
+END_TEST
+
+static _Thread_local bool sees_other_objects;
+
+/* Takes the place of the C library's. */
+int shm_open(const char *name, int oflag, mode_t mode)
+{
+    char path[100];
+    snprintf(path, sizeof path, "/dev/shm%s%s", name, sees_other_objects ? "-other" : "");
+    return open(path, oflag | O_CLOEXEC, mode);
+}
+
+static void reduce_with_one_rank_apart(int rank)
+{
+    sees_other_objects = rank == RANKS - 1;
+    reduce_once(rank);
+}
+
+START_TEST(ranks_that_only_seem_to_share_a_machine_send_messages)
+{
+    layout = layouts[1];
+    run_job(reduce_with_one_rank_apart);
+    check_sums();
 }
 END_TEST
 
