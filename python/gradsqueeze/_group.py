@@ -40,16 +40,34 @@ def members(group: dist.ProcessGroup) -> list[int]:
         raise ArgumentError(f"the process group is unusable: {error}") from None
 
 
-def _meeting_place(group: dist.ProcessGroup) -> dist.Store:
-    """Keys that only these ranks use, and only this once. new_group() would need all ranks."""
-    store = dist.distributed_c10d._get_default_store()
-    prefix = f"gradsqueeze/{hashlib.sha256(str(members(group)).encode()).hexdigest()}"
-    turn = store.add(f"{prefix}/turn of {group.rank()}", 1)
-    return dist.PrefixStore(f"{prefix}/{turn}", store)
+def _default_store() -> dist.Store:
+    return dist.distributed_c10d._get_default_store()
 
 
-def _connect(group: dist.ProcessGroup) -> Any:
-    store = _meeting_place(group)
+class _MeetingPlace(dist.Store):
+    """Keys that only these ranks use, and only this once. new_group() would need all ranks.
+
+    Gloo never lets go of a store, so this one holds no other. PyTorch's has to end with its process
+    group, or the next group at the same port would find the addresses of the last.
+    """
+
+    def __init__(self, group: dist.ProcessGroup) -> None:
+        super().__init__()
+        name = f"gradsqueeze/{hashlib.sha256(str(members(group)).encode()).hexdigest()}"
+        turn = _default_store().add(f"{name}/turn of {group.rank()}", 1)
+        self._prefix = f"{name}/{turn}/"
+
+    def set(self, key: str, value: Any) -> None:
+        _default_store().set(self._prefix + key, value)
+
+    def get(self, key: str) -> bytes:
+        return _default_store().get(self._prefix + key)
+
+    def wait(self, keys: list[str], timeout: timedelta = _CONNECTING) -> None:
+        _default_store().wait([self._prefix + key for key in keys], timeout)
+
+
+def _connect(group: dist.ProcessGroup, store: dist.Store) -> Any:
     gloo, place = dist.ProcessGroupGloo, (store, group.rank(), group.size())
     try:
         if (address := better_address(group, store)) is None:
@@ -79,7 +97,10 @@ class Endpoint:
     def __init__(self, group: dist.ProcessGroup | None) -> None:
         self._c = library()
         self.rank, self.size = (0, 1) if group is None else (group.rank(), group.size())
-        self._gloo = _connect(group) if group is not None and self.size > 1 else None
+        self._gloo = None
+        if group is not None and self.size > 1:
+            self._store = _MeetingPlace(group)  # Gloo does not keep its Python half
+            self._gloo = _connect(group, self._store)
         self.handle = c_void_p()
         check(self._c.gsq_endpoint_create(self.rank, self.size, byref(self.handle)))
         self._threads = [

@@ -31,6 +31,13 @@ def all_leave_with_a_request_pending(rank, context):
     dist.destroy_process_group()
 
 
+def the_store_ends_with_the_process_group(rank, context):
+    """Or the next group at the same port or file would find this one's addresses."""
+    dist.destroy_process_group()
+    context.allreduce(None, torch.ones(1))
+    assert not Path(scratch, "the_store_ends_with_the_process_group").exists()
+
+
 def one_is_killed(rank, context):
     if rank == 2:
         context.iallreduce_many({"w": torch.ones(1 << 16)})
@@ -88,6 +95,7 @@ CASES = {
         "summary=on",
         [(0, " pending\n"), (0, ""), (0, "")],
     ),
+    the_store_ends_with_the_process_group: ("", [(0, "")] * RANKS),
     one_is_killed: ("host=0", [(1, LOST), (1, LOST), (-9, "")]),
     one_raises: ("topology=flat", [(1, LOST), (1, LOST), (1, "KeyError")]),
     one_exits_while_the_others_wait_in_pytorch: (
