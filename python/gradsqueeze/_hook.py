@@ -236,7 +236,7 @@ class Hook:
 
 
 class IdleHook(Hook):
-    """What register() returns on a single process. It is attached to nothing."""
+    """What register() returns on a single process, and under report=only. It is attached to nothing."""
 
     def __init__(self, module: torch.nn.Module, context: Context) -> None:
         self.context = context

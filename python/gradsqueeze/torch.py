@@ -67,11 +67,10 @@ def _default_comm(model: Module) -> Any:
 def _stand_by(model: Module, options: str | None) -> Hook:
     is_ddp = isinstance(model, DistributedDataParallel)
     hook = IdleHook(model.module if is_ddp else model, LoneContext(None, options))
-    warnings.warn(
-        "gradsqueeze does nothing on a single process, which sends no gradients",
-        RuntimeWarning,
-        stacklevel=3,
-    )
+    message = "gradsqueeze does nothing on a single process, which sends no gradients"
+    if any(map(hook.context._momentum, hook._names.values())):
+        message += ". It applies no momentum either, so give the optimizer its own"
+    warnings.warn(message, RuntimeWarning, stacklevel=3)
     return hook
 
 
@@ -111,9 +110,17 @@ def register(
     try:
         _check(model, comm, context)
         assert isinstance(model, DistributedDataParallel)
-        hook = Hook(model, context, scaler)
+        only_reports = Reporter.is_wanted(context)
+        if only_reports and context.size == 1:
+            context.close()
+            return _stand_by(model, options)
+        hook = (
+            IdleHook(model.module, context)
+            if only_reports
+            else Hook(model, context, scaler)
+        )
         warn_of_allgather(context, hook._names.values())
-        if Reporter.is_wanted(context):
+        if only_reports:
             job = ReplicatedJob(model)
             hook._reporter = Reporter(job, context, partial(Context, comm))
             return note(model, hook, options)

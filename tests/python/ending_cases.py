@@ -69,6 +69,7 @@ def alone(rank, context):
     init_process_group()
     check_that_register_does_nothing(module)
     check_that_register_does_nothing(DDP(module))
+    register(module, "dgc")
 
 
 def check_that_register_does_nothing(model):
@@ -106,7 +107,7 @@ CASES = {
         "timeout=1",
         [(1, "Error"), (1, "Error"), (-9, "")],
     ),
-    alone: (None, [(0, "")]),
+    alone: (None, [(0, "It applies no momentum either")]),
     no_group_among_several: (
         None,
         [(1, "WORLD_SIZE is 2, but there is no process group")],

@@ -9,7 +9,8 @@ find_python numpy torch
 torchrun_cases 3 report_cases.py
 printed '^# gradsqueeze, report=only: 3 ranks, steps timed: 13$' 1
 printed 'has no report: a rank that has joined' 1
-printed 'has no report: it needs 4 steps .* saw 2$' 1
+printed 'has no report: it needs 4 steps, .* saw 2$' 1
+printed 'Traceback' 0
 # Those that a short run left to the exit.
 printed '^# gradsqueeze, report=only: 3 ranks, steps timed: 1$' 4
 printed '^# (Use the options|Compression would not help)' 5

@@ -6,6 +6,7 @@ import os
 import pickle
 import tempfile
 import time
+import warnings
 from dataclasses import asdict
 from pathlib import Path
 from unittest import mock
@@ -68,8 +69,9 @@ def test_results_are_those_of_plain_ddp_in_every_bit():
         {"gradient_as_bucket_view": True, "checkpoints": True},
         {"find_unused_parameters": True},
     ):
-        hook, _, result = train("dgc, clip=1, report=only", 5, **settings)
+        hook, model, result = train("dgc, clip=1, report=only", 5, **settings)
         assert result == train(None, 5, **settings)[2], settings
+        assert not any(parameter._backward_hooks for parameter in model.parameters())
         assert (
             hook.report.optimizer == "SGD"
             and by_options(hook.report)["onebit"].eligible
@@ -148,7 +150,9 @@ def test_a_late_rank_is_a_straggler_and_overflows_put_off_the_trial():
 
 
 def test_jobs_that_cannot_be_measured_say_so():
-    assert train("report=only", 2)[0].report is None
+    hook, model, _ = train("report=only", 2)
+    assert hook.report is None
+    gradsqueeze.torch.register(model, "report=only")  # again, as in a notebook
     model = DistributedDataParallel(Net())
     hook = gradsqueeze.torch.register(model, "report=only")
     with model.join():
@@ -157,6 +161,17 @@ def test_jobs_that_cannot_be_measured_say_so():
     assert hook.report is None
     with raises(gradsqueeze.Error, "cannot write the report_file.*no/such"):
         train("report=only, report_file=/no/such/folder/r.json", 0)
+
+
+def test_a_rank_that_is_alone_in_its_group_has_nothing_to_report():
+    alone = [dist.new_group([member]) for member in range(size)][rank]
+    model = DistributedDataParallel(Net(), process_group=alone)
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        hook = gradsqueeze.torch.register(model, "report=only", comm=alone)
+    for _ in range(4):
+        model(torch.randn(8, 64)).sum().backward()
+    assert hook.report is None and "does nothing" in str(said[0].message)
 
 
 def test_waits_are_split_without_a_common_clock():

@@ -46,7 +46,7 @@ class BackwardWatch:
         self._on_begin = self._on_end = lambda: (
             None
         )  # for outputs that are hooked already
-        if (model := self._model()) is not None:
+        if (model := self._model()) is not None and _watches.get(model) is self:
             del _watches[model]
 
     def expect(self, output: Any) -> None:
