@@ -25,6 +25,14 @@ gsq_butterfly gsq_butterfly_any(gsq_transport *transport, const gsq_group *group
                            .combine = gsq_combine_or};
 }
 
+static int doublings_of(const gsq_group *group)
+{
+    int doublings = 0;
+    while (group->size >> (doublings + 1))
+        doublings++;
+    return doublings;
+}
+
 static void send_to(gsq_butterfly *b, int peer)
 {
     gsq_transport_send(b->transport, b->group, peer, b->tag, b->record, b->size, &b->pending);
@@ -40,9 +48,7 @@ static void receive_from(gsq_butterfly *b, int peer, void *into)
  * and get the result from it in the last. Returns false after the last round. */
 static bool post_round(gsq_butterfly *b, int round)
 {
-    int rank = b->group->rank, doublings = 0;
-    while (b->group->size >> (doublings + 1))
-        doublings++;
+    int rank = b->group->rank, doublings = doublings_of(b->group);
     bool spare = rank >> doublings;
     int partner = rank ^ (1 << doublings);
     if (partner >= b->group->size)
@@ -80,9 +86,7 @@ static void merge(const gsq_butterfly *b, int into, int from)
 
 static void merge_all(const gsq_butterfly *b)
 {
-    int paired = 1;
-    while (2 * paired <= b->group->size)
-        paired *= 2;
+    int paired = 1 << doublings_of(b->group);
     for (int spare = paired; spare < b->group->size; spare++)
         merge(b, spare - paired, spare);
     for (int stride = 1; stride < paired; stride *= 2)
@@ -106,8 +110,49 @@ static gsq_step advance_directly(gsq_butterfly *b)
     return round ? GSQ_FINISHED : GSQ_WORKED;
 }
 
+/* ---- In shared memory ---- */
+
+/* The statistics count what the butterfly's messages would have carried. */
+static void post_shared(gsq_butterfly *b)
+{
+    int doublings = doublings_of(b->group), rank = b->group->rank;
+    int messages = rank >> doublings ? 1 : doublings + (rank + (1 << doublings) < b->group->size);
+    gsq_shared_records_post(b->shared_records, b->record, b->size);
+    gsq_transport_count_shared(b->transport, b->group, (size_t)messages * b->size);
+}
+
+static void merge_shared(const gsq_butterfly *b)
+{
+    if (b->group->size == 2) {
+        gsq_shared_records_read(b->shared_records, !b->group->rank, b->incoming);
+        b->combine(b);
+        return;
+    }
+    for (int rank = 0; rank < b->group->size; rank++)
+        if (rank != b->group->rank)
+            gsq_shared_records_read(b->shared_records, rank, record_of(b, rank));
+    merge_all(b);
+}
+
+static gsq_step advance_in_shared_memory(gsq_butterfly *b)
+{
+    if (b->round == 0) {
+        post_shared(b);
+        b->round++;
+    }
+    if (b->round == 1) {
+        if (!gsq_shared_records_all_posted(b->shared_records))
+            return GSQ_WAITING;
+        merge_shared(b);
+        b->round++;
+    }
+    return GSQ_FINISHED;
+}
+
 gsq_step gsq_butterfly_advance(gsq_butterfly *butterfly)
 {
+    if (butterfly->shared_records)
+        return advance_in_shared_memory(butterfly);
     if (butterfly->pending)
         return GSQ_WAITING;
     if (butterfly->inbox)

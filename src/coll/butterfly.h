@@ -2,10 +2,12 @@
  * count is no power of two. Unlike MPI's, it promises the same bytes on every rank.
  *
  * A few ranks can instead send their records directly to each other, which is one hop. Each then
- * merges them in the order of the butterfly, so the result is the same. */
+ * merges them in the order of the butterfly, so the result is the same. On a single host they do
+ * that in shared memory. */
 #ifndef GSQ_COLL_BUTTERFLY_H
 #define GSQ_COLL_BUTTERFLY_H
 
+#include "shm/records.h"
 #include "transport/transport.h"
 
 enum {
@@ -13,6 +15,8 @@ enum {
     GSQ_DIRECT_RANKS = 16, /* at most */
     GSQ_DIRECT_TRANSFERS = 2 * (GSQ_DIRECT_RANKS - 1)
 };
+
+_Static_assert((int)GSQ_RECORD_RANKS <= GSQ_DIRECT_RANKS, "shared records need the inbox");
 
 typedef struct gsq_butterfly gsq_butterfly;
 
@@ -26,6 +30,8 @@ struct gsq_butterfly {
     void *record, *incoming; /* both hold `capacity` bytes; the result replaces the record */
     size_t size, capacity;   /* ranks may send different sizes, up to the capacity they share */
     char *inbox; /* NULL, or `capacity` bytes for each rank to go directly; alike on all ranks */
+    gsq_shared_records
+        *shared_records; /* NULL, or all ranks use them; more than 2 also need the inbox */
     gsq_combine combine;
     const void *user; /* for combine */
     /* Zero at the start. */

@@ -102,6 +102,7 @@ void gsq_negotiation_start(gsq_negotiation *negotiation, gsq_transport *transpor
         .incoming = &negotiation->incoming_proposal,
         .capacity = sizeof *proposal,
         .inbox = negotiation->inbox,
+        .shared_records = negotiation->shared_records,
         .combine = combine_proposals,
     };
 }
@@ -212,6 +213,7 @@ static gsq_status negotiate(gsq_negotiation *negotiation, gsq_transport *transpo
 {
     negotiation->kernels = NULL;
     negotiation->inbox = NULL;
+    negotiation->shared_records = NULL;
     gsq_negotiation_start(negotiation, transport, group, status, gsq_facts_of_text(text));
     while (gsq_negotiation_advance(negotiation) != GSQ_FINISHED)
         GSQ_TRY(gsq_transport_poll(transport, true, &(bool){false}));

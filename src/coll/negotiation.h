@@ -32,6 +32,8 @@ typedef struct {
     double payload[GSQ_PAYLOAD_BYTES / sizeof(double)];
 } gsq_proposal;
 
+_Static_assert(sizeof(gsq_proposal) <= GSQ_RECORD_BYTES, "a proposal must fit a shared record");
+
 typedef struct {
     uint64_t hash[2], count[2];
     char text[2][GSQ_ERROR_SIZE];
@@ -40,6 +42,7 @@ typedef struct {
 typedef struct {
     const gsq_array_kernels *kernels; /* the caller sets them, if it sends a payload */
     char *inbox; /* and this: NULL, or a proposal's room for each rank, as in gsq_butterfly */
+    gsq_shared_records *shared_records; /* and this, likewise */
     gsq_proposal proposal, incoming_proposal;
     gsq_diagnosis diagnosis, incoming_diagnosis;
     gsq_butterfly butterfly;

@@ -43,6 +43,8 @@ static gsq_status set_up_progress(gsq_context *ctx, const gsq_context_settings *
     reduction->totals = &ctx->totals;
     reduction->link = &ctx->link;
     reduction->strays = &ctx->strays;
+    reduction->negotiation.shared_records =
+        ctx->hosts.shared_records.ranks ? &ctx->hosts.shared_records : NULL;
     GSQ_TRY(gsq_reduction_init(reduction));
     ctx->progress.reduction = reduction;
     ctx->progress.machine = ctx->machine;

@@ -279,6 +279,10 @@ gsq_status gsq_progress_init(gsq_progress *p, const gsq_context_settings *settin
 {
     GSQ_TRY(
         gsq_watchdog_init(&p->watchdog, p->reduction->world, settings->stall, settings->timeout));
+    /* A wait for shared records makes no other call to MPI, and a late rank may first need the
+     * program's own messages to move. */
+    if (p->reduction->negotiation.shared_records)
+        p->watchdog.poll_interval = spin_seconds;
     bool allows_threads = p->reduction->world->backend->allows_threads();
     if (settings->progress == GSQ_PROGRESS_THREAD && !allows_threads)
         return GSQ_FAIL(GSQ_ERR_OPTION,

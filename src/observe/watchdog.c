@@ -5,12 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const double poll_interval = 0.005, longest_ping_wait = 2;
+static const double usual_poll_interval = 0.005, longest_ping_wait = 2;
 
 gsq_status gsq_watchdog_init(gsq_watchdog *watchdog, const gsq_group *group, double stall,
                              double timeout)
 {
-    *watchdog = (gsq_watchdog){.group = group, .stall = stall, .timeout = timeout};
+    *watchdog = (gsq_watchdog){
+        .group = group, .stall = stall, .timeout = timeout, .poll_interval = usual_poll_interval};
     watchdog->answered = gsq_calloc((size_t)group->size, sizeof(bool));
     return watchdog->answered ? GSQ_OK : GSQ_ERR_MEMORY;
 }
@@ -83,7 +84,7 @@ gsq_watchdog_event gsq_watchdog_idle(gsq_watchdog *watchdog, double now)
         watchdog->warnings = 0;
         watchdog->lower_rank_pinged = false;
     }
-    if (now - watchdog->polled < poll_interval)
+    if (now - watchdog->polled < watchdog->poll_interval)
         return GSQ_WATCHDOG_QUIET;
     receive_signals(watchdog, now);
 

@@ -12,6 +12,7 @@
 typedef struct {
     const gsq_group *group;
     double stall, timeout; /* seconds; 0 is never */
+    double poll_interval;  /* seconds between two looks for signals */
     bool *answered;        /* for each rank */
     /* gsq_now() when the wait began, the pings went out, and signals were last received; 0 is not
      * yet. */

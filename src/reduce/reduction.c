@@ -102,7 +102,8 @@ static gsq_phase negotiate(gsq_reduction *r, gsq_status status)
     facts.derived = r->skipped + gsq_plan_hash(&r->txns, gsq_mix(r->exchange.answer_count,
                                                                  r->exchange.probe_count));
     r->negotiation.kernels = r->compute->kernels;
-    r->negotiation.inbox = r->link->is_direct ? r->inbox.data : NULL;
+    r->negotiation.inbox =
+        r->link->is_direct || r->negotiation.shared_records ? r->inbox.data : NULL;
     gsq_negotiation_start(&r->negotiation, r->transport, r->world, status, facts);
     if (status == GSQ_OK && r->plan.is_made)
         propose_plan(r, proposal);
@@ -147,8 +148,10 @@ static gsq_step await_agreement(gsq_reduction *r)
 static void start_sharing_overflow(gsq_reduction *r)
 {
     r->overflow = gsq_nonfinite_share(&r->txns, r->transport, r->world);
-    if (r->overflow.capacity <= sizeof(gsq_proposal))
-        r->overflow.inbox = r->negotiation.inbox;
+    if (r->overflow.capacity > sizeof(gsq_proposal))
+        return;
+    r->overflow.inbox = r->negotiation.inbox;
+    r->overflow.shared_records = r->negotiation.shared_records;
 }
 
 /* Unless its result has to be read again first, a reduce-scatter can do this while it is ahead. */

@@ -1,6 +1,7 @@
 libgsq_core_la_SOURCES += \
 	src/shm/channel.c src/shm/channel.h \
 	src/shm/hosts.c src/shm/hosts.h \
+	src/shm/records.c src/shm/records.h \
 	src/shm/rings.h \
 	src/shm/slots.c src/shm/slots.h
 

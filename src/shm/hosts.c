@@ -32,9 +32,10 @@ static gsq_status find_local_ranks(gsq_hosts *hosts, const gsq_group *world, int
     return status;
 }
 
-/* A rank's memory holds the rings of each channel, and on a single host then its ring of slots. */
+/* A rank's memory holds the rings of each channel, and on a single host then its ring of slots and
+ * its shared records. */
 typedef struct {
-    size_t channels, channel_bytes, slot_bytes, bytes;
+    size_t channels, channel_bytes, slot_bytes, record_bytes, bytes;
 } rank_memory;
 
 static rank_memory memory_of(const gsq_hosts *hosts)
@@ -46,7 +47,9 @@ static rank_memory memory_of(const gsq_hosts *hosts)
                               gsq_round_up(gsq_rings_size(hosts->local_owners, !single), PAGE)};
     if (single)
         memory.slot_bytes = PAGE + SLOT_BYTES + (size_t)hosts->local_owners * SLOT_BYTES_PER_OWNER;
-    memory.bytes = memory.channels * memory.channel_bytes + memory.slot_bytes;
+    if (single && hosts->local.size <= GSQ_RECORD_RANKS)
+        memory.record_bytes = gsq_round_up(2 * sizeof(gsq_shared_record), PAGE);
+    memory.bytes = memory.channels * memory.channel_bytes + memory.slot_bytes + memory.record_bytes;
     return memory;
 }
 
@@ -77,6 +80,8 @@ static gsq_status find_rings(gsq_hosts *hosts, rank_memory memory)
             hosts->rings[c * ranks + rank] = (void *)base;
         if (memory.slot_bytes)
             hosts->slots.rings[rank] = (void *)base;
+        if (memory.record_bytes)
+            hosts->shared_records.pairs[rank] = (void *)(base + memory.slot_bytes);
     }
     return GSQ_OK;
 }
@@ -96,6 +101,8 @@ static gsq_status open_rings(gsq_hosts *hosts, const gsq_machine *machine)
                                .ranks = hosts->local.size,
                                .rings = hosts->slots.rings,
                                .ring_bytes = memory.slot_bytes};
+    hosts->shared_records.rank = hosts->local.rank;
+    hosts->shared_records.ranks = memory.record_bytes ? hosts->local.size : 0;
     void *mine = hosts->rings[hosts->local.rank];
     gsq_machine_place(machine, mine, memory.bytes);
     /* Touching every page now makes the next context's check of the free space true. */

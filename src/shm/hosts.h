@@ -3,6 +3,7 @@
 #define GSQ_SHM_HOSTS_H
 
 #include "shm/channel.h"
+#include "shm/records.h"
 #include "shm/slots.h"
 #include "sys/machine.h"
 #include "transport/transport.h"
@@ -26,8 +27,9 @@ typedef struct {
     gsq_group local;   /* this host's ranks, if `shared` */
     gsq_group across;  /* the ranks with this rank's local number on each host, if `shared` */
     gsq_channel channels[GSQ_CHANNELS];
-    int channel_count; /* 0 unless `shared` */
-    gsq_slots slots;   /* if `shared` and there is one host */
+    int channel_count;                 /* 0 unless `shared` */
+    gsq_slots slots;                   /* if `shared` and there is one host */
+    gsq_shared_records shared_records; /* likewise, if it has few ranks */
     gsq_window window;
     gsq_rings **rings;
 } gsq_hosts;

@@ -38,11 +38,16 @@ gsq_status gsq_transport_reserve(gsq_transport *transport, size_t transfers)
     return GSQ_OK;
 }
 
-/* A transfer that cannot be posted stays pending, so nothing acts on its buffer. */
-static void begin_transfer(gsq_transport *transport, const gsq_group *group, size_t *pending)
+static void attach(gsq_transport *transport, const gsq_group *group)
 {
     transport->backend = group->backend;
     transport->endpoint = group->endpoint;
+}
+
+/* A transfer that cannot be posted stays pending, so nothing acts on its buffer. */
+static void begin_transfer(gsq_transport *transport, const gsq_group *group, size_t *pending)
+{
+    attach(transport, group);
     ++*pending;
 }
 
@@ -69,6 +74,12 @@ void gsq_transport_receive(gsq_transport *transport, const gsq_group *group, int
     begin_transfer(transport, group, pending);
     group->backend->receive(transport, group, peer, transport->first_tag + tag, data, capacity,
                             pending);
+}
+
+void gsq_transport_count_shared(gsq_transport *transport, const gsq_group *group, size_t bytes)
+{
+    attach(transport, group);
+    transport->sent_bytes += bytes;
 }
 
 gsq_status gsq_transport_poll(gsq_transport *transport, bool block, bool *moved)

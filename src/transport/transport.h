@@ -67,6 +67,10 @@ void gsq_transport_send(gsq_transport *transport, const gsq_group *group, int pe
 void gsq_transport_receive(gsq_transport *transport, const gsq_group *group, int peer, int tag,
                            void *data, size_t capacity, size_t *pending);
 
+/* For bytes that went through shared memory. Polls then tell of the group's failures, as they do
+ * after a message. */
+void gsq_transport_count_shared(gsq_transport *transport, const gsq_group *group, size_t bytes);
+
 /* Collects finished transfers, and may wait for one if `block`. Sets *moved if there were any.
  * On entry it says whether this pass has done other work, since only an idle rank gives up. */
 gsq_status gsq_transport_poll(gsq_transport *transport, bool block, bool *moved);

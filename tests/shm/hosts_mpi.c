@@ -121,7 +121,7 @@ START_TEST(a_rank_takes_the_shared_memory_that_the_manual_states)
     int hosts = _i, local_owners = world_size / hosts;
     gsq_context *ctx = job_open(ONE_HOST, "host=%d", world_rank % hosts);
     ck_assert_double_eq_tol((double)window_bytes / (1 << 20),
-                            hosts == 1 ? 0.5 + 0.75 * local_owners : 2 + local_owners, 0.05);
+                            hosts == 1 ? 0.55 + 0.75 * local_owners : 2 + local_owners, 0.05);
     job_close(ctx);
 }
 END_TEST

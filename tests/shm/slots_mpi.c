@@ -1,11 +1,11 @@
-/* On a single host the shared slots must give what messages give, without sending any. */
+/* On a single host the slots and records must give what messages give, without sending any. */
 #include "support/job.h"
 
 #include "base/numbers.h"
 
 #include <string.h>
 
-const char test_rank_counts[] = "2 3";
+const char test_rank_counts[] = "2 3 5";
 
 static size_t largest_message;
 
@@ -52,11 +52,57 @@ START_TEST(the_slots_give_the_bytes_of_messages)
 }
 END_TEST
 
+/* The largest size fills the negotiation's payload. */
+START_TEST(the_records_give_the_bytes_of_messages)
+{
+    gsq_context *sharing = job_open(ONE_HOST, "none"), *sending = job_open(FLAT, "none");
+    for (int step = 0; step < 60; step++) {
+        size_t n = (size_t)1 << step % 13;
+        float *shared = job_inputs(step, n), *sent = job_inputs(step, n);
+        largest_message = 0;
+        job_sum(sharing, "w", shared, n);
+        ck_assert_uint_eq(largest_message, 0);
+        job_sum(sending, "w", sent, n);
+        ck_assert(memcmp(shared, sent, n * sizeof *sent) == 0);
+        free(shared);
+        free(sent);
+    }
+    ck_assert_uint_eq(job_stats(sharing).sent_bytes, job_stats(sending).sent_bytes);
+    job_close(sharing);
+    job_close(sending);
+}
+END_TEST
+
+/* Rank 1 arrives only once rank 0, which already waits, has matched its messages. */
+START_TEST(a_wait_for_records_lets_the_programs_messages_move)
+{
+    enum { MESSAGES = 20 };
+    gsq_context *ctx = job_open(ONE_HOST, "none, stall=0");
+    MPI_Request requests[MESSAGES];
+    MPI_Status statuses[MESSAGES];
+    int values[MESSAGES] = {0}, receives = 0;
+    for (int i = 0; i < MESSAGES; i++) {
+        if (world_rank == 0)
+            MPI_Irecv(&values[i], 1, MPI_INT, 1, 0, MPI_COMM_WORLD, &requests[receives++]);
+        else if (world_rank == 1)
+            MPI_Ssend(&i, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
+    }
+    float one = 1;
+    job_sum(ctx, "w", &one, 1);
+    MPI_Waitall(receives, requests, statuses);
+    ck_assert_float_eq(one, (float)world_size);
+    ck_assert_int_eq(values[MESSAGES - 1], world_rank == 0 ? MESSAGES - 1 : 0);
+    job_close(ctx);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("slots");
     TCase *cases = tcase_create("slots");
     tcase_add_loop_test(cases, the_slots_give_the_bytes_of_messages, 0, GSQ_COUNT_OF(variants));
+    tcase_add_test(cases, the_records_give_the_bytes_of_messages);
+    tcase_add_test(cases, a_wait_for_records_lets_the_programs_messages_move);
     suite_add_tcase(suite, cases);
     return suite;
 }
