@@ -22,6 +22,9 @@ struct gsq_context;
 
 GSQ_API gsq_status gsq_endpoint_create(int rank, int size, gsq_endpoint **endpoint);
 
+/* Before gsq_create_on. The context's `timeout`, unless its options give one; 0 is none. */
+GSQ_API gsq_status gsq_endpoint_set_timeout(gsq_endpoint *endpoint, double seconds);
+
 /* Collective, as gsq_create, once the loops run. An endpoint serves one context, and closes when
  * that is destroyed or cannot be created. A lost peer gives GSQ_ERR_MPI. */
 GSQ_API gsq_status gsq_create_on(gsq_endpoint *endpoint, const char *options,

@@ -30,6 +30,7 @@ _FRAME_TAG, _UNUSED_TAG = 0, 1
 _CONNECTING = timedelta(minutes=30)
 _FOR_EVER = timedelta(days=36500)  # the options `stall` and `timeout` watch the calls
 _CLOSING_SECONDS = 3.0
+_IS_WRAPPER = hasattr(dist.ProcessGroup, "_get_backend")  # of back ends, in PyTorch 2
 
 
 def members(group: dist.ProcessGroup) -> list[int]:
@@ -38,6 +39,15 @@ def members(group: dist.ProcessGroup) -> list[int]:
         return [dist.get_global_rank(group, rank) for rank in range(group.size())]
     except (RuntimeError, ValueError) as error:
         raise ArgumentError(f"the process group is unusable: {error}") from None
+
+
+def timeout_of(group: dist.ProcessGroup) -> float:
+    """The seconds after which PyTorch gives up on a rank, or 0 if its back end does not say."""
+    backends = map(group._get_backend, group._device_types) if _IS_WRAPPER else [group]
+    for backend in backends:
+        with suppress(AttributeError):
+            return float(backend.options._timeout.total_seconds())
+    return 0.0
 
 
 def _default_store() -> dist.Store:
@@ -103,6 +113,8 @@ class Endpoint:
             self._gloo = _connect(group, self._store)
         self.handle = c_void_p()
         check(self._c.gsq_endpoint_create(self.rank, self.size, byref(self.handle)))
+        if group is not None:
+            check(self._c.gsq_endpoint_set_timeout(self.handle, timeout_of(group)))
         self._threads = [
             (peer, Thread(target=self._run, args=(loop, peer), daemon=True))
             for peer in range(self.size)

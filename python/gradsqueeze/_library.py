@@ -16,6 +16,7 @@ Transfer = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t)
 _SIGNATURES: dict[str, list[Any]] = {
     "create_on": [c_void_p, c_char_p, c_void_p],
     "endpoint_create": [c_int, c_int, c_void_p],
+    "endpoint_set_timeout": [c_void_p, c_double],
     "endpoint_take": [c_void_p, c_int, c_void_p, c_size_t, c_void_p],
     "endpoint_deliver": [c_void_p, c_int, c_void_p, c_size_t, c_void_p],
     "endpoint_lose": [c_void_p, c_int, c_char_p],

@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "core/request.h"
+#include "transport/endpoint.h"
 #include "transport/over_endpoint.h"
 
 static gsq_status set_up_alone(gsq_context *ctx, const char *argument, char **statement)
@@ -49,7 +50,10 @@ static gsq_status set_up_progress(gsq_context *ctx, const gsq_context_settings *
     ctx->progress.reduction = reduction;
     ctx->progress.machine = ctx->machine;
     ctx->progress.shares_memory = ctx->hosts.shared;
-    return gsq_progress_init(&ctx->progress, settings);
+    gsq_context_settings own = *settings;
+    if (ctx->world.endpoint && !gsq_options_writes(ctx->store.options, "timeout"))
+        own.timeout = gsq_endpoint_timeout(ctx->world.endpoint);
+    return gsq_progress_init(&ctx->progress, &own);
 }
 
 static gsq_status set_up_together(gsq_context *ctx)

@@ -12,6 +12,7 @@
 #include "sys/cpu.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static bool sets(const gsq_pair *pair, const char *key)
 {
@@ -148,6 +149,14 @@ void gsq_options_free(gsq_options *options)
 const gsq_context_settings *gsq_options_context(const gsq_options *options)
 {
     return &options->context;
+}
+
+bool gsq_options_writes(const gsq_options *options, const char *key)
+{
+    for (size_t i = 0; i < options->context_written.count; i++)
+        if (strcmp(options->context_written.items[i].name, key) == 0)
+            return true;
+    return false;
 }
 
 void gsq_options_add_alias(gsq_options *options, gsq_alias *added)

@@ -27,6 +27,8 @@ gsq_status gsq_options_load(const char *argument, gsq_options **options);
 void gsq_options_free(gsq_options *options);
 
 const gsq_context_settings *gsq_options_context(const gsq_options *options);
+/* Whether the text gives this context-wide key, even if with its default. */
+bool gsq_options_writes(const gsq_options *options, const char *key);
 
 /* One line that parses back to the same settings. Spellings of the same settings give the same
  * text, and local keys are left out, so ranks can compare it. A plug-in's path is local; a closing

@@ -50,6 +50,7 @@ struct gsq_endpoint {
     pthread_cond_t changed;
     message *finished;
     bool is_claimed, is_closed, has_lost_a_peer;
+    double timeout;   /* for a context whose options give none */
     double deadline;  /* gsq_now() from which an idle rank gives up */
     char reason[300]; /* for closing: the first peer that was lost, else the first that left */
     connection peers[];
@@ -275,6 +276,11 @@ gsq_status gsq_endpoint_claim(gsq_endpoint *e, int *rank, int *size)
                        : GSQ_OK;
 }
 
+double gsq_endpoint_timeout(const gsq_endpoint *e)
+{
+    return e->timeout;
+}
+
 int gsq_endpoint_new_id(gsq_endpoint *e)
 {
     return ++e->ids;
@@ -457,6 +463,16 @@ gsq_status gsq_endpoint_lose(gsq_endpoint *e, int peer, const char *reason)
     finish_all(e, &c->in_frame);
     finish_all(e, &c->queued);
     pthread_mutex_unlock(&e->lock);
+    return GSQ_OK;
+}
+
+gsq_status gsq_endpoint_set_timeout(gsq_endpoint *e, double seconds)
+{
+    if (!e || e->is_claimed || !(seconds >= 0))
+        return GSQ_FAIL(
+            GSQ_ERR_ARGUMENT,
+            "gsq_endpoint_set_timeout needs an endpoint that has had no context, and 0 s or more");
+    e->timeout = seconds;
     return GSQ_OK;
 }
 

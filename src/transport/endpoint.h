@@ -20,6 +20,8 @@ typedef struct {
 /* Reserves the endpoint for one context, and gives its place among the ranks. */
 gsq_status gsq_endpoint_claim(gsq_endpoint *endpoint, int *rank, int *size);
 
+double gsq_endpoint_timeout(const gsq_endpoint *endpoint);
+
 /* Equal on all ranks, if they all ask in the same order. Never 0. */
 int gsq_endpoint_new_id(gsq_endpoint *endpoint);
 

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 import warnings
+from datetime import timedelta
 from pathlib import Path
 from unittest import mock
 
@@ -15,7 +16,7 @@ import gradsqueeze as gsq
 import torch
 import torch.distributed as dist
 from cases import allgather, is_last, raises, rank, run, same_everywhere, size
-from gradsqueeze import _address
+from gradsqueeze import _address, _group
 from gradsqueeze.torch import init_process_group, register
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
@@ -168,13 +169,24 @@ def test_an_idle_context_sleeps():
 
 
 def test_a_timeout_names_the_rank_that_is_missing():
-    context = gsq.Context(dist.group.WORLD, "timeout=1")
+    context = gsq.Context(dist.group.WORLD, "timeout=1, topology=flat")
+    let_the_last_rank_be_late(context, its_error="rank [01] has left")
+
+
+def test_the_timeout_is_the_process_groups_by_default():
+    assert _group.timeout_of(dist.new_group(timeout=timedelta(seconds=777))) == 777
+    with mock.patch.object(_group, "timeout_of", return_value=1.0):
+        context = gsq.Context(dist.group.WORLD)
+    let_the_last_rank_be_late(context, "rank [01] has left|ranks 0-1 have not arrived")
+
+
+def let_the_last_rank_be_late(context, its_error):
     if not is_last:
         with raises(gsq.Error, "rank 2 has not arrived|rank [01] has left"):
             context.allreduce(None, torch.ones(1))
     dist.barrier()
     if is_last:
-        with raises(gsq.MPIError, "rank [01] has left"):
+        with raises(gsq.Error, its_error):
             for _ in range(2):
                 context.allreduce(None, torch.ones(1))
     context.close()

@@ -2,6 +2,7 @@
 #include "transport/over_endpoint.h"
 
 #include "base/numbers.h"
+#include "core/context.h"
 #include "support/suite.h"
 
 #include <gradsqueeze.h>
@@ -327,6 +328,28 @@ START_TEST(ranks_that_only_seem_to_share_a_machine_send_messages)
 }
 END_TEST
 
+static const struct {
+    const char *options;
+    double seconds;
+} timeouts[] = {{"stall=50", 777}, {"timeout=off", 0}, {"timeout=10min", 600}}, *timeout;
+
+static void create_with_timeout(int rank)
+{
+    gsq_context *ctx;
+    assert_ok(gsq_endpoint_set_timeout(endpoints[rank], 777));
+    assert_ok(gsq_create_on(endpoints[rank], timeout->options, &ctx));
+    ck_assert_double_eq(ctx->progress.watchdog.timeout, timeout->seconds);
+    assert_fails(gsq_endpoint_set_timeout(endpoints[rank], 1), GSQ_ERR_ARGUMENT, "no context");
+    assert_ok(gsq_destroy(&ctx));
+}
+
+START_TEST(the_endpoints_timeout_yields_to_the_options)
+{
+    timeout = &timeouts[_i];
+    run_job(create_with_timeout);
+}
+END_TEST
+
 static void differ_in_options(int rank)
 {
     gsq_context *ctx;
@@ -371,6 +394,8 @@ Suite *test_suite(void)
     tcase_add_loop_test(pair, bad_arguments_and_frames_are_refused, 0, 4);
     tcase_add_loop_test(jobs, all_ranks_get_the_same_sums, 0, GSQ_COUNT_OF(layouts));
     tcase_add_test(jobs, ranks_that_only_seem_to_share_a_machine_send_messages);
+    tcase_add_loop_test(jobs, the_endpoints_timeout_yields_to_the_options, 0,
+                        GSQ_COUNT_OF(timeouts));
     tcase_add_test(jobs, ranks_that_differ_all_get_the_error);
     tcase_add_loop_test(jobs, a_rank_that_leaves_fails_the_calls_of_all, 0, GSQ_COUNT_OF(layouts));
     suite_add_tcase(suite, pair);
