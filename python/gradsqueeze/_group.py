@@ -7,7 +7,6 @@ one thread that sends and one that receives. They sleep while there is nothing t
 
 from __future__ import annotations
 
-import hashlib
 import time
 from collections import deque
 from collections.abc import Callable
@@ -23,11 +22,11 @@ import torch.distributed as dist
 from ._address import better_address
 from ._errors import ArgumentError, Error, MPIError
 from ._library import check, library
+from ._rendezvous import CONNECTING, MeetingPlace
 
 _FRAME_BYTES = 128 << 10  # the peer sees nothing of a frame until all has come
 _POSTED_FRAMES = 32  # Gloo sends a frame only once it has heard of its receive
 _FRAME_TAG, _UNUSED_TAG = 0, 1
-_CONNECTING = timedelta(minutes=30)
 _FOR_EVER = timedelta(days=36500)  # the options `stall` and `timeout` watch the calls
 _CLOSING_SECONDS = 3.0
 _IS_WRAPPER = hasattr(dist.ProcessGroup, "_get_backend")  # of back ends, in PyTorch 2
@@ -50,41 +49,14 @@ def timeout_of(group: dist.ProcessGroup) -> float:
     return 0.0
 
 
-def _default_store() -> dist.Store:
-    return dist.distributed_c10d._get_default_store()
-
-
-class _MeetingPlace(dist.Store):
-    """Keys that only these ranks use, and only this once. new_group() would need all ranks.
-
-    Gloo never lets go of a store, so this one holds no other. PyTorch's has to end with its process
-    group, or the next group at the same port would find the addresses of the last.
-    """
-
-    def __init__(self, group: dist.ProcessGroup) -> None:
-        super().__init__()
-        name = f"gradsqueeze/{hashlib.sha256(str(members(group)).encode()).hexdigest()}"
-        turn = _default_store().add(f"{name}/turn of {group.rank()}", 1)
-        self._prefix = f"{name}/{turn}/"
-
-    def set(self, key: str, value: Any) -> None:
-        _default_store().set(self._prefix + key, value)
-
-    def get(self, key: str) -> bytes:
-        return _default_store().get(self._prefix + key)
-
-    def wait(self, keys: list[str], timeout: timedelta = _CONNECTING) -> None:
-        _default_store().wait([self._prefix + key for key in keys], timeout)
-
-
 def _connect(group: dist.ProcessGroup, store: dist.Store) -> Any:
     gloo, place = dist.ProcessGroupGloo, (store, group.rank(), group.size())
     try:
         if (address := better_address(group, store)) is None:
-            return gloo(*place, _CONNECTING)
+            return gloo(*place, CONNECTING)
         options = gloo._Options()
         options._devices = [gloo.create_device(hostname=address)]
-        options._timeout = _CONNECTING
+        options._timeout = CONNECTING
         return gloo(*place, options)
     except RuntimeError as error:
         raise MPIError(
@@ -109,7 +81,8 @@ class Endpoint:
         self.rank, self.size = (0, 1) if group is None else (group.rank(), group.size())
         self._gloo = None
         if group is not None and self.size > 1:
-            self._store = _MeetingPlace(group)  # Gloo does not keep its Python half
+            # Gloo does not keep the store's Python half.
+            self._store = MeetingPlace(members(group), self.rank)
             self._gloo = _connect(group, self._store)
         self.handle = c_void_p()
         check(self._c.gsq_endpoint_create(self.rank, self.size, byref(self.handle)))

@@ -16,7 +16,7 @@ import gradsqueeze as gsq
 import torch
 import torch.distributed as dist
 from cases import allgather, is_last, raises, rank, run, same_everywhere, size
-from gradsqueeze import _address, _group
+from gradsqueeze import _address, _group, _rendezvous
 from gradsqueeze.torch import init_process_group, register
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
@@ -156,6 +156,15 @@ def switches():
     assert len(ours) == 2 * (size - 1)
     lines = [Path(f"/proc/self/task/{t}/status").read_text() for t in ours]
     return [text[text.index("voluntary_ctxt_switches") :] for text in lines]
+
+
+def test_ranks_meet_after_a_restart_that_only_some_came_before():
+    for came in 0, size - 1:
+        if rank == came:
+            _rendezvous._count_arrival(_rendezvous._name_of(list(range(size))), rank)
+        with gsq.Context(dist.group.WORLD) as context:
+            context.allreduce(None, ones := torch.ones(1))
+        assert ones == size
 
 
 def test_an_idle_context_sleeps():
