@@ -1,9 +1,8 @@
 """The parts that run FSDP2 under torchrun."""
 
-from statistics import mean
-
 from launch import TOP, UNLIMITED, Json, capture, keep
 from page import Request, table
+from pretraining import loss_cells
 from pytorch import ENVIRONMENT, PYTHON, require, with_version
 from torchrun import WITHOUT_MPI, printed_json, torchrun
 
@@ -64,21 +63,11 @@ def losses(request: Request, contender: str) -> list[float]:
     return list(keep(f"adamw-torchrun-{contender}", train)["losses"])
 
 
-def cells(own: list[float], exact: list[float]) -> list[str]:
-    changes = [100 * (a / b - 1) for a, b in zip(own, exact, strict=True)]
-    return [
-        f"{mean(own):.3f}",
-        f"{min(own):.3f} to {max(own):.3f}",
-        f"{mean(own) / mean(exact) - 1:+.2%}",
-        f"{min(changes):+.2f} to {max(changes):+.2f}",
-    ]
-
-
 def loss(request: Request) -> str:
     """Held-out loss after pre-training with AdamW through DDP and FSDP2: 2 ranks, 3 seeds."""
     runs = {title: losses(request, each) for title, each in CONTENDERS.items()}
     exact = next(iter(runs.values()))
-    rows = ([title, *cells(own, exact)] for title, own in runs.items())
+    rows = ([title, *loss_cells(own, exact)] for title, own in runs.items())
     return with_version(
         table(["", "Loss", "Seeds", "Against exact", "Seed by seed"], rows)
     )

@@ -35,16 +35,20 @@ def runs(request: Request, options: str, setting: Setting) -> list[Json]:
     return list(result["runs"])
 
 
-def cells(own: list[Json], exact: list[Json]) -> list[str]:
-    losses, exact_losses = ([run["loss"] for run in each] for each in (own, exact))
+def loss_cells(losses: list[float], exact_losses: list[float]) -> list[str]:
     changes = [100 * (a / b - 1) for a, b in zip(losses, exact_losses, strict=True)]
     return [
         f"{mean(losses):.3f}",
         f"{min(losses):.3f} to {max(losses):.3f}",
         f"{mean(losses) / mean(exact_losses) - 1:+.2%}",
         f"{min(changes):+.2f} to {max(changes):+.2f}",
-        f"{mean(32 * run['sent_bytes'] / run['plain_bytes'] for run in own):.1f}",
     ]
+
+
+def cells(own: list[Json], exact: list[Json]) -> list[str]:
+    losses, exact_losses = ([run["loss"] for run in each] for each in (own, exact))
+    bits = mean(32 * run["sent_bytes"] / run["plain_bytes"] for run in own)
+    return [*loss_cells(losses, exact_losses), f"{bits:.1f}"]
 
 
 def comparison(
