@@ -13,13 +13,14 @@ kernel_headers += src/kernels/array.h src/sys/cpu.h src/kernels/dispatch.h \
 kernel_tests += tests/kernels/array_cases.c tests/kernels/block_cases.c \
 	tests/kernels/linear_cases.c tests/kernels/sparse_cases.c
 
-libgsq_core_la_SOURCES += $(scalar_kernels) $(kernel_headers)
+libgsq_core_la_SOURCES += $(scalar_kernels) $(kernel_headers) \
+	src/kernels/checksum.h src/kernels/scalar/checksum.c
 
 # An instruction set's flags reach only its own library, so the rest runs on any CPU.
 if HAVE_AVX2
 noinst_LTLIBRARIES += libavx2.la
 libgsq_core_la_LIBADD += libavx2.la
-libavx2_la_SOURCES = $(vector_kernels)
+libavx2_la_SOURCES = $(vector_kernels) src/kernels/avx2/checksum.c
 libavx2_la_CFLAGS = $(AM_CFLAGS) $(AVX2_CFLAGS)
 endif
 if HAVE_AVX512

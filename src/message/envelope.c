@@ -6,6 +6,7 @@
 #include "codecs/descriptor.h"
 #include "codecs/registry.h"
 #include "gpu/driver.h"
+#include "kernels/checksum.h"
 
 #include <inttypes.h>
 
@@ -53,7 +54,7 @@ size_t gsq_envelope_seal(const gsq_transaction *txn, void *message, size_t paylo
     gsq_writer out = {message, 0};
     put_header(&out, txn, gsq_envelope_size(txn, payload_size));
     out.size += payload_size;
-    gsq_put_number(&out, gsq_hash(message, out.size, 0), CHECKSUM_BYTES);
+    gsq_put_number(&out, gsq_checksum(message, out.size), CHECKSUM_BYTES);
     return out.size;
 }
 
@@ -82,7 +83,7 @@ static gsq_status verify(gsq_reader *in, uint64_t *dtype, uint64_t *flags)
                         size < stated ? "cut off" : "too long", size, stated);
     in->left -= CHECKSUM_BYTES;
     memcpy(&checksum, in->data + in->left, CHECKSUM_BYTES);
-    if (version == 0 || checksum != gsq_hash(message, size - CHECKSUM_BYTES, 0))
+    if (version == 0 || checksum != gsq_checksum(message, size - CHECKSUM_BYTES))
         return GSQ_FAIL(GSQ_ERR_FORMAT, "the message is damaged: its checksum is wrong");
     return GSQ_OK;
 }

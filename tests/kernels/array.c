@@ -1,5 +1,8 @@
 /* The scalar array kernels against plain arithmetic; compare.c ties the other sets to them. */
 #include "kernels/array.h"
+#include "base/hash.h"
+#include "base/numbers.h"
+#include "kernels/checksum.h"
 #include "kernels/lane.h"
 #include "support/suite.h"
 
@@ -93,6 +96,19 @@ START_TEST(callers_rounding_mode_is_set_aside_and_restored)
 }
 END_TEST
 
+/* xxHash has a way for each range of sizes, and its vector loop starts at 241 bytes. */
+START_TEST(the_checksum_is_the_installed_xxhashs)
+{
+    static unsigned char bytes[5000];
+    for (size_t i = 0; i < sizeof bytes; i++)
+        bytes[i] = (unsigned char)gsq_mix(1, i);
+    for (size_t size = 0; size + 7 <= sizeof bytes; size += 1 + size / 100) {
+        const unsigned char *start = bytes + size % 7;
+        ck_assert_uint_eq(gsq_checksum(start, size), gsq_hash(start, size, 0));
+    }
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("array kernels");
@@ -103,6 +119,7 @@ Suite *test_suite(void)
     tcase_add_test(tcase, a_sum_goes_to_both_places_and_says_if_it_is_finite);
     tcase_add_test(tcase, a_slot_is_emptied_before_it_is_filled);
     tcase_add_test(tcase, callers_rounding_mode_is_set_aside_and_restored);
+    tcase_add_test(tcase, the_checksum_is_the_installed_xxhashs);
     suite_add_tcase(suite, tcase);
     return suite;
 }
