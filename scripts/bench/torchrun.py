@@ -57,7 +57,7 @@ def against_pytorch(request: Request) -> str:
     """The time that each hook adds to a step under torchrun."""
     peers = ["fp16"] if request.quick else ["fp32", "fp16", "powersgd1", "powersgd4"]
     hooks = [*peers, "gsq:int8", "gsq:rot2", "gsq:rot1"]
-    steps = ["--steps", "3" if request.quick else "11"]
+    steps = ["--steps", "3" if request.quick else "31"]
     ms = printed_json(torchrun(GIGABIT, 2, HOOKS_PEER, "--json", *steps, *hooks))
     fastest = min(ms[peer] for peer in peers)
     labels = {f"powersgd{r}": f"PyTorch PowerSGD, rank {r}" for r in (1, 4)}

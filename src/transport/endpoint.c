@@ -18,6 +18,10 @@
  * too. A rank that waits for the peer itself fails at once. */
 static const double grace_seconds = 2;
 static const double longest_sleep = 0.05; /* between looks at the deadlines */
+/* Each frame wakes threads on both ranks. So one that starts with bulk data waits this long to
+ * fill, unless the rank runs out of work. */
+static const double longest_filling = 2e-3;
+enum { BULK_BYTES = 4096 };
 
 typedef struct {
     uint32_t size; /* of what follows */
@@ -41,6 +45,7 @@ typedef struct {
     message *posted, *early;    /* receives without a message, and messages without a receive */
     message *arriving;
     bool has_left, was_told; /* the last frame has come or never will; ours has been taken */
+    size_t filling;          /* the room of a frame that waits for more messages, or 0 */
     pthread_cond_t has_frame;
 } connection;
 
@@ -50,6 +55,7 @@ struct gsq_endpoint {
     pthread_cond_t changed;
     message *finished;
     bool is_claimed, is_closed, has_lost_a_peer;
+    bool is_idle;     /* the rank has found nothing to do since its last send */
     double timeout;   /* for a context whose options give none */
     double deadline;  /* gsq_now() from which an idle rank gives up */
     char reason[300]; /* for closing: the first peer that was lost, else the first that left */
@@ -210,6 +216,42 @@ static void end_arrival(gsq_endpoint *e, connection *c, message *m)
 
 /* ---- Frames ---- */
 
+static void wait_for(gsq_endpoint *e, pthread_cond_t *condition, double end)
+{
+    struct timespec until = {.tv_sec = (time_t)end, .tv_nsec = (long)(fmod(end, 1) * 1e9)};
+    pthread_cond_timedwait(condition, &e->lock, &until);
+}
+
+static bool is_filling(const connection *c)
+{
+    size_t bytes = 0;
+    for (const message *m = c->queued; m && bytes < c->filling; m = m->next)
+        bytes += m->transfer.size - m->done;
+    return bytes < c->filling;
+}
+
+static void await_frame(gsq_endpoint *e, connection *c, size_t room)
+{
+    while (!c->queued && !c->has_left && !e->is_closed)
+        pthread_cond_wait(&c->has_frame, &e->lock);
+    if (!c->queued || c->queued->transfer.size < BULK_BYTES || e->is_idle)
+        return;
+    double end = gsq_now() + longest_filling;
+    for (c->filling = room; is_filling(c) && !c->has_left && !e->is_closed && gsq_now() < end;)
+        wait_for(e, &c->has_frame, end);
+    c->filling = 0;
+}
+
+static void note_idleness(gsq_endpoint *e)
+{
+    for (connection *c = e->peers; !e->is_idle && c < e->peers + e->size; c++) {
+        if (c->filling)
+            pthread_cond_signal(&c->has_frame);
+        c->filling = 0;
+    }
+    e->is_idle = true;
+}
+
 static size_t write_stream(connection *c, char *out, size_t room)
 {
     size_t used = 0;
@@ -298,8 +340,11 @@ void gsq_endpoint_send(gsq_endpoint *e, gsq_transfer transfer)
         finish(e, m);
     else if (m)
         append(&c->queued, m);
+    e->is_idle = false;
+    bool is_ready = !is_filling(c);
     pthread_mutex_unlock(&e->lock);
-    pthread_cond_signal(&c->has_frame);
+    if (is_ready)
+        pthread_cond_signal(&c->has_frame);
 }
 
 void gsq_endpoint_receive(gsq_endpoint *e, gsq_transfer transfer)
@@ -340,21 +385,16 @@ static bool collect_finished(gsq_endpoint *e, gsq_transport *owner)
     return owner->active != before;
 }
 
-static void sleep_until_changed(gsq_endpoint *e, double seconds)
-{
-    double end = gsq_now() + seconds;
-    struct timespec until = {.tv_sec = (time_t)end, .tv_nsec = (long)(fmod(end, 1) * 1e9)};
-    pthread_cond_timedwait(&e->changed, &e->lock, &until);
-}
-
 gsq_status gsq_endpoint_collect(gsq_endpoint *e, gsq_transport *owner, bool block, bool *moved)
 {
     pthread_mutex_lock(&e->lock);
     bool any = collect_finished(e, owner);
+    if (!any && !*moved)
+        note_idleness(e);
     if (!any && !*moved && !e->is_closed && waits_in_vain(e))
         close_now(e, "the other ranks did not arrive in time");
     if (!any && block && owner->active && !e->is_closed) {
-        sleep_until_changed(e, longest_sleep);
+        wait_for(e, &e->changed, gsq_now() + longest_sleep);
         any = collect_finished(e, owner);
     }
     gsq_status status = e->is_closed ? GSQ_FAIL(GSQ_ERR_MPI, "%s", e->reason) : GSQ_OK;
@@ -367,7 +407,7 @@ void gsq_endpoint_sleep(gsq_endpoint *e, double seconds)
 {
     pthread_mutex_lock(&e->lock);
     if (!e->finished && !e->is_closed)
-        sleep_until_changed(e, seconds);
+        wait_for(e, &e->changed, gsq_now() + seconds);
     pthread_mutex_unlock(&e->lock);
 }
 
@@ -388,10 +428,10 @@ gsq_status gsq_endpoint_create(int rank, int size, gsq_endpoint **endpoint)
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_cond_init(&e->changed, &monotonic);
+    for (int peer = 0; peer < size; peer++)
+        pthread_cond_init(&e->peers[peer].has_frame, &monotonic);
     pthread_condattr_destroy(&monotonic);
     pthread_mutex_init(&e->lock, NULL);
-    for (int peer = 0; peer < size; peer++)
-        pthread_cond_init(&e->peers[peer].has_frame, NULL);
     *endpoint = e;
     return GSQ_OK;
 }
@@ -414,13 +454,12 @@ gsq_status gsq_endpoint_take(gsq_endpoint *e, int peer, void *frame, size_t capa
     connection *c = &e->peers[peer];
     pthread_mutex_lock(&e->lock);
     finish_all(e, &c->in_frame);
-    while (!c->queued && !c->has_left && !e->is_closed)
-        pthread_cond_wait(&c->has_frame, &e->lock);
+    size_t room = gsq_min(capacity, GSQ_MAX_MESSAGE) - sizeof(frame_header);
+    await_frame(e, c, room);
     frame_header header = {.is_last = c->has_left || e->is_closed};
     if (header.is_last)
         finish_all(e, &c->queued);
-    header.size = (uint32_t)write_stream(c, (char *)frame + sizeof header,
-                                         gsq_min(capacity, GSQ_MAX_MESSAGE) - sizeof header);
+    header.size = (uint32_t)write_stream(c, (char *)frame + sizeof header, room);
     *size = c->was_told ? 0 : sizeof header + header.size;
     c->was_told = header.is_last;
     pthread_mutex_unlock(&e->lock);
