@@ -66,12 +66,14 @@ Speedups = dict[tuple[Mode, Link, Step], float]
 
 
 def warm_up_and_rounds(mode: Mode, step: Step, seconds: float) -> tuple[int, int]:
-    """The timed steps lie outside the drop-in's trial, which starts late for one tensor."""
+    """The timed steps follow the drop-in's first trial, which ends late for one tensor."""
     if seconds < 0.002:
         return 50, 41
     if seconds < 0.1:
         return 32, 9
-    return (20 if mode.preloaded and step.tensors > 1 else 8), 3
+    if not mode.preloaded:
+        return 8, 3
+    return (32 if step.tensors == 1 else 20), 3
 
 
 def measure(
