@@ -12,7 +12,6 @@
 #include "sys/cpu.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 static bool sets(const gsq_pair *pair, const char *key)
 {
@@ -153,10 +152,8 @@ const gsq_context_settings *gsq_options_context(const gsq_options *options)
 
 bool gsq_options_writes(const gsq_options *options, const char *key)
 {
-    for (size_t i = 0; i < options->context_written.count; i++)
-        if (strcmp(options->context_written.items[i].name, key) == 0)
-            return true;
-    return false;
+    const char *name = gsq_keys_find(gsq_context_keys, key)->name;
+    return gsq_settings_find(&options->context_written, name) != NULL;
 }
 
 void gsq_options_add_alias(gsq_options *options, gsq_alias *added)
