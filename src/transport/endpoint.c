@@ -389,10 +389,11 @@ gsq_status gsq_endpoint_collect(gsq_endpoint *e, gsq_transport *owner, bool bloc
 {
     pthread_mutex_lock(&e->lock);
     bool any = collect_finished(e, owner);
-    if (!any && !*moved)
+    if (!any && !*moved) {
         note_idleness(e);
-    if (!any && !*moved && !e->is_closed && waits_in_vain(e))
-        close_now(e, "the other ranks did not arrive in time");
+        if (!e->is_closed && waits_in_vain(e))
+            close_now(e, "the other ranks did not arrive in time");
+    }
     if (!any && block && owner->active && !e->is_closed) {
         wait_for(e, &e->changed, gsq_now() + longest_sleep);
         any = collect_finished(e, owner);
