@@ -179,23 +179,24 @@ def test_an_idle_context_sleeps():
 
 def test_a_timeout_names_the_rank_that_is_missing():
     context = gsq.Context(dist.group.WORLD, "timeout=1, topology=flat")
-    let_the_last_rank_be_late(context, its_error="rank [01] has left")
+    let_the_last_rank_be_late(context, gsq.MPIError, "rank [01] has left")
 
 
 def test_the_timeout_is_the_process_groups_by_default():
     assert _group.timeout_of(dist.new_group(timeout=timedelta(seconds=777))) == 777
     with mock.patch.object(_group, "timeout_of", return_value=1.0):
         context = gsq.Context(dist.group.WORLD)
-    let_the_last_rank_be_late(context, "rank [01] has left|ranks 0-1 have not arrived")
+    either = "rank [01] has left|ranks 0-1 have not arrived"
+    let_the_last_rank_be_late(context, gsq.Error, either)
 
 
-def let_the_last_rank_be_late(context, its_error):
+def let_the_last_rank_be_late(context, its_error, its_message):
     if not is_last:
         with raises(gsq.Error, "rank 2 has not arrived|rank [01] has left"):
             context.allreduce(None, torch.ones(1))
     dist.barrier()
     if is_last:
-        with raises(gsq.Error, its_error):
+        with raises(its_error, its_message):
             for _ in range(2):
                 context.allreduce(None, torch.ones(1))
     context.close()
