@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([gradsqueeze], [0.3.0])
+AC_INIT([gradsqueeze], [0.3.1])
 AC_CONFIG_SRCDIR([include/gradsqueeze.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
@@ -8,9 +8,9 @@ AM_SILENT_RULES([yes])
 AM_MAINTAINER_MODE([enable])
 
 # libtool's CURRENT:REVISION:AGE, for the library, its core and the drop-in. See docs/packaging.md.
-AC_SUBST([LIBRARY_VERSION], [2:0:2])
-AC_SUBST([CORE_VERSION], [0:0:0])
-AC_SUBST([DROPIN_VERSION], [1:0:1])
+AC_SUBST([LIBRARY_VERSION], [2:1:2])
+AC_SUBST([CORE_VERSION], [0:1:0])
+AC_SUBST([DROPIN_VERSION], [1:1:1])
 
 m4_ifndef([PKG_PROG_PKG_CONFIG],
     [m4_fatal([pkg-config's macros were not found. Install it (Debian and Ubuntu: pkg-config).])])

@@ -17,7 +17,7 @@ extern "C" {
 
 #define GSQ_VERSION_MAJOR 0
 #define GSQ_VERSION_MINOR 3
-#define GSQ_VERSION_PATCH 0
+#define GSQ_VERSION_PATCH 1
 
 typedef enum {
     GSQ_OK = 0,
