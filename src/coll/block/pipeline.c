@@ -11,6 +11,10 @@ enum {
      * handshake and in one system call. */
     MESSAGE_BYTES = 62 << 10,
     MESSAGE_ELEMENTS = 128 << 10,
+    /* A message costs as much CPU as 40 Ki elements do. Two ranks keep no raw values, so they can
+     * fill their messages, as long as a call has rounds enough to overlap. */
+    SWAP_ELEMENTS = 512 << 10,
+    SWAP_ROUNDS = 16,
     /* Among very many ranks, a round stops first. Each costs a message to every peer. */
     ROUND_BYTES = 4 << 20,
     ROUND_ELEMENTS = 8 << 20,
@@ -39,12 +43,20 @@ static gsq_status follow_shards(gsq_pipeline *p, const gsq_task *task)
     return GSQ_OK;
 }
 
+static size_t elements_in_a_message(const gsq_pipeline *p, const gsq_task *task)
+{
+    size_t all = 0;
+    for (size_t i = 0; p->mode == GSQ_BLOCK_SWAP && i < task->item_count; i++)
+        all += task->items[i]->view.count;
+    return gsq_max(MESSAGE_ELEMENTS, gsq_min(SWAP_ELEMENTS, all / SWAP_ROUNDS));
+}
+
 static gsq_status plan_rounds(gsq_pipeline *p, const gsq_task *task, size_t *round_bytes)
 {
     bool swap = p->mode == GSQ_BLOCK_SWAP;
     size_t segment = task->segment;
     size_t message_bytes = segment ? segment * sizeof(float) : MESSAGE_BYTES;
-    size_t message_elements = segment ? segment : MESSAGE_ELEMENTS;
+    size_t message_elements = segment ? segment : elements_in_a_message(p, task);
     p->partition = (gsq_partition){
         .items = task->items,
         .units = p->units.data,
