@@ -1,8 +1,8 @@
 /* The rotated encodings: what the scalar and the vector kernels share. docs/kernels.md gives the
  * method and the layout.
  *
- * A block is a square of 16 vectors of 16 lanes, padded with zeros. Its levels are small integers,
- * so the decoder's transform is exact in any order and in any type that holds it. */
+ * A block is a square of 16 vectors of 16 lanes, padded with zeros. The encoder and the decoder
+ * both transform small integers, which is exact in any order and in any type that holds them. */
 #ifndef GSQ_KERNELS_ROTATION_H
 #define GSQ_KERNELS_ROTATION_H
 
@@ -14,9 +14,14 @@ enum {
     GSQ_ROT_PATTERNS = 1 << 10     /* the header's low bits name one */
 };
 
-/* The width of a cell of the quantiser, in standard deviations. */
-#define GSQ_ROT2_CELL 0.9816F
-#define GSQ_ROT4_CELL 0.27F
+/* Each lane's sum of squares starts here, so that it is never denormal, which is slow. */
+#define GSQ_ROT_LEAST_SQUARE 0x1p-100F
+
+/* The magnitude of a code, by the cell in which a rotated value lies; the last cell is open. rot4's
+ * are within 2% of the error of Lloyd-Max levels. */
+enum { GSQ_ROT_CELL_BITS = 9 };
+#define GSQ_ROT2_CELLS 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1
+#define GSQ_ROT4_CELLS 0, 1, 2, 3, 4, 5, 5, 6, 6, 7, 7, 7, 7, 7, 7, 7
 
 /* What each code stands for. Its top bit is the sign. */
 enum { GSQ_ROT2_SMALL = 3, GSQ_ROT2_LARGE = 10 };
@@ -33,40 +38,56 @@ static inline uint32_t gsq_rot_pattern(const gsq_block_format *format)
     return (uint32_t)format->seed % GSQ_ROT_PATTERNS;
 }
 
-/* Counters from here give a block's 16 words of signs, and then each lane's dither. */
+/* Counters from here give a block's 16 words of signs, and then its noise. */
 static inline uint32_t gsq_rot_key(const gsq_block_format *format, size_t start, uint32_t pattern)
 {
     return format->shared_seed + pattern * 0x9e3779b9U + (uint32_t)(format->offset + start);
 }
 
-/* Takes the largest magnitude into [1, 2), so that squares neither overflow nor vanish. */
-static inline float gsq_rot_normaliser(uint32_t magnitude)
+/* The norm that the encoder gives a block, and so the standard deviation of its rotated values.
+ * rot4's cell is 0.27 of that, and rot2's boundary 0.9816. No rotated value exceeds 16 times the
+ * norm, so all fit 16 bits. */
+static inline float gsq_rot_norm(gsq_block_type type)
 {
-    return gsq_power_of_two(-gsq_exponent_of(magnitude));
+    return type == GSQ_BLOCK_ROT2 ? 1565 : 1896;
 }
 
-/* A rotated value y is quantised as t = fma(y, inverse, noise * dither). */
+/* Whether a sum of squares neither overflowed nor lost its terms. */
+static inline bool gsq_rot_squares_are_sound(float squares)
+{
+    return squares >= 0x1p-60F && squares <= 0x1p120F;
+}
+
+/* What makes the encoder's roundings unbiased. */
 typedef struct {
-    float inverse, dither;
-} gsq_rot_grid;
+    float input;     /* within a half of 0, added before the values are rounded to integers */
+    int16_t between; /* 0 to 15, added before the first round's results are divided by 16 */
+    uint16_t dither; /* lane 0's, as a signed fraction of the width; each lane adds a 16th */
+} gsq_rot_noise;
 
-/* From the normalised block. When a few equal values dominate it, the rotated ones lie near
- * multiples of 2, 4 or 8 times the largest, and rounding would amplify or lose all the others. A
- * dither of that width hides the lattice. */
-GSQ_EVERY_BLOCK gsq_rot_grid gsq_rot_grid_for(gsq_block_type type, float squares, float largest)
+GSQ_EVERY_BLOCK gsq_rot_noise gsq_rot_noise_for(uint32_t key)
 {
-    float cell = type == GSQ_BLOCK_ROT4 ? GSQ_ROT4_CELL : GSQ_ROT2_CELL;
-    float inverse = type <= GSQ_BLOCK_ROT1 ? 1 : 1 / (sqrtf(squares) * (GSQ_LANES * cell));
-    return (gsq_rot_grid){inverse, largest * (type == GSQ_BLOCK_ROT4 ? 4.0F : 8.0F) * inverse};
+    uint32_t bits = gsq_scramble(key + GSQ_LANES);
+    return (gsq_rot_noise){((float)(bits >> 20) - 2047.5F) * 0x1p-12F, (int16_t)(bits >> 16 & 15),
+                           (uint16_t)bits};
 }
 
-/* `product` is that of all rotated values with their levels. The scale makes the decoded block's
- * projection on the input exact, which is what removes the bias. */
-GSQ_EVERY_BLOCK uint32_t gsq_rot_header(gsq_block_type type, uint32_t magnitude, float squares,
-                                        float product, uint32_t pattern)
+/* From the largest integer. When a few equal values dominate a block, the rotated ones lie near
+ * multiples of a half, a quarter or an eighth of it, and rounding would amplify or lose all the
+ * others. A dither of that width hides the lattice. */
+static inline int gsq_rot_dither_width(gsq_block_type type, int largest)
 {
-    int exponent = gsq_exponent_of(magnitude) + (type == GSQ_BLOCK_ROT05);
-    uint32_t scale = gsq_float_bits(squares / product * gsq_power_of_two(exponent));
+    return largest >> (type == GSQ_BLOCK_ROT4 ? 2 : 1);
+}
+
+/* The block's norm is `norm` * 2^`exponent`, and `product` is that of all rotated values with their
+ * levels. The scale makes the decoded block's projection on the input exact, which is what removes
+ * the bias. */
+GSQ_EVERY_BLOCK uint32_t gsq_rot_header(gsq_block_type type, float norm, int exponent,
+                                        int32_t product, uint32_t pattern)
+{
+    float ratio = norm * (gsq_rot_norm(type) / GSQ_LANES) / (float)product;
+    uint32_t scale = gsq_float_bits(ratio * gsq_power_of_two(exponent + (type == GSQ_BLOCK_ROT05)));
     return (scale + GSQ_ROT_PATTERNS / 2) / GSQ_ROT_PATTERNS * GSQ_ROT_PATTERNS | pattern;
 }
 

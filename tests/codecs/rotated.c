@@ -149,7 +149,7 @@ static double relative_error(size_t width, size_t first)
 
 START_TEST(one_encoding_has_the_stated_error_at_any_scale)
 {
-    static const float scales[] = {1, 1e-8F, 1e-32F, 1e35F};
+    static const float scales[] = {1, 1e-8F, 6e-11F, 1e-21F, 1e-32F, 7e16F, 1e20F, 1e35F};
     gsq_codec_view view = view_of(_i, 0);
     for (size_t s = 0; s < GSQ_COUNT_OF(scales); s++) {
         for (size_t i = 0; i < N; i++)
@@ -252,6 +252,31 @@ START_TEST(the_rotation_changes_with_the_rank_the_step_and_the_stage)
 }
 END_TEST
 
+/* Beside a 1, these values are a fifth of the step between the encoder's integers. Those of the
+ * second size outlast that rounding, but not the one between the rounds. */
+START_TEST(values_below_the_encoders_precision_arrive_on_average)
+{
+    const float small = _i % 2 ? 1e-3F : 1e-4F;
+    const size_t every = _i % 2 ? 64 : 1;
+    for (size_t i = 0; i < N; i++)
+        input[i] = i % BLOCK == 0 ? 1 : i % every == 1 % every ? small : 0;
+    double sum = 0, squares = 0, count = 0;
+    gsq_codec_view view = view_of(_i / 2, 0);
+    for (; view.step < 2000; view.step++) {
+        ck_assert(round_trip(_i / 2, &view, NULL));
+        for (size_t i = 0; i < N; i++) {
+            double error = input[i] == small ? output[i] - small : 0;
+            sum += error;
+            squares += error * error;
+            count += input[i] == small;
+        }
+    }
+    double standard_error = sqrt(squares) / count;
+    ck_assert_double_lt(standard_error, small / 8);
+    ck_assert_double_lt(fabs(sum / count), 4 * standard_error);
+}
+END_TEST
+
 /* rot1 comes closest to diverging, with rows of one element. */
 START_TEST(feedback_stays_bounded_where_it_is_allowed)
 {
@@ -292,6 +317,8 @@ Suite *test_suite(void)
     tcase_add_loop_test(tcase, a_part_is_encoded_as_it_is_in_the_whole, 0, ALL);
     tcase_add_loop_test(tcase, the_rotation_changes_with_the_rank_the_step_and_the_stage, 0,
                         ROTATED);
+    tcase_add_loop_test(tcase, values_below_the_encoders_precision_arrive_on_average, 2,
+                        2 * ROTATED);
     tcase_add_loop_test(tcase, feedback_stays_bounded_where_it_is_allowed, 0, 3);
     tcase_add_test(tcase, a_row_is_what_follows_the_first_dimension_above_one);
     suite_add_tcase(suite, tcase);

@@ -10,14 +10,28 @@ enum { ROWS = 16, COLUMNS = 24, COUNT = ROWS * COLUMNS };
 /* Each file is the first message of "w", below, under "CODEC, min_size=0, warmup=0". */
 static const struct {
     const char *file;
-    const char *codec; /* NULL if an earlier version of it wrote the file */
+    const char *codec; /* NULL if an earlier encoder wrote the file */
     double error;      /* relative */
 } valid[] = {
-    {"none", "none", 0},      {"fp16", "fp16", 1e-3},    {"bf16", "bf16", 1e-2},
-    {"int8", NULL, 0.02},     {"int8-v2", "int8", 0.02}, {"int4", NULL, 0.2},
-    {"int4-v2", "int4", 0.2}, {"onebit", "onebit", 0.8}, {"rot05", "rot05", 1.7},
-    {"rot1", "rot1", 0.9},    {"rot2", "rot2", 0.45},    {"rot4", "rot4", 0.13},
-    {"topk", "topk", 0.96},   {"dgc", "dgc", 0.99},      {"powersgd", "powersgd", 1e-6},
+    {"none", "none", 0},
+    {"fp16", "fp16", 1e-3},
+    {"bf16", "bf16", 1e-2},
+    {"int8", NULL, 0.02},
+    {"int8-v2", "int8", 0.02},
+    {"int4", NULL, 0.2},
+    {"int4-v2", "int4", 0.2},
+    {"onebit", "onebit", 0.8},
+    {"rot05", NULL, 1.7},
+    {"rot1", NULL, 0.9},
+    {"rot2", NULL, 0.45},
+    {"rot4", NULL, 0.13},
+    {"rot05-0.3.1", "rot05", 1.7},
+    {"rot1-0.3.1", "rot1", 0.9},
+    {"rot2-0.3.1", "rot2", 0.45},
+    {"rot4-0.3.1", "rot4", 0.13},
+    {"topk", "topk", 0.96},
+    {"dgc", "dgc", 0.99},
+    {"powersgd", "powersgd", 1e-6},
 };
 
 static float element(size_t i)

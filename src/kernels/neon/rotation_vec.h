@@ -4,28 +4,7 @@
 
 #include "kernels/vec.h"
 
-VEC_INLINE reg_f32 reg_swap(reg_f32 a, int by)
-{
-    return by == 2 ? vextq_f32(a, a, 2) : vrev64q_f32(a);
-}
-
-VEC_INLINE reg_f32 reg_lookup(const float table[GSQ_LANES], int entries, reg_i32 index)
-{
-    uint8x16_t bytes = (uint8x16_t)(index * 0x04040404 + 0x03020100);
-    uint8x16x2_t both = {{(uint8x16_t)vld1q_f32(table), (uint8x16_t)vld1q_f32(table + 4)}};
-    return (reg_f32)(entries == 4 ? vqtbl1q_u8(both.val[0], bytes) : vqtbl2q_u8(both, bytes));
-}
-
-VEC_INLINE reg_f32 reg_by_sign(reg_i32 signs, reg_f32 negative, reg_f32 otherwise)
-{
-    return reg_select(signs < 0, negative, otherwise);
-}
-
-VEC_INLINE vf32 vf32_flip(vf32 a, const uint8_t bits[2])
-{
-    return vf32_select(vmask_from_bits(bits[0] | (unsigned)bits[1] << 8), vf32_neg(a), a);
-}
-
+typedef int8x16_t reg_i8;
 typedef uint8x16_t reg_u8;
 typedef int16x8_t reg_i16;
 typedef uint16x8_t reg_u16;
@@ -74,10 +53,68 @@ VEC_INLINE vi16 vi16_from_i32(vi32 a)
     return vi16_from_v16(vi32_to_u16(a));
 }
 
+VEC_INLINE vi16 vi16_from_signed(vi32 a)
+{
+    vi16 out;
+    VI16_EACH(out.reg[r] = vuzp1q_u16((reg_u16)a.reg[2 * r], (reg_u16)a.reg[2 * r + 1]));
+    return out;
+}
+
 VEC_INLINE vf32 vi16_times(vi16 a, float scale)
 {
     vi32 wide = widen_words((reg_i16)a.reg[0], (reg_i16)a.reg[1]);
     return vf32_fma(vf32_from_i32(wide), vf32_splat(scale), vf32_splat(0));
+}
+
+VEC_INLINE vi16 vi16_abs(vi16 a)
+{
+    VI16_EACH(a.reg[r] = (reg_u16)vabsq_s16((reg_i16)a.reg[r]));
+    return a;
+}
+
+VEC_INLINE vi16 vi16_max(vi16 a, vi16 b)
+{
+    VI16_EACH(a.reg[r] = vmaxq_u16(a.reg[r], b.reg[r]));
+    return a;
+}
+
+VEC_INLINE int vi16_largest(vi16 a)
+{
+    return vmaxvq_u16(vmaxq_u16(a.reg[0], a.reg[1]));
+}
+
+VEC_INLINE vi16 vi16_average(vi16 a, vi16 b)
+{
+    VI16_EACH(a.reg[r] = vrhaddq_u16(a.reg[r], b.reg[r]));
+    return a;
+}
+
+VEC_INLINE vi16 vi16_high_product(vi16 a, vi16 b)
+{
+    VI16_EACH(a.reg[r] = (reg_u16)(vqdmulhq_s16((reg_i16)a.reg[r], (reg_i16)b.reg[r]) >> 1));
+    return a;
+}
+
+typedef int32x4_t vi16_sums;
+
+VEC_INLINE vi16_sums vi16_add_products(vi16_sums sums, vi16 a, vi16 b)
+{
+    for (int r = 0; r < 2; r++) {
+        reg_i16 x = (reg_i16)a.reg[r], y = (reg_i16)b.reg[r];
+        sums = vmlal_high_s16(vmlal_s16(sums, vget_low_s16(x), vget_low_s16(y)), x, y);
+    }
+    return sums;
+}
+
+VEC_INLINE int32_t vi16_total(vi16_sums sums)
+{
+    return vaddvq_s32(sums);
+}
+
+VEC_INLINE vi16 vi16_min_bytes(vi16 a, vi16 b)
+{
+    VI16_EACH(a.reg[r] = (reg_u16)vminq_u8((reg_u8)a.reg[r], (reg_u8)b.reg[r]));
+    return a;
 }
 
 VEC_INLINE int vi16_sum_bytes(vi16 a, vi16 b)

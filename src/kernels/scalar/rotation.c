@@ -3,16 +3,17 @@
  * values would always lose the smaller. */
 #include "kernels/rotation.h"
 
+#include <stdlib.h>
+
 enum { SIZE = GSQ_ROT_BLOCK, HEADER = sizeof(uint32_t) };
 
-/* The stages with strides from `first` up to 8 times that. */
-static void transform(float *x, size_t first)
+static void transform(int32_t *x)
 {
-    for (size_t stride = first; stride < first * GSQ_LANES; stride *= 2) {
+    for (size_t stride = 1; stride < SIZE; stride *= 2) {
         for (size_t i = 0; i < SIZE; i++) {
             if (i & stride)
                 continue;
-            float a = x[i], b = x[i + stride];
+            int32_t a = x[i], b = x[i + stride];
             x[i] = a + b;
             x[i + stride] = a - b;
         }
@@ -21,55 +22,53 @@ static void transform(float *x, size_t first)
 
 /* Word l has the first round's signs of lane l in its low half, and the second round's signs of
  * vector l in its high half. */
-static void flip_signs(float *x, uint32_t key, bool second)
+static void flip_signs(int32_t *x, uint32_t key, bool second)
 {
     for (uint32_t word = 0; word < GSQ_LANES; word++) {
         uint32_t signs = gsq_scramble(key + word) >> (second ? GSQ_LANES : 0);
         for (uint32_t bit = 0; bit < GSQ_LANES; bit++) {
-            float *value = &x[second ? word * GSQ_LANES + bit : bit * GSQ_LANES + word];
+            int32_t *value = &x[second ? word * GSQ_LANES + bit : bit * GSQ_LANES + word];
             *value = signs >> bit & 1 ? -*value : *value;
         }
     }
 }
 
-static void rotate(float *x, uint32_t key)
+/* Each round stretches a block 16-fold. The first one's stretch is taken out again. */
+static void rotate(int32_t *x, uint32_t key, gsq_rot_noise noise)
 {
     flip_signs(x, key, false);
-    transform(x, GSQ_LANES);
-    transform(x, 1);
+    transform(x);
+    for (size_t i = 0; i < SIZE; i++)
+        x[i] = (x[i] + noise.between) >> 4;
     flip_signs(x, key, true);
-    transform(x, 1);
-    transform(x, GSQ_LANES);
+    transform(x);
 }
 
-static void rotate_back(float *x, uint32_t key)
+static void rotate_back(int32_t *x, uint32_t key)
 {
-    transform(x, GSQ_LANES);
-    transform(x, 1);
+    transform(x);
     flip_signs(x, key, true);
-    transform(x, 1);
-    transform(x, GSQ_LANES);
+    transform(x);
     flip_signs(x, key, false);
 }
 
-/* The top bit is the sign. rot4's cells are twice as wide from the sixth on, which is within 2% of
- * the error of Lloyd-Max levels and needs no table. */
-static uint32_t code_of(gsq_block_type type, float t)
+/* The top bit is the sign. A dither is rounded down, so t stands for t + 1/2. */
+static uint32_t code_of(gsq_block_type type, int32_t t)
 {
-    float cells = fabsf(t);
-    uint32_t sign = gsq_float_bits(t) >> 31;
-    if (type == GSQ_BLOCK_ROT4)
-        return sign << 3 | (uint32_t)fminf(fminf(cells, fmaf(cells, 0.5F, 2.5F)), 7);
-    return type == GSQ_BLOCK_ROT2 ? sign << 1 | (cells >= 1) : sign;
+    static const uint8_t two[] = {GSQ_ROT2_CELLS}, four[] = {GSQ_ROT4_CELLS};
+    size_t cell = gsq_min((size_t)(t < 0 ? ~t : t) >> GSQ_ROT_CELL_BITS, sizeof four - 1);
+    uint32_t sign = t < 0;
+    return type == GSQ_BLOCK_ROT4   ? sign << 3 | four[cell]
+           : type == GSQ_BLOCK_ROT2 ? sign << 1 | two[cell]
+                                    : sign;
 }
 
-static float level_of(gsq_block_type type, uint32_t code)
+static int32_t level_of(gsq_block_type type, uint32_t code)
 {
-    static const int8_t two[] = {GSQ_ROT2_LEVELS};
-    static const int8_t four[] = {GSQ_ROT4_LEVELS};
-    return (float)(type == GSQ_BLOCK_ROT4   ? four[code]
-                   : type == GSQ_BLOCK_ROT2 ? two[code]
-                                            : 1 - 2 * (int)code);
+    static const int32_t two[] = {GSQ_ROT2_LEVELS}, four[] = {GSQ_ROT4_LEVELS};
+    return type == GSQ_BLOCK_ROT4   ? four[code]
+           : type == GSQ_BLOCK_ROT2 ? two[code]
+                                    : 1 - 2 * (int32_t)code;
 }
 
 /* The bit at which an element's code starts. Each lane fills 16-bit words of its own, or with
@@ -86,19 +85,39 @@ static size_t codes_sent(gsq_block_type type)
 }
 
 /* Returns the product of the values with their levels. */
-static float quantise(gsq_block_type type, gsq_rot_grid grid, uint32_t key, const float *y,
-                      uint8_t *codes)
+static int32_t quantise(gsq_block_type type, gsq_rot_noise noise, int width, const int32_t *y,
+                        uint8_t *codes)
 {
-    float products[GSQ_LANES] = {0};
+    int32_t product = 0;
     for (size_t i = 0; i < SIZE; i++) {
-        size_t lane = i % GSQ_LANES, place = code_place(type, i);
-        float dither = gsq_noise(key + GSQ_LANES + (uint32_t)lane) * grid.dither;
-        uint32_t code = code_of(type, fmaf(y[i], grid.inverse, dither));
-        products[lane] = fmaf(y[i], level_of(type, code), products[lane]);
+        int32_t dither = (int16_t)(noise.dither + (i % GSQ_LANES << 12)) * width >> 16;
+        uint32_t code = code_of(type, y[i] + dither);
+        size_t place = code_place(type, i);
+        product += y[i] * level_of(type, code);
         if (i < codes_sent(type))
             codes[place / 8] |= (uint8_t)(code << place % 8);
     }
-    return gsq_lane_sum(products);
+    return product;
+}
+
+static float sum_of_squares(const float *x)
+{
+    float lanes[GSQ_LANES];
+    for (size_t i = 0; i < SIZE; i++)
+        lanes[i % GSQ_LANES] =
+            fmaf(x[i], x[i], i < GSQ_LANES ? GSQ_ROT_LEAST_SQUARE : lanes[i % GSQ_LANES]);
+    return gsq_lane_sum(lanes);
+}
+
+/* Returns the largest magnitude. */
+static int round_to_integers(const float *x, float gain, gsq_rot_noise noise, int32_t *integers)
+{
+    size_t largest = 0;
+    for (size_t i = 0; i < SIZE; i++) {
+        integers[i] = gsq_lane_round(fmaf(x[i], gain, noise.input));
+        largest = gsq_max(largest, (size_t)abs(integers[i]));
+    }
+    return (int)largest;
 }
 
 bool gsq_rot_encode_scalar(const gsq_block_format *format, size_t start, size_t n,
@@ -111,17 +130,21 @@ bool gsq_rot_encode_scalar(const gsq_block_format *format, size_t start, size_t 
     if (magnitude < GSQ_ROT_SMALLEST || magnitude >= GSQ_ROT_LIMIT)
         return magnitude < GSQ_ROT_LIMIT;
 
-    float x[SIZE] = {0}, lanes[GSQ_LANES] = {0}, normaliser = gsq_rot_normaliser(magnitude);
-    for (size_t i = 0; i < n; i++) {
-        x[i] = values[i] * normaliser;
-        lanes[i % GSQ_LANES] = fmaf(x[i], x[i], lanes[i % GSQ_LANES]);
-    }
-    float squares = gsq_lane_sum(lanes), largest = gsq_bits_float(magnitude) * normaliser;
+    float x[SIZE] = {0};
+    memcpy(x, values, n * sizeof *x);
+    int exponent = gsq_rot_squares_are_sound(sum_of_squares(x)) ? 0 : gsq_exponent_of(magnitude);
+    for (size_t i = 0; i < n; i++)
+        x[i] *= gsq_power_of_two(-exponent);
+    float norm = sqrtf(sum_of_squares(x));
+
+    gsq_block_type type = format->type;
     uint32_t pattern = gsq_rot_pattern(format), key = gsq_rot_key(format, start, pattern);
-    rotate(x, key);
-    float product = quantise(format->type, gsq_rot_grid_for(format->type, squares, largest), key, x,
-                             bytes + HEADER);
-    uint32_t header = gsq_rot_header(format->type, magnitude, squares, product, pattern);
+    gsq_rot_noise noise = gsq_rot_noise_for(key);
+    int32_t y[SIZE];
+    int largest = round_to_integers(x, gsq_rot_norm(type) / norm, noise, y);
+    rotate(y, key, noise);
+    int32_t product = quantise(type, noise, gsq_rot_dither_width(type, largest), y, bytes + HEADER);
+    uint32_t header = gsq_rot_header(type, norm, exponent, product, pattern);
     memcpy(bytes, &header, HEADER);
     return true;
 }
@@ -132,7 +155,7 @@ void gsq_rot_decode_scalar(const gsq_block_format *format, size_t start, size_t 
     gsq_block_type type = format->type;
     uint32_t header;
     memcpy(&header, bytes, HEADER);
-    float x[SIZE] = {0};
+    int32_t x[SIZE] = {0};
     for (size_t i = 0; i < codes_sent(type); i++) {
         size_t place = code_place(type, i);
         x[i] = level_of(type, bytes[HEADER + place / 8] >> place % 8 &
@@ -140,5 +163,5 @@ void gsq_rot_decode_scalar(const gsq_block_format *format, size_t start, size_t 
     }
     rotate_back(x, gsq_rot_key(format, start, header % GSQ_ROT_PATTERNS));
     for (size_t i = 0; i < n; i++)
-        values[i] = fmaf(x[i], gsq_rot_scale(header), 0); /* never -0 */
+        values[i] = fmaf((float)x[i], gsq_rot_scale(header), 0); /* never -0 */
 }

@@ -1,300 +1,273 @@
-/* Encoding rotated blocks. The transform's sums round, so they keep the scalar kernel's order: the
- * stages between vectors, both rounds' stages within each vector, and those between vectors again.
- *
- * A core overlaps only short chains of operations that wait for one another. So the work is cut
- * into short passes through the L1 cache, and each takes a batch of blocks. */
+/* Encoding rotated blocks. A core overlaps only short chains of operations that wait for one
+ * another. So the work is cut into passes through the L1 cache, and each takes a batch of blocks.
+ */
+#include "base/memory.h"
 #include "kernels/vector/rotation_common.h"
 
-enum {
-    BATCH = 4,
-    GROUP = 4 /* vectors that go through their stages together */
-};
-
-#define SIGN_BIT INT32_MIN
-
-VEC_INLINE reg_i32 reg_shl(reg_i32 a, int bits)
-{
-    return (reg_i32)((reg_u32)a << bits);
-}
-
-/* Some CPUs add and multiply in separate units, and a `fused` difference keeps both busy. */
-VEC_INLINE void butterfly(reg_f32 *a, reg_f32 *b, bool fused)
-{
-    reg_f32 sum = *a + *b;
-    *b = fused ? reg_fma(*b, reg_splat(-1), *a) : *a - *b;
-    *a = sum;
-}
-
-/* The stages between vectors, on one register of each. */
-VEC_INLINE void transform_across(reg_f32 x[VECTORS])
-{
-    FOR_EACH (half, 2)
-        FOR_EACH (stage, 3)
-            FOR_EACH (i, HALF / 2) {
-                int first = half * HALF + first_of_pair(i, 1 << stage);
-                butterfly(&x[first], &x[first + (1 << stage)], true);
-            }
-    FOR_EACH (i, HALF)
-        butterfly(&x[i], &x[i + HALF], true);
-}
-
-VEC_INLINE void stage_within(vf32 *x, int stride)
-{
-    if (stride >= REG_LANES) {
-        FOR_EACH (i, VEC_REGS / 2) {
-            int apart = stride / REG_LANES, first = first_of_pair(i, apart);
-            butterfly(&x->reg[first], &x->reg[first + apart], false);
-        }
-        return;
-    }
-    reg_i32 upper = reg_shl(vi32_iota().reg[0] & stride, 31 - __builtin_ctz((unsigned)stride));
-    reg_f32 signs = (reg_f32)((reg_i32)reg_splat(1) | upper);
-    VEC_EACH(x->reg[r] = reg_fma(x->reg[r], signs, reg_swap(x->reg[r], stride)));
-}
-
-VEC_INLINE void transform_within(vf32 x[GROUP])
-{
-    FOR_EACH (stage, 4)
-        FOR_EACH (v, GROUP)
-            stage_within(&x[v], 1 << stage);
-}
+enum { BATCH = 2 };
 
 /* A block on its way through the passes. */
 typedef struct {
-    vf32 y[VECTORS];
-    vf32 noise, squares;
-    uint32_t signs[GSQ_LANES];
-    const float *values;
+    vi16 y[VECTORS];
+    sign_bits signs;
+    const float *values; /* NULL if the block is sent as zeros */
+    float norm, gain;
+    gsq_rot_noise noise;
     uint8_t *bytes;
-    uint32_t magnitude;
-    float sum_of_squares;
-    gsq_rot_grid grid;
+    int width; /* of the dither */
+    int32_t product;
+    int exponent;     /* the input is `values` times 2 to this power */
+    float copy[SIZE]; /* of a block that is short, or very large or small */
 } block;
 
-/* Each pass asks for some of a later block's 16 lines, since a burst of them would stall. */
-VEC_INLINE void prefetch_lines(const block *b, size_t first, int count)
+/* ---- The norm ---- */
+
+VEC_INLINE float sum_of_squares(const float *values)
 {
-    FOR_EACH (i, count)
-        vec_prefetch(b->values, (first + (size_t)i) * GSQ_LANES + AHEAD);
+    vf32 squares = vf32_splat(GSQ_ROT_LEAST_SQUARE);
+    FOR_EACH (v, VECTORS) {
+        vf32 x = vf32_load(values + (size_t)v * GSQ_LANES);
+        squares = vf32_fma(x, x, squares);
+    }
+    return vf32_sum(squares);
 }
 
-/* Two stages between vectors. */
-VEC_INLINE void transform_group(vf32 x[GROUP])
+/* Takes the largest magnitude into [1, 2). Returns whether the block can be encoded. */
+static bool normalise(block *b)
 {
-    FOR_EACH (stage, 2)
-        FOR_EACH (i, GROUP / 2) {
-            int first = first_of_pair(i, 1 << stage);
-            VEC_EACH(butterfly(&x[first].reg[r], &x[first + (1 << stage)].reg[r], false));
-        }
+    vi32 magnitudes = vi32_splat(0);
+    for (size_t i = 0; i < SIZE; i += GSQ_LANES)
+        magnitudes = vi32_max(magnitudes, vf32_magnitude_bits(vf32_load(b->values + i)));
+    uint32_t magnitude = (uint32_t)vi32_largest(magnitudes);
+    if (magnitude < GSQ_ROT_SMALLEST || magnitude >= GSQ_ROT_LIMIT) {
+        b->values = NULL;
+        return magnitude < GSQ_ROT_LIMIT;
+    }
+    b->exponent = gsq_exponent_of(magnitude);
+    vf32 factor = vf32_splat(gsq_power_of_two(-b->exponent));
+    for (size_t i = 0; i < SIZE; i += GSQ_LANES)
+        vf32_store(b->copy + i, vf32_mul(vf32_load(b->values + i), factor));
+    b->values = b->copy;
+    return true;
 }
 
-/* Normalises, takes the first signs, and the stages between neighbouring vectors. */
-static void begin_first_round(block *b)
+/* Of the first block of n values. Returns whether it can be encoded. */
+VEC_INLINE bool measure(gsq_block_type type, size_t n, const float *values, block *b)
 {
-    float normaliser = gsq_rot_normaliser(b->magnitude);
+    b->values = values;
+    b->exponent = 0;
+    if (n < SIZE) {
+        memset(b->copy, 0, sizeof b->copy);
+        b->values = memcpy(b->copy, values, n * sizeof *values);
+    }
+    float squares = sum_of_squares(b->values);
+    if (!gsq_rot_squares_are_sound(squares)) {
+        bool in_range = normalise(b);
+        if (!b->values)
+            return in_range;
+        squares = sum_of_squares(b->values);
+    }
+    b->norm = sqrtf(squares);
+    b->gain = gsq_rot_norm(type) / b->norm;
+    return true;
+}
+
+/* ---- The rotation ---- */
+
+/* The passes share the asking for later blocks' lines, since a burst of them would stall. Memory
+ * answers fastest if they come in order. */
+VEC_INLINE void prefetch_lines(uintptr_t *ahead, int count)
+{
+    FOR_EACH (i, count) {
+        __builtin_prefetch((const void *)*ahead);
+        *ahead += GSQ_CACHE_LINE;
+    }
+}
+
+VEC_INLINE vi16 dither_for(gsq_rot_noise noise, int width)
+{
+    vi16 lanes = vi16_from_i32(vi32_shl(vi32_iota(), 12));
+    return vi16_high_product(vi16_add(lanes, vi16_splat((int16_t)noise.dither)),
+                             vi16_splat((int16_t)width));
+}
+
+/* Rounds to integers, and takes the first signs and the longest stride. */
+VEC_INLINE void begin_rotation(gsq_block_type type, block *restrict b, uintptr_t *ahead)
+{
+    /* The transform spreads the first element over all. */
+    static const uint16_t first_lane[GSQ_LANES] = {UINT16_MAX};
     const float *values = b->values;
-    vi32 signs = vi32_load(b->signs);
-    vf32 squares = vf32_splat(0);
-    for (size_t first = 0; first < VECTORS; first += GROUP) {
-        vf32 x[GROUP];
-        prefetch_lines(b, 2 + first / GROUP, 1);
-        FOR_EACH (v, GROUP) {
-            x[v] = vf32_load(values + (first + (size_t)v) * GSQ_LANES);
-            VEC_EACH(x[v].reg[r] *= reg_by_sign(reg_shl(signs.reg[r], 31 - v),
-                                                reg_splat(-normaliser), reg_splat(normaliser)));
-            squares = vf32_fma(x[v], x[v], squares);
+    vf32 gain = vf32_splat(b->gain), noise = vf32_splat(b->noise.input);
+    vi16 signs = b->signs.first, largest = vi16_splat(0);
+    FOR_EACH (v, HALF) {
+        vi16 x[2];
+        prefetch_lines(ahead, v % 2);
+        FOR_EACH (i, 2) {
+            vf32 input = vf32_load(values + (size_t)(v + i * HALF) * GSQ_LANES);
+            x[i] = vi16_from_signed(vf32_round(vf32_fma(input, gain, noise)));
+            largest = vi16_pin(vi16_max(largest, vi16_abs(x[i])));
+            x[i] = flip(x[i], signs, v + i * HALF);
         }
-        signs = vi32_shr(signs, GROUP);
-        transform_group(x);
-        FOR_EACH (v, GROUP)
-            vf32_store(b->y + first + v, x[v]);
+        if (v == 0)
+            x[0] = vi16_add(x[0], vi16_and(vi16_splat(b->noise.between), vi16_load(first_lane)));
+        transform_longest(x, x + 1);
+        b->y[v] = x[0];
+        b->y[v + HALF] = x[1];
     }
-    b->squares = squares;
+    b->width = gsq_rot_dither_width(type, vi16_largest(largest));
 }
 
-/* The stages between distant vectors, and those within each. */
-static void end_first_round(block *b)
+/* All that is left of both rounds but the second one's longest stride. */
+VEC_INLINE void continue_rotation(block *restrict b, uintptr_t *ahead)
 {
-    for (size_t first = 0; first < GROUP; first++) {
-        vf32 x[GROUP];
-        prefetch_lines(b, 6 + first, 1);
-        FOR_EACH (v, GROUP)
-            x[v] = vf32_load(b->y + first + (size_t)v * GROUP);
-        transform_group(x);
-        transform_within(x);
-        FOR_EACH (v, GROUP)
-            vf32_store(b->y + first + (size_t)v * GROUP, x[v]);
+    FOR_EACH (half, 2) {
+        vi16 x[HALF];
+        FOR_EACH (v, HALF)
+            x[v] = b->y[half * HALF + v];
+        prefetch_lines(ahead, 1);
+        transform_half(x, 4 | 2 | 1, true);
+        FOR_EACH (v, HALF)
+            x[v] = flip(vi16_sar(x[v], 4), b->signs.second, vi16_lane_at(half * HALF + v));
+        prefetch_lines(ahead, 2);
+        transform_half(x, 4 | 2 | 1, true);
+        FOR_EACH (v, HALF)
+            b->y[half * HALF + v] = x[v];
     }
 }
 
-/* Takes the second signs, and the stages within each vector. */
-static void begin_second_round(block *b)
+/* ---- Codes. Taking them ends the rotation. ---- */
+
+VEC_INLINE void store_words(uint8_t *codes, vi16 words)
 {
-    for (size_t first = 0; first < VECTORS; first += GROUP) {
-        vf32 x[GROUP];
-        prefetch_lines(b, 10 + first / GROUP, 1);
-        FOR_EACH (v, GROUP) {
-            const uint8_t *high_half = (const uint8_t *)(b->signs + first + v) + sizeof(uint16_t);
-            x[v] = vf32_flip(vf32_load(b->y + first + v), high_half);
+    words = vi16_reorder(words);
+    memcpy(codes, &words, sizeof words);
+}
+
+/* Of rot05 and rot1. Returns the product of the values with their levels. */
+VEC_INLINE int32_t take_signs(bool half, vi16 dither, const vi16 y[VECTORS], uint8_t *codes)
+{
+    vi16 threshold = vi16_sub(vi16_splat(0), dither), bits[2] = {vi16_splat(0), vi16_splat(0)};
+    vi16_sums products = {0};
+    FOR_EACH (v, HALF) {
+        vi16 x[] = {y[v], y[v + HALF]};
+        transform_longest(x, x + 1);
+        FOR_EACH (i, 2) {
+            vi16 negative = vi16_less(x[i], threshold);
+            products = vi16_add_products(products, x[i], vi16_or(negative, vi16_splat(1)));
+            bits[i] = vi16_pin(vi16_average(bits[i], negative)); /* shifts a bit in from the top */
         }
-        transform_within(x);
-        FOR_EACH (v, GROUP)
-            vf32_store(b->y + first + v, x[v]);
     }
+    vi16 words = vi16_or(vi16_shr(bits[0], 8), bits[1]);
+    if (half) {
+        uint16_t lanes[GSQ_LANES];
+        store_words((uint8_t *)lanes, words);
+        v8_store(codes, vi32_to_u8(vi32_and(vi32_from_u16(v16_load(lanes)), vi32_splat(0xff))));
+    } else {
+        store_words(codes, words);
+    }
+    return vi16_total(products);
 }
 
-static void end_second_round(block *b)
+/* Of rot2 and rot4. Returns two vectors' codes in the low and the high bytes, and adds 256 times
+ * their products with their levels. */
+VEC_INLINE vi16 quantise_pair(bool two, vi16 dither, vi16 low, vi16 high, vi16_sums *products)
 {
-    for (size_t r = 0; r < VEC_REGS; r++) {
-        reg_f32 x[VECTORS];
-        FOR_EACH (v, VECTORS)
-            x[v] = b->y[v].reg[r];
-        transform_across(x);
-        FOR_EACH (v, VECTORS)
-            b->y[v].reg[r] = x[v];
-    }
+    static const int8_t magnitudes[][GSQ_LANES] = {{GSQ_ROT4_CELLS}, {GSQ_ROT2_CELLS}};
+    static const int8_t levels[][GSQ_LANES] = {{GSQ_ROT4_LEVELS}, {GSQ_ROT2_LEVELS}};
+    vi16 low_byte = vi16_splat(0xff), high_byte = vi16_splat(~0xff);
+    vi16 cells =
+        vi16_or(vi16_and(vi16_sar(vi16_add(low, dither), GSQ_ROT_CELL_BITS), low_byte),
+                vi16_and(vi16_sar(vi16_add(high, dither), GSQ_ROT_CELL_BITS - 8), high_byte));
+    vi16 negative = vi16_negative_bytes(cells);
+    cells = vi16_min_bytes(vi16_xor(cells, negative), vi16_splat(0x0f0f));
+    vi16 codes = vi16_or(vi16_lookup(magnitudes[two], cells),
+                         vi16_and(negative, vi16_splat(two ? 0x0202 : 0x0808)));
+    vi16 level = vi16_lookup(levels[two], codes);
+    *products = vi16_add_products(*products, low, vi16_shl(level, 8));
+    *products = vi16_add_products(*products, high, vi16_and(level, high_byte));
+    return codes;
 }
 
-/* Of rot2 and rot4. Returns the code in the top bits of each lane, with zeros below, and adds the
- * product of y and its level. */
-VEC_INLINE reg_i32 quantise_register(gsq_block_type type, reg_f32 y, reg_f32 t, reg_f32 *products)
+/* Returns the product of the values with their levels. 256 times that is below 2^31, since the
+ * values' norm is below 2^15, and the levels' below 2^8. */
+VEC_INLINE int32_t quantise(bool two, vi16 dither, const vi16 y[VECTORS], uint8_t *codes)
 {
-    static const float two[GSQ_LANES] = {GSQ_ROT2_LEVELS, GSQ_ROT2_LEVELS};
-    static const float four[GSQ_LANES] = {GSQ_ROT4_LEVELS};
-    if (type == GSQ_BLOCK_ROT2) {
-        /* t is doubled, and the top bit of the exponent says whether that has reached 2. */
-        *products = reg_fma(y, reg_lookup(two, 4, (reg_i32)((reg_u32)t >> 30)), *products);
-        return (reg_i32)t & (SIGN_BIT | 1 << 30);
-    }
-    reg_i32 sign = (reg_i32)t & SIGN_BIT;
-    reg_f32 aligned = (reg_f32)((reg_i32)y ^ sign);
-    reg_f32 cells = (reg_f32)((reg_i32)t ^ sign);
-    cells = reg_min(reg_min(cells, reg_splat(7)), reg_fma(cells, reg_splat(0.5F), reg_splat(2.5F)));
-    reg_i32 cell = __builtin_convertvector(cells, reg_i32);
-    *products = reg_fma(aligned, reg_lookup(four, 8, cell), *products);
-    return sign | cell << 28;
-}
-
-/* Returns the products of the values with their levels. */
-VEC_INLINE vf32 quantise(gsq_block_type type, gsq_rot_grid grid, vf32 noise, const vf32 y[VECTORS],
-                         uint8_t *codes)
-{
-    int bits = (int)gsq_rot_code_bits(type), in_word = GSQ_LANES / bits;
-    vf32 gain = vf32_splat(type == GSQ_BLOCK_ROT2 ? 2 : 1);
-    vf32 inverse = vf32_mul(vf32_splat(grid.inverse), gain);
-    vf32 dither = vf32_mul(vf32_mul(noise, vf32_splat(grid.dither)), gain);
-    vf32 products = vf32_splat(0);
-    for (int word = 0; word < bits; word++, y += in_word, codes += sizeof(v16)) {
-        vi32 packed = vi32_splat(0);
-        /* Unrolled in full, gcc would put off the packing and spill all the codes. */
-#pragma GCC unroll 2
-        for (int v = 0; v < in_word; v++) {
-            vf32 t = vf32_fma(y[v], inverse, dither);
-            packed = vi32_shr(packed, bits);
-            VEC_EACH(packed.reg[r] |=
-                     quantise_register(type, y[v].reg[r], t.reg[r], &products.reg[r]));
+    int bits = two ? 2 : 4, in_byte = 8 / bits;
+    vi16_sums products = {0};
+    FOR_EACH (word, bits / 2) {
+        vi16 words[2] = {vi16_splat(0), vi16_splat(0)};
+        FOR_EACH (v, in_byte) {
+            const vi16 *own = y + (ptrdiff_t)word * 2 * in_byte + v;
+            vi16 low[] = {own[0], own[HALF]}, high[] = {own[in_byte], own[in_byte + HALF]};
+            transform_longest(low, low + 1);
+            transform_longest(high, high + 1);
+            FOR_EACH (i, 2) {
+                vi16 pair = quantise_pair(two, dither, low[i], high[i], &products);
+                words[i] = vi16_pin(vi16_or(words[i], vi16_shl(pair, v * bits)));
+            }
         }
-        v16_store(codes, vi32_to_u16(vi32_shr(packed, 16)));
+        FOR_EACH (i, 2)
+            store_words(codes + (size_t)(word + i * bits / 2) * sizeof *words, words[i]);
     }
-    return products;
+    return vi16_total(products) >> 8;
 }
 
-/* The same for rot05 and rot1. Their levels are 1 and -1, so a lane's sum of them with the weights
- * 2^v is 2^16 - 1 less twice its word of codes. */
-VEC_INLINE vf32 take_signs(bool half, float width, vf32 noise, const vf32 y[VECTORS],
-                           uint8_t *codes)
-{
-    vf32 dither = vf32_mul(noise, vf32_splat(width)), products = vf32_splat(0), sum = products;
-    UNROLLED
-    for (int v = 0; v < VECTORS; v++) {
-        vf32 level = vf32_add(y[v], dither);
-        VEC_EACH(level.reg[r] = reg_by_sign((reg_i32)level.reg[r], reg_splat(-1), reg_splat(1)));
-        products = vf32_fma(y[v], level, products);
-        sum = vf32_fma(sum, vf32_splat(0.5F), level);
-    }
-    vi32 words = vf32_round(vf32_fma(sum, vf32_splat(-0x1p14F), vf32_splat(UINT16_MAX / 2.0F)));
-    if (half)
-        v8_store(codes, vi32_to_u8(vi32_and(words, vi32_splat(UINT8_MAX))));
-    else
-        v16_store(codes, vi32_to_u16(words));
-    return products;
-}
+/* ---- Blocks ---- */
 
-VEC_INLINE vf32 quantise_as(gsq_block_type type, gsq_rot_grid grid, vf32 noise,
-                            const vf32 y[VECTORS], uint8_t *codes)
+VEC_INLINE int32_t write_codes(gsq_block_type type, const block *b)
 {
+    vi16 dither = dither_for(b->noise, b->width);
+    uint8_t *codes = b->bytes + HEADER;
     switch (type) {
-    case GSQ_BLOCK_ROT2: return quantise(GSQ_BLOCK_ROT2, grid, noise, y, codes);
-    case GSQ_BLOCK_ROT4: return quantise(GSQ_BLOCK_ROT4, grid, noise, y, codes);
-    default: return take_signs(type == GSQ_BLOCK_ROT05, grid.dither, noise, y, codes);
+    case GSQ_BLOCK_ROT2: return quantise(true, dither, b->y, codes);
+    case GSQ_BLOCK_ROT4: return quantise(false, dither, b->y, codes);
+    default: return take_signs(type == GSQ_BLOCK_ROT05, dither, b->y, codes);
     }
 }
 
-VEC_INLINE uint32_t largest_magnitude(const float *values)
-{
-    vi32 magnitude = vi32_splat(0);
-    FOR_EACH (v, VECTORS)
-        magnitude =
-            vi32_max(magnitude, vf32_magnitude_bits(vf32_load(values + (size_t)v * GSQ_LANES)));
-    return (uint32_t)vi32_largest(magnitude);
-}
-
-static void write_block(const gsq_block_format *format, block *b)
-{
-    prefetch_lines(b, 14, 2);
-    float product = vf32_sum(quantise_as(format->type, b->grid, b->noise, b->y, b->bytes + HEADER));
-    uint32_t header = gsq_rot_header(format->type, b->magnitude, b->sum_of_squares, product,
-                                     gsq_rot_pattern(format));
-    memcpy(b->bytes, &header, HEADER);
-}
-
-static void encode_batch(const gsq_block_format *format, block *first, block *end)
+static void encode_batch(gsq_block_type type, uint32_t pattern, block *first, block *end,
+                         uintptr_t ahead)
 {
     for (block *b = first; b < end; b++)
-        begin_first_round(b);
+        begin_rotation(type, b, &ahead);
+    for (block *b = first; b < end; b++)
+        continue_rotation(b, &ahead);
     for (block *b = first; b < end; b++) {
-        b->sum_of_squares = vf32_sum(b->squares);
-        b->grid = gsq_rot_grid_for(format->type, b->sum_of_squares,
-                                   gsq_bits_float(b->magnitude) * gsq_rot_normaliser(b->magnitude));
-        end_first_round(b);
+        prefetch_lines(&ahead, 3);
+        b->product = write_codes(type, b);
     }
-    for (block *b = first; b < end; b++)
-        begin_second_round(b);
-    for (block *b = first; b < end; b++)
-        end_second_round(b);
-    for (block *b = first; b < end; b++)
-        write_block(format, b);
+    for (block *b = first; b < end; b++) {
+        uint32_t header = gsq_rot_header(type, b->norm, b->exponent, b->product, pattern);
+        memcpy(b->bytes, &header, HEADER);
+    }
 }
 
 bool VEC_NAME(gsq_rot_encode)(const gsq_block_format *format, size_t n, const float *input,
                               uint8_t *bytes)
 {
-    float padded[SIZE];
-    size_t whole = n / SIZE * SIZE, size = gsq_block_size(format, SIZE);
-    if (whole < n) {
-        memset(padded, 0, sizeof padded);
-        memcpy(padded, input + whole, (n - whole) * sizeof *input);
-    }
+    size_t size = gsq_block_size(format, SIZE);
+    uint32_t pattern = gsq_rot_pattern(format);
     block batch[BATCH], *b = batch;
+    uintptr_t ahead = 0;
     for (size_t start = 0; start < n; start += SIZE, bytes += size) {
-        b->values = start < whole ? input + start : padded;
-        b->bytes = bytes;
-        prefetch_lines(b, 0, 2);
-        b->magnitude = largest_magnitude(b->values);
-        if (b->magnitude >= GSQ_ROT_LIMIT)
+        if (b == batch)
+            ahead = (uintptr_t)(input + start) + AHEAD * sizeof *input;
+        if (!measure(format->type, n - start, input + start, b))
             return false;
-        if (b->magnitude < GSQ_ROT_SMALLEST) {
+        if (!b->values) {
             memset(bytes, 0, size - gsq_block_table_size(format));
             continue;
         }
-        uint32_t key = gsq_rot_key(format, start, gsq_rot_pattern(format));
-        vi32_store(b->signs, sign_words(key));
-        b->noise = noise(key + GSQ_LANES);
+        prefetch_lines(&ahead, 3);
+        uint32_t key = gsq_rot_key(format, start, pattern);
+        b->signs = signs_for(key);
+        b->noise = gsq_rot_noise_for(key);
+        b->bytes = bytes;
         if (++b == batch + BATCH) {
-            encode_batch(format, batch, b);
+            encode_batch(format->type, pattern, batch, b, ahead);
             b = batch;
         }
     }
-    encode_batch(format, batch, b);
+    encode_batch(format->type, pattern, batch, b, ahead);
     return true;
 }

@@ -1,12 +1,14 @@
-/* What the vector encoder and decoder of rotated blocks share.
+/* What the vector encoder and decoder of rotated blocks share. Both transform in 16 bits. Each
+ * round transposes the square, so that every stage is between vectors.
  *
  * Each instruction set supplies:
- *   reg_swap(a, by)                   lane i takes lane i ^ by
- *   reg_lookup(table, entries, index) of 4 or 8 entries, repeated to fill the table
- *   reg_by_sign(signs, a, b)          a where `signs` is negative, else b
- *   vf32_flip(a, bits)                negates the lanes whose bit is set
- *   vi16, reg_i16, reg_u16, reg_u8, VI16_EACH, vi16_load  16 lanes of 16 bits
+ *   vi16, reg_i16, reg_u16, reg_i8, reg_u8, VI16_EACH, vi16_load  16 lanes of 16 bits
  *   vi16_pin(a)                       a, computed as written; gcc would regroup sums into more
+ *   vi16_abs(a), vi16_max(a, b), vi16_largest(a)  the last two for lanes that are not negative
+ *   vi16_average(a, b)                unsigned, rounded up
+ *   vi16_high_product(a, b)           a * b >> 16, signed
+ *   vi16_sums, vi16_add_products(sums, a, b), vi16_total(sums)  a signed dot product in 32 bits
+ *   vi16_min_bytes(a, b)              unsigned
  *   vi16_sum_bytes(a, b)              of all bytes of both, unsigned
  *   vi16_widen_butterfly(a, s, d)     each lane's low byte plus and minus its high one, signed
  *   vi16_load_twice(from)             8 lanes, into both halves
@@ -20,6 +22,7 @@
  *   vi16_lane_at(place)               which lane lies at a place
  *   vi16_reorder(a)                   from the natural order to that one, or back
  *   vi16_from_i32(a)                  the values must fit, unsigned
+ *   vi16_from_signed(a)               the values must fit, signed
  *   vi16_times(a, scale)              (a - VI16_BIAS) * scale, rounded once and never -0, for a
  * scale of 14 significant bits below 2^104
  */
@@ -76,14 +79,67 @@ VI16_MAP(vi16_add_bytes, (vi16 a, vi16 b), (reg_u8)a.reg[r] + (reg_u8)b.reg[r])
 VI16_MAP(vi16_sub_bytes, (vi16 a, vi16 b), (reg_u8)a.reg[r] - (reg_u8)b.reg[r])
 VI16_MAP(vi16_and, (vi16 a, vi16 b), a.reg[r] & b.reg[r])
 VI16_MAP(vi16_or, (vi16 a, vi16 b), a.reg[r] | b.reg[r])
+VI16_MAP(vi16_xor, (vi16 a, vi16 b), a.reg[r] ^ b.reg[r])
+VI16_MAP(vi16_less, (vi16 a, vi16 b), (reg_i16)a.reg[r] < (reg_i16)b.reg[r])
+VI16_MAP(vi16_negative_bytes, (vi16 a), (reg_i8)a.reg[r] < 0)
+VI16_MAP(vi16_shr, (vi16 a, int bits), a.reg[r] >> bits)
 VI16_MAP(vi16_shl, (vi16 a, int bits), a.reg[r] << bits)
 VI16_MAP(vi16_sar, (vi16 a, int bits), (reg_i16)a.reg[r] >> bits)
 
-/* The words of signs: flip_signs() in scalar/rotation.c says which bit is whose. */
-VEC_INLINE vi32 sign_words(uint32_t key)
+/* ---- The transform ---- */
+
+VEC_INLINE void butterfly(vi16 *a, vi16 *b)
 {
-    vi32 h = scramble_high(key);
-    return vi32_xor(h, vi32_shr(h, 16));
+    vi16 sum = vi16_add(*a, *b);
+    *b = vi16_pin(vi16_sub(*a, *b));
+    *a = vi16_pin(sum);
+}
+
+/* The longest stride: its stage between vectors, and then the one between lanes. */
+VEC_INLINE void transform_longest(vi16 *a, vi16 *b)
+{
+    butterfly(a, b);
+    vi16_zip_halves(a, b);
+    butterfly(a, b);
+}
+
+/* All strides but the longest, on half of the vectors. The stage between vectors is taken for each
+ * stride in the mask `pending`. To transpose, it then trades places with one between lanes, and
+ * that is taken as well. */
+VEC_INLINE void transform_half(vi16 x[HALF], int pending, bool transposes)
+{
+    FOR_EACH (s, 3)
+        FOR_EACH (i, HALF / 2) {
+            int stride = 4 >> s;
+            vi16 *a = x + first_of_pair(i, stride), *b = a + stride;
+            if (pending & stride)
+                butterfly(a, b);
+            if (transposes) {
+                vi16_zip(a, b);
+                butterfly(a, b);
+            }
+        }
+}
+
+/* Setting the lowest bit keeps every lane from 0. */
+VEC_INLINE vi16 flip(vi16 x, vi16 signs, int bit)
+{
+    vi16 one = vi16_splat(1);
+    return vi16_sign(x, bit ? vi16_shl(vi16_or(signs, one), 15 - bit)
+                            : vi16_or(vi16_shl(signs, 15), one));
+}
+
+/* Of both rounds, for flip(). The second's are for the transposed square. */
+typedef struct {
+    vi16 first, second;
+} sign_bits;
+
+/* flip_signs() in scalar/rotation.c says which bit is whose. */
+VEC_INLINE sign_bits signs_for(uint32_t key)
+{
+    vi32 h = scramble_high(key), high = vi32_shr(h, 16);
+    vi32 low = vi32_and(vi32_xor(h, high), vi32_splat(UINT16_MAX));
+    return (sign_bits){vi16_pin(vi16_from_i32(low)), vi16_pin(vi16_reorder(vi16_from_i32(high)))};
 }
 
 #endif

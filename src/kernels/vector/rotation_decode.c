@@ -1,6 +1,4 @@
-/* Decoding rotated blocks. The levels are integers, so the transform may take its stages in any
- * order, and runs in 16 bits. Each round transposes the square, so that every stage is between
- * vectors. */
+/* Decoding rotated blocks. The first stages of the transform run in 8 bits, or are looked up. */
 #include "base/memory.h"
 #include "kernels/vector/rotation_common.h"
 
@@ -80,44 +78,11 @@ VEC_INLINE vi16 transformed_lane(gsq_block_type type, const uint8_t *codes, int 
 
 /* ---- The transform ---- */
 
-VEC_INLINE void butterfly(vi16 *a, vi16 *b)
-{
-    vi16 sum = vi16_add(*a, *b);
-    *b = vi16_pin(vi16_sub(*a, *b));
-    *a = vi16_pin(sum);
-}
-
 VEC_INLINE void butterfly_of_bytes(vi16 *a, vi16 *b)
 {
     vi16 sum = vi16_add_bytes(*a, *b);
     *b = vi16_pin(vi16_sub_bytes(*a, *b));
     *a = vi16_pin(sum);
-}
-
-/* All strides but the longest, on half of the vectors. The stage between vectors is taken for each
- * stride in the mask `pending`. To transpose, it then trades places with one between lanes, and
- * that is taken as well. */
-VEC_INLINE void transform_half(vi16 x[HALF], int pending, bool transposes)
-{
-    FOR_EACH (s, 3)
-        FOR_EACH (i, HALF / 2) {
-            int stride = 4 >> s;
-            vi16 *a = x + first_of_pair(i, stride), *b = a + stride;
-            if (pending & stride)
-                butterfly(a, b);
-            if (transposes) {
-                vi16_zip(a, b);
-                butterfly(a, b);
-            }
-        }
-}
-
-/* Setting the lowest bit keeps every lane from 0. */
-VEC_INLINE vi16 flip(vi16 x, vi16 signs, int bit)
-{
-    vi16 one = vi16_splat(1);
-    return vi16_sign(x, bit ? vi16_shl(vi16_or(signs, one), 15 - bit)
-                            : vi16_or(vi16_shl(signs, 15), one));
 }
 
 /* The first round's longest stride, after which the halves of y are independent. rot2 and rot4 fill
@@ -163,26 +128,22 @@ VEC_INLINE bool rotate_back(gsq_block_type type, const uint8_t *codes, uint32_t 
 {
     /* The transform spreads the first element over all. */
     static const uint16_t bias[GSQ_LANES] = {VI16_BIAS};
-    vi32 words = sign_words(key);
-    vi16 first = vi16_pin(vi16_from_i32(vi32_and(words, vi32_splat(UINT16_MAX))));
-    vi16 second = vi16_pin(vi16_reorder(vi16_from_i32(vi32_shr(words, 16))));
+    sign_bits signs = signs_for(key);
     vi16 y[VECTORS];
     bool fits = begin_first_round(type, codes, y);
     FOR_EACH (half, 2) {
         vi16 *own = y + (ptrdiff_t)half * HALF;
         end_first_round(type, own);
         FOR_EACH (v, HALF)
-            own[v] = flip(own[v], second, vi16_lane_at(half * HALF + v));
+            own[v] = flip(own[v], signs.second, vi16_lane_at(half * HALF + v));
         if (half == 0)
             own[0] = vi16_add(own[0], vi16_load(bias));
         transform_half(own, 4 | 2 | 1, true);
     }
     FOR_EACH (v, HALF) {
-        butterfly(y + v, y + v + HALF);
-        vi16_zip_halves(y + v, y + v + HALF);
-        butterfly(y + v, y + v + HALF);
-        x[v] = flip(y[v], first, v);
-        x[v + HALF] = flip(y[v + HALF], first, v + HALF);
+        transform_longest(y + v, y + v + HALF);
+        x[v] = flip(y[v], signs.first, v);
+        x[v + HALF] = flip(y[v + HALF], signs.first, v + HALF);
     }
     return fits;
 }

@@ -5,65 +5,7 @@
 
 #include "kernels/vec.h"
 
-#ifdef GSQ_VEC_AVX512
-VEC_INLINE reg_f32 reg_swap(reg_f32 a, int by)
-{
-    switch (by) {
-    case 8: return _mm512_shuffle_f32x4(a, a, 0x4e);
-    case 4: return _mm512_shuffle_f32x4(a, a, 0xb1);
-    case 2: return _mm512_shuffle_ps(a, a, 0x4e);
-    default: return _mm512_shuffle_ps(a, a, 0xb1);
-    }
-}
-
-VEC_INLINE reg_f32 reg_lookup(const float table[GSQ_LANES], int entries, reg_i32 index)
-{
-    (void)entries;
-    return _mm512_permutexvar_ps((__m512i)index, vf32_load(table).reg[0]);
-}
-
-VEC_INLINE reg_f32 reg_by_sign(reg_i32 signs, reg_f32 negative, reg_f32 otherwise)
-{
-    return reg_select(reg_less_i32(signs, (reg_i32){0}), negative, otherwise);
-}
-
-VEC_INLINE vf32 vf32_flip(vf32 a, const uint8_t bits[2])
-{
-    return vf32_select(vmask_from_bits(bits[0] | (unsigned)bits[1] << 8), vf32_neg(a), a);
-}
-#else
-VEC_INLINE reg_f32 reg_swap(reg_f32 a, int by)
-{
-    if (by == 4)
-        return _mm256_permute2f128_ps(a, a, 1);
-    return by == 2 ? _mm256_shuffle_ps(a, a, 0x4e) : _mm256_shuffle_ps(a, a, 0xb1);
-}
-
-VEC_INLINE reg_f32 reg_lookup(const float table[GSQ_LANES], int entries, reg_i32 index)
-{
-    return entries == 4 ? _mm256_permutevar_ps(_mm256_loadu_ps(table), (__m256i)index)
-                        : _mm256_permutevar8x32_ps(_mm256_loadu_ps(table), (__m256i)index);
-}
-
-VEC_INLINE reg_f32 reg_by_sign(reg_i32 signs, reg_f32 negative, reg_f32 otherwise)
-{
-    return _mm256_blendv_ps(otherwise, negative, (reg_f32)signs);
-}
-
-#define SIGN_IF(byte, bit) ((uint32_t)(byte) >> (bit) << 31)
-#define SIGNS_OF(byte)                                                                             \
-    {SIGN_IF(byte, 0), SIGN_IF(byte, 1), SIGN_IF(byte, 2), SIGN_IF(byte, 3),                       \
-     SIGN_IF(byte, 4), SIGN_IF(byte, 5), SIGN_IF(byte, 6), SIGN_IF(byte, 7)},
-
-/* With a table this takes one vector operation a register, and without it three. */
-VEC_INLINE vf32 vf32_flip(vf32 a, const uint8_t bits[2])
-{
-    static const reg_u32 signs[] = {EVERY_BYTE(SIGNS_OF)};
-    VEC_EACH(a.reg[r] = (reg_f32)((reg_u32)a.reg[r] ^ signs[bits[r]]));
-    return a;
-}
-#endif
-
+typedef int8_t reg_i8 __attribute__((vector_size(32)));
 typedef uint8_t reg_u8 __attribute__((vector_size(32)));
 typedef int16_t reg_i16 __attribute__((vector_size(32)));
 typedef uint16_t reg_u16 __attribute__((vector_size(32)));
@@ -113,6 +55,11 @@ VEC_INLINE vi16 vi16_from_i32(vi32 a)
     return vi16_of(_mm512_cvtepi32_epi16((__m512i)a.reg[0]));
 }
 
+VEC_INLINE vi16 vi16_from_signed(vi32 a)
+{
+    return vi16_from_i32(a);
+}
+
 VEC_INLINE vf32 vi16_times(vi16 a, float scale)
 {
     vi32 wide = {{(reg_i32)_mm512_cvtepi16_epi32((__m256i)a.reg[0])}};
@@ -137,6 +84,11 @@ VEC_INLINE vi16 vi16_from_i32(vi32 a)
     return vi16_of(_mm256_packus_epi32((__m256i)a.reg[0], (__m256i)a.reg[1]));
 }
 
+VEC_INLINE vi16 vi16_from_signed(vi32 a)
+{
+    return vi16_of(_mm256_packs_epi32((__m256i)a.reg[0], (__m256i)a.reg[1]));
+}
+
 /* Under the high half of 2^23, an integer is a float with no conversion. The sum of 2^23 and the
  * bias has 9 significant bits, so its product with the scale is exact, and only the fma rounds. */
 VEC_INLINE vf32 vi16_times(vi16 a, float scale)
@@ -147,6 +99,53 @@ VEC_INLINE vf32 vi16_times(vi16 a, float scale)
     return vf32_fma(raised, vf32_splat(scale), vf32_splat(-(0x1p23F + VI16_BIAS) * scale));
 }
 #endif
+
+VEC_INLINE vi16 vi16_abs(vi16 a)
+{
+    return vi16_of(_mm256_abs_epi16((__m256i)a.reg[0]));
+}
+
+VEC_INLINE vi16 vi16_max(vi16 a, vi16 b)
+{
+    return vi16_of(_mm256_max_epi16((__m256i)a.reg[0], (__m256i)b.reg[0]));
+}
+
+VEC_INLINE int vi16_largest(vi16 a)
+{
+    __m256i all = (__m256i)a.reg[0];
+    __m128i half = _mm_max_epi16(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1));
+    return (uint16_t)~_mm_cvtsi128_si32(_mm_minpos_epu16(~half));
+}
+
+VEC_INLINE vi16 vi16_average(vi16 a, vi16 b)
+{
+    return vi16_of(_mm256_avg_epu16((__m256i)a.reg[0], (__m256i)b.reg[0]));
+}
+
+VEC_INLINE vi16 vi16_high_product(vi16 a, vi16 b)
+{
+    return vi16_of(_mm256_mulhi_epi16((__m256i)a.reg[0], (__m256i)b.reg[0]));
+}
+
+typedef __m256i vi16_sums;
+
+VEC_INLINE vi16_sums vi16_add_products(vi16_sums sums, vi16 a, vi16 b)
+{
+    sums = _mm256_add_epi32(sums, _mm256_madd_epi16((__m256i)a.reg[0], (__m256i)b.reg[0]));
+    return (__m256i)vi16_pin(vi16_of(sums)).reg[0];
+}
+
+VEC_INLINE int32_t vi16_total(vi16_sums sums)
+{
+    __m128i four = _mm_add_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
+    __m128i two = _mm_add_epi32(four, _mm_unpackhi_epi64(four, four));
+    return _mm_cvtsi128_si32(_mm_add_epi32(two, _mm_srli_epi64(two, 32)));
+}
+
+VEC_INLINE vi16 vi16_min_bytes(vi16 a, vi16 b)
+{
+    return vi16_of(_mm256_min_epu8((__m256i)a.reg[0], (__m256i)b.reg[0]));
+}
 
 VEC_INLINE int vi16_sum_bytes(vi16 a, vi16 b)
 {
