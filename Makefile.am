@@ -3,7 +3,7 @@ ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include -I$(top_srcdir)/src -I$(top_srcdir)/tests \
 	$(MPI_CFLAGS) $(HWLOC_CFLAGS) $(XXHASH_CFLAGS) $(CHECK_CFLAGS)
 # Contraction would fuse a multiply and an add on some CPUs only, and ranks must get equal bytes.
-AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffp-contract=off $(WARN_CFLAGS)
+AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffp-contract=off $(TUNING_CFLAGS) $(WARN_CFLAGS)
 AM_CXXFLAGS = -std=c++17 -pthread -DOMPI_SKIP_MPICXX -DMPICH_SKIP_MPICXX $(WARN_CXXFLAGS)
 
 include_HEADERS = include/gradsqueeze.h include/gradsqueeze.hpp

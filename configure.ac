@@ -31,6 +31,10 @@ GSQ_LINK_IFELSE([for C11 with atomics and threads], [-std=c11 -pthread], [], [[#
 _Thread_local atomic_int counter;]], [[return atomic_fetch_add(&counter, 1) + !pthread_self();]], [],
     [AC_MSG_ERROR([$CC lacks C11 atomics or POSIX threads. Set CC to a recent gcc or clang.])])
 GSQ_STRICT_MATH
+# gcc clears and copies a struct of some hundred bytes with x86's string instructions, whose slow
+# start was a tenth of a small call.
+GSQ_LINK_IFELSE([whether $CC can leave structs to memset], [-Werror -mstringop-strategy=libcall],
+    [], [], [], [AC_SUBST([TUNING_CFLAGS], [-mstringop-strategy=libcall])], [])
 
 WARN_CXXFLAGS="-Wall -Wextra -Wpedantic -Wshadow -Wvla"
 WARN_CFLAGS="$WARN_CXXFLAGS -Wstrict-prototypes -Wmissing-prototypes"

@@ -67,6 +67,8 @@ Speedups = dict[tuple[Mode, Link, Step], float]
 
 def warm_up_and_rounds(mode: Mode, step: Step, seconds: float) -> tuple[int, int]:
     """The timed steps follow the drop-in's first trial, which ends late for one tensor."""
+    if seconds < 0.0005:  # TCP's cost for a message varies by half from round to round
+        return 50, 161
     if seconds < 0.002:
         return 50, 41
     if seconds < 0.1:

@@ -63,8 +63,8 @@ static bool post_round(gsq_butterfly *b, int round)
             receive_from(b, partner, spare ? b->record : b->incoming);
     } else if (!spare) {
         int peer = rank ^ (1 << (round - 1));
+        send_to(b, peer); /* first, since the peer waits for it */
         receive_from(b, peer, b->incoming);
-        send_to(b, peer);
     }
     return true;
 }
@@ -117,15 +117,17 @@ static void post_shared(gsq_butterfly *b)
 {
     int doublings = doublings_of(b->group), rank = b->group->rank;
     int messages = rank >> doublings ? 1 : doublings + (rank + (1 << doublings) < b->group->size);
-    gsq_shared_records_post(b->shared_records, b->record, b->size);
+    memcpy(gsq_shared_records_next(b->shared_records, rank), b->record, b->size - b->placed);
+    gsq_shared_records_post(b->shared_records, b->size);
     gsq_transport_count_shared(b->transport, b->group, (size_t)messages * b->size);
 }
 
 static void merge_shared(const gsq_butterfly *b)
 {
     if (b->group->size == 2) {
-        gsq_shared_records_read(b->shared_records, !b->group->rank, b->incoming);
-        b->combine(b);
+        gsq_butterfly pair = *b;
+        pair.incoming = (void *)gsq_shared_records_of(b->shared_records, !b->group->rank);
+        b->combine(&pair);
         return;
     }
     for (int rank = 0; rank < b->group->size; rank++)

@@ -32,6 +32,7 @@ struct gsq_butterfly {
     char *inbox; /* NULL, or `capacity` bytes for each rank to go directly; alike on all ranks */
     gsq_shared_records
         *shared_records; /* NULL, or all ranks use them; more than 2 also need the inbox */
+    size_t placed;       /* bytes at the end of the record that lie in the shared one already */
     gsq_combine combine;
     const void *user; /* for combine */
     /* Zero at the start. */

@@ -65,9 +65,9 @@ static void combine_proposals(const gsq_butterfly *butterfly)
     if (theirs->largest > mine->largest)
         mine->largest = theirs->largest;
     mine->flags |= theirs->flags;
-    if (!is_unanimous(mine))
-        return;
     const gsq_array_kernels *kernels = butterfly->user;
+    if (!kernels || !is_unanimous(mine))
+        return;
     if (mine->doubles)
         kernels->add_f64(mine->doubles, mine->payload, theirs->payload, mine->payload);
     if (mine->floats) {
@@ -107,6 +107,27 @@ void gsq_negotiation_start(gsq_negotiation *negotiation, gsq_transport *transpor
     };
 }
 
+static size_t payload_size(const gsq_proposal *proposal)
+{
+    return proposal->doubles * sizeof(double) + proposal->floats * sizeof(float);
+}
+
+char *gsq_negotiation_open_payload(gsq_negotiation *negotiation)
+{
+    gsq_butterfly *butterfly = &negotiation->butterfly;
+    const gsq_shared_records *records = butterfly->shared_records;
+    bool is_pair = butterfly->group->size == 2;
+    negotiation->peer_payload = is_pair ? (char *)negotiation->incoming_proposal.payload : NULL;
+    if (is_pair)
+        butterfly->user = NULL; /* no kernels, and so no adding */
+    if (!is_pair || !records)
+        return (char *)negotiation->proposal.payload;
+    size_t offset = offsetof(gsq_proposal, payload);
+    negotiation->peer_payload = (char *)gsq_shared_records_next(records, !records->rank) + offset;
+    butterfly->placed = payload_size(&negotiation->proposal);
+    return (char *)gsq_shared_records_next(records, records->rank) + offset;
+}
+
 /* ---- The explanation ---- */
 
 /* The rank that failed gives its message, or two ranks that differ give their `asked`-th fact. */
@@ -131,6 +152,7 @@ static void ask_for_diagnosis(gsq_negotiation *negotiation)
     butterfly->incoming = &negotiation->incoming_diagnosis;
     butterfly->size = butterfly->capacity = sizeof *diagnosis;
     butterfly->combine = gsq_combine_or;
+    butterfly->placed = 0;
     butterfly->round = 0;
 }
 
@@ -184,9 +206,7 @@ gsq_step gsq_negotiation_advance(gsq_negotiation *negotiation)
 {
     const gsq_proposal *proposal = &negotiation->proposal;
     if (!negotiation->butterfly.size)
-        negotiation->butterfly.size = offsetof(gsq_proposal, payload) +
-                                      proposal->doubles * sizeof(double) +
-                                      proposal->floats * sizeof(float);
+        negotiation->butterfly.size = offsetof(gsq_proposal, payload) + payload_size(proposal);
     gsq_step step = gsq_butterfly_advance(&negotiation->butterfly);
     if (step != GSQ_FINISHED)
         return step;

@@ -46,6 +46,7 @@ typedef struct {
     gsq_proposal proposal, incoming_proposal;
     gsq_diagnosis diagnosis, incoming_diagnosis;
     gsq_butterfly butterfly;
+    const char *peer_payload; /* see gsq_negotiation_open_payload */
     gsq_facts facts;
     bool explaining;
     size_t equal, unequal, asked; /* lengths of lists of facts, while bisecting */
@@ -57,6 +58,11 @@ typedef struct {
  * must stay valid. The caller may then fill in the proposal's payload before the first advance. */
 void gsq_negotiation_start(gsq_negotiation *negotiation, gsq_transport *transport,
                            const gsq_group *group, gsq_status status, gsq_facts facts);
+
+/* Room for a payload of the sizes in the proposal, whose sum comes out in the proposal's. Between
+ * two ranks it saves copies if the caller does the adding, so this sets `peer_payload`. That is
+ * valid from the agreement until this rank's next exchange. */
+char *gsq_negotiation_open_payload(gsq_negotiation *negotiation);
 
 /* When it finishes, `verdict` and `message` are the same on all ranks. */
 gsq_step gsq_negotiation_advance(gsq_negotiation *negotiation);

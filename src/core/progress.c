@@ -260,17 +260,42 @@ static void advance_without_waiting(gsq_progress *p, const gsq_request *request)
     }
 }
 
-void gsq_progress_poll(gsq_progress *p, const gsq_request *request)
+/* Returns whether a new request has started as a small sum, with only such a sum at the front.
+ * A poll now would read each answer with system calls of its own, and the wait reads all at once.
+ */
+static bool start_small_sum(gsq_progress *p, const gsq_request *request)
+{
+    if (!start_next(p))
+        return false;
+    gsq_reduction *leader = p->followers.leader;
+    if (p->current == request)
+        return gsq_reduction_advance(leader) != GSQ_FINISHED && gsq_reduction_is_small(leader);
+    return gsq_reduction_is_small(leader) && next_in_line(p) == &request->call && add_follower(p) &&
+           gsq_reduction_is_small(gsq_followers_last(&p->followers));
+}
+
+static void keep_moving(gsq_progress *p, const gsq_request *request, bool is_new)
 {
     start_thread(p);
     if (p->has_thread) {
         wake_thread(p);
     } else if (pthread_mutex_trylock(&p->driving) == 0) {
         uint64_t mode = gsq_fp_enter();
-        advance_without_waiting(p, request);
+        if (!is_new || !start_small_sum(p, request))
+            advance_without_waiting(p, request);
         gsq_fp_leave(mode);
         pthread_mutex_unlock(&p->driving);
     }
+}
+
+void gsq_progress_start(gsq_progress *p, const gsq_request *request)
+{
+    keep_moving(p, request, true);
+}
+
+void gsq_progress_poll(gsq_progress *p, const gsq_request *request)
+{
+    keep_moving(p, request, false);
 }
 
 /* ---- Setting up ---- */

@@ -44,6 +44,8 @@ void gsq_progress_wait(gsq_progress *progress, const gsq_request *request);
 
 /* Sees to it that the queue moves, without waiting for other ranks. */
 void gsq_progress_poll(gsq_progress *progress, const gsq_request *request);
+/* The same for a request that has just been posted. */
+void gsq_progress_start(gsq_progress *progress, const gsq_request *request);
 
 /* While paused, with no call in the queue: waits for transfers of the caller's own, under the same
  * watchdog. `activity` names them: "a checkpoint". */

@@ -55,7 +55,10 @@ void gsq_queue_push(gsq_queue *queue, gsq_request *request)
         snprintf(request->message, sizeof request->message, "%s", gsq_last_error());
         call->problem = request->message;
     }
-    *(queue->first ? &queue->last->behind : &queue->first) = request;
+    if (queue->first)
+        queue->last->behind = request;
+    else
+        atomic_store_explicit(&queue->first, request, memory_order_release);
     queue->last = request;
     if (request->names)
         DL_APPEND(queue->held, request);
@@ -64,10 +67,7 @@ void gsq_queue_push(gsq_queue *queue, gsq_request *request)
 
 gsq_request *gsq_queue_first(gsq_queue *queue)
 {
-    pthread_mutex_lock(&queue->lock);
-    gsq_request *first = queue->first;
-    pthread_mutex_unlock(&queue->lock);
-    return first;
+    return queue->first;
 }
 
 const gsq_call *gsq_queue_peek(gsq_queue *queue, size_t index)
@@ -84,7 +84,7 @@ void gsq_queue_pop(gsq_queue *queue, gsq_status status, const char *message)
 {
     pthread_mutex_lock(&queue->lock);
     gsq_request *request = queue->first;
-    queue->first = request->behind;
+    atomic_store_explicit(&queue->first, request->behind, memory_order_release);
     pthread_mutex_unlock(&queue->lock);
     request->status = status;
     if (status != GSQ_OK)

@@ -29,7 +29,8 @@ struct gsq_request {
 
 typedef struct {
     pthread_mutex_t lock;
-    gsq_request *first, *last, *held;
+    gsq_request *_Atomic first; /* which alone may be read without the lock */
+    gsq_request *last, *held;
     gsq_pending_name *names; /* in flight */
 } gsq_queue;
 

@@ -92,7 +92,7 @@ gsq_status gsq_request_post(gsq_context *ctx, const gsq_call *call, gsq_request 
     if (!(*request = copy_call(call)))
         return gsq_request_run(ctx, &(gsq_call){.status = GSQ_ERR_MEMORY});
     gsq_request_enqueue(ctx, *request);
-    gsq_progress_poll(&ctx->progress, *request);
+    gsq_progress_start(&ctx->progress, *request);
     return GSQ_OK;
 }
 

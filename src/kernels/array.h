@@ -23,6 +23,8 @@ typedef struct {
     void (*divide_and_copy)(size_t n, const float *in, float divisor, float *out, const float *from,
                             float *to);
     void (*add)(size_t n, const float *a, const float *b, float *out);
+    /* The same, and returns whether the sums are finite. */
+    bool (*add_and_check)(size_t n, const float *a, const float *b, float *out);
     /* out = b = a + b. Returns whether the sums are finite. */
     bool (*add_into_both)(size_t n, const float *a, float *b, float *out);
     void (*add_f64)(size_t n, const double *a, const double *b, double *out);

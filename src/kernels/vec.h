@@ -44,6 +44,9 @@
         }                                                                                          \
     } while (0)
 
+#define UNROLLED _Pragma("GCC unroll 4")
+#define VEC_LOOP_UNROLLED(i, lanes, n, ...) VEC_LOOP_WITH(UNROLLED, i, 0, lanes, n, __VA_ARGS__)
+
 /* Defines a function whose result has `value` in register r. */
 #define VEC_MAP(type, name, parameters, value)                                                     \
     VEC_INLINE type name parameters                                                                \

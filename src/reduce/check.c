@@ -47,7 +47,7 @@ static gsq_status set_outputs(gsq_transactions *txns, const gsq_call *call, int 
         size_t *limits = txns->limits.data;
         for (size_t i = 0; i < txns->count; i++, limits += call->ranks + 1)
             GSQ_TRY(set_shard(call, i, &txns->list[i].item, rank, limits));
-    } else if (call->flat) {
+    } else if (call->flat && call->recv != call->tensors->data) {
         txns->list->item.buffers.output = call->recv;
         return check_output(call->tensors, &txns->list->item);
     }

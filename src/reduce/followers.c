@@ -31,6 +31,11 @@ static gsq_reduction *reduction_at(const gsq_followers *f, size_t index)
     return index ? &f->active[index - 1]->reduction : f->leader;
 }
 
+const gsq_reduction *gsq_followers_last(const gsq_followers *f)
+{
+    return reduction_at(f, f->count);
+}
+
 /* A request has ended here before another takes its tags, so their messages stay in order. */
 static void start_at(const gsq_followers *f, size_t index, gsq_reduction *r, const gsq_call *call)
 {

@@ -43,6 +43,9 @@ static inline bool gsq_followers_have_room(const gsq_followers *followers)
 /* Starts the request behind the last follower, if it can run ahead. Returns whether it can. */
 bool gsq_followers_add(gsq_followers *followers, const gsq_call *call);
 
+/* The one that was added last, or else the leader. */
+const gsq_reduction *gsq_followers_last(const gsq_followers *followers);
+
 /* Polls their transports, and advances them until they wait. Sets *moved if any did. */
 gsq_status gsq_followers_advance(gsq_followers *followers, bool *moved);
 

@@ -7,11 +7,10 @@
 #include "state/transaction.h"
 
 bool gsq_inline_fits(const gsq_transaction *txns, size_t n);
-void gsq_inline_pack(gsq_proposal *proposal, const gsq_array_kernels *kernels,
-                     gsq_transaction *txns, size_t n);
+void gsq_inline_pack(gsq_negotiation *negotiation, gsq_transaction *txns, size_t n);
 
 /* `sent` is what the negotiation cost; the tensors share it by size. */
-void gsq_inline_unpack(gsq_proposal *proposal, const gsq_array_kernels *kernels,
-                       gsq_transaction *txns, size_t n, uint64_t sent);
+void gsq_inline_unpack(gsq_negotiation *negotiation, gsq_transaction *txns, size_t n,
+                       uint64_t sent);
 
 #endif

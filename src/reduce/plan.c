@@ -30,15 +30,22 @@ static const gsq_codec *policy_choice(const gsq_plan *plan, const gsq_transactio
     }
 }
 
+static void choose_codec(const gsq_plan *plan, gsq_transaction *txn, const gsq_store *store,
+                         const gsq_routes *routes)
+{
+    gsq_transaction_use(txn, store, policy_choice(plan, txn));
+    if (!gsq_routes_pay(routes, &txn->item))
+        gsq_transaction_use(txn, store, &gsq_codec_none);
+}
+
 gsq_status gsq_plan_make(gsq_plan *plan, const gsq_call *call, gsq_transactions *txns,
                          const gsq_store *store, gsq_routes *routes, gsq_placement *placement)
 {
     *plan = (gsq_plan){.is_made = true};
     consult_tuner(plan, txns);
     GSQ_EACH_TRANSACTION (txn, txns) {
-        gsq_transaction_use(txn, store, policy_choice(plan, txn));
-        if (!gsq_routes_pay(routes, &txn->item))
-            gsq_transaction_use(txn, store, &gsq_codec_none);
+        if (gsq_transaction_is_compressible(txn))
+            choose_codec(plan, txn, store, routes);
         gsq_placement_choose(routes, call, txn);
         GSQ_TRY(gsq_transaction_allocate(txn, store, gsq_routes_parts(routes, &txn->item),
                                          &plan->growth));

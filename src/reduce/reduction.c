@@ -84,7 +84,7 @@ static void propose_plan(gsq_reduction *r, gsq_proposal *proposal)
 {
     const gsq_transactions *txns = &r->txns;
     if (r->plan.is_inline)
-        gsq_inline_pack(proposal, r->compute->kernels, txns->list, txns->count);
+        gsq_inline_pack(&r->negotiation, txns->list, txns->count);
     else
         gsq_headroom_measure(proposal, r->compute->kernels, txns->list, txns->count,
                              r->world->size);
@@ -254,7 +254,7 @@ static gsq_phase run(gsq_reduction *r)
         gsq_tuner_observe(r->plan.tuner, r->plan.rungs, proposal->largest, r->plan.tuned_elements);
     r->negotiated = gsq_now();
     if (r->plan.is_inline)
-        gsq_inline_unpack(proposal, r->compute->kernels, txns->list, txns->count,
+        gsq_inline_unpack(&r->negotiation, txns->list, txns->count,
                           r->transport->sent_bytes - r->sent_before);
     return GSQ_RUNNING;
 }

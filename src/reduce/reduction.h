@@ -82,6 +82,12 @@ void gsq_reduction_start(gsq_reduction *reduction, const gsq_call *call);
 /* When it finishes, the outcome is the negotiation's verdict and message. */
 gsq_step gsq_reduction_advance(gsq_reduction *reduction);
 
+/* Whether it waits in a negotiation that carries its whole sum. */
+static inline bool gsq_reduction_is_small(const gsq_reduction *reduction)
+{
+    return reduction->phase == GSQ_NEGOTIATING && reduction->plan.is_inline;
+}
+
 /* For a reduction in host memory that has just been started, while earlier calls are under way.
  * It sends nothing, and returns whether the plan can run ahead of them with a backup of at most
  * `most_backup` bytes. Then either run it ahead, or abandon it. */

@@ -17,20 +17,24 @@ enum { GSQ_RECORD_RANKS = 16, GSQ_RECORD_BYTES = 17 << 10 }; /* at most */
 
 /* The bytes start in the counter's cache line, which saves a miss. */
 typedef struct {
-    _Alignas(GSQ_CACHE_LINE) _Atomic uint64_t exchange; /* counts from 1 */
-    size_t size;
+    _Alignas(GSQ_CACHE_LINE) _Atomic uint32_t exchange; /* counts from 1, and wraps */
+    uint32_t size;
     char bytes[GSQ_RECORD_BYTES];
 } gsq_shared_record;
 
 typedef struct {
     int rank, ranks; /* no ranks if the job has no shared records */
-    uint64_t exchange;
+    uint32_t exchange;
     gsq_shared_record *pairs[GSQ_RECORD_RANKS];
 } gsq_shared_records;
 
-/* Starts the next exchange. */
-void gsq_shared_records_post(gsq_shared_records *records, const void *record, size_t size);
+/* Where a rank writes its next record, once all have posted the last. */
+void *gsq_shared_records_next(const gsq_shared_records *records, int rank);
+/* Starts the next exchange with so many bytes from there. */
+void gsq_shared_records_post(gsq_shared_records *records, size_t size);
 bool gsq_shared_records_all_posted(const gsq_shared_records *records);
+/* Where that rank's record lies, until this rank posts again. */
+const void *gsq_shared_records_of(const gsq_shared_records *records, int rank);
 /* Copies as many bytes as that rank has posted. */
 void gsq_shared_records_read(const gsq_shared_records *records, int rank, void *record);
 

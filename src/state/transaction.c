@@ -10,16 +10,21 @@
 #include <float.h>
 #include <math.h>
 
-static gsq_shape shape_of(const gsq_tensor *tensor, size_t count, bool flat)
+static void set_shape(gsq_shape *shape, const gsq_tensor *tensor, size_t count, bool flat)
 {
-    gsq_shape shape = {.count = count, .ndim = tensor->ndim, .flat = flat};
-    memcpy(shape.dims, tensor->shape, (size_t)tensor->ndim * sizeof(size_t));
-    return shape;
+    shape->count = count;
+    shape->ndim = tensor->ndim;
+    shape->flat = flat;
+    for (int d = 0; d < tensor->ndim; d++)
+        shape->dims[d] = tensor->shape[d];
 }
 
 static bool same_shape(const gsq_shape *a, const gsq_shape *b)
 {
-    return a->ndim == b->ndim && memcmp(a->dims, b->dims, (size_t)a->ndim * sizeof(size_t)) == 0;
+    bool same = a->ndim == b->ndim;
+    for (int d = 0; same && d < a->ndim; d++)
+        same = a->dims[d] == b->dims[d];
+    return same;
 }
 
 static gsq_status find_entry(gsq_store *store, const char *name, gsq_entry **entry)
@@ -50,12 +55,9 @@ gsq_status gsq_transaction_open(gsq_transaction *txn, gsq_store *store, const gs
     if (tensor->name)
         GSQ_TRY(find_entry(store, tensor->name, &entry));
 
-    *txn = (gsq_transaction){
-        .item = gsq_item_exact(tensor->data, count),
-        .entry = entry,
-        .shape = shape_of(tensor, count, flat),
-        .parts = 1,
-    };
+    *txn = (gsq_transaction){.entry = entry, .parts = 1};
+    gsq_item_make_exact(&txn->item, tensor->data, count);
+    set_shape(&txn->shape, tensor, count, flat);
     txn->item.buffers.dtype = tensor->dtype;
     txn->item.view.simd = gsq_options_context(store->options)->simd;
     if (!entry)
@@ -75,7 +77,7 @@ gsq_status gsq_transaction_open(gsq_transaction *txn, gsq_store *store, const gs
     return GSQ_OK;
 }
 
-static bool is_compressible(const gsq_transaction *txn)
+bool gsq_transaction_is_compressible(const gsq_transaction *txn)
 {
     return txn->entry && txn->shape.count && txn->protection != GSQ_BYPASS &&
            txn->shape.count >= txn->entry->settings.min_size;
@@ -83,7 +85,7 @@ static bool is_compressible(const gsq_transaction *txn)
 
 gsq_policy gsq_transaction_policy(const gsq_transaction *txn)
 {
-    return is_compressible(txn) ? txn->entry->settings.policy : GSQ_POLICY_FIXED;
+    return gsq_transaction_is_compressible(txn) ? txn->entry->settings.policy : GSQ_POLICY_FIXED;
 }
 
 bool gsq_transaction_has_feedback(const gsq_transaction *txn, const gsq_codec *codec)
@@ -101,7 +103,7 @@ void gsq_transaction_use(gsq_transaction *txn, const gsq_store *store, const gsq
     uint64_t step = txn->next.step;
     if (!codec)
         codec = settings->codec;
-    if (!is_compressible(txn) || (step < settings->warmup && !codec->sparse))
+    if (!gsq_transaction_is_compressible(txn) || (step < settings->warmup && !codec->sparse))
         codec = &gsq_codec_none;
 
     gsq_item *item = &txn->item;
@@ -187,6 +189,15 @@ static gsq_status check_settings(gsq_entry *entry, const gsq_store *store)
     return GSQ_OK;
 }
 
+/* As most small tensors do, step after step. */
+static bool stays_stateless(const gsq_transaction *txn)
+{
+    const gsq_state *next = &txn->next;
+    return gsq_item_is_exact(&txn->item) && next->codec == txn->item.codec &&
+           next->gpu == txn->item.buffers.gpu && !gsq_state_has_arrays(next) &&
+           txn->entry->settings.momentum == 0;
+}
+
 gsq_status gsq_transaction_allocate(gsq_transaction *txn, const gsq_store *store, size_t parts,
                                     size_t *growth)
 {
@@ -194,6 +205,8 @@ gsq_status gsq_transaction_allocate(gsq_transaction *txn, const gsq_store *store
     if (!txn->entry)
         return GSQ_OK;
     GSQ_TRY(check_settings(txn->entry, store));
+    if (stays_stateless(txn))
+        return GSQ_OK;
     if (!item->buffers.count) /* a checkpoint may have brought empty arrays */
         txn->next = (gsq_state){.step = txn->next.step, .averaged = txn->next.averaged};
     if (!item->buffers.count || txn->protection == GSQ_BYPASS)
@@ -371,6 +384,8 @@ void gsq_transactions_clip(gsq_transaction *txns, size_t n, const gsq_store *sto
         else if (item->buffers.dtype == GSQ_F64)
             item->pre.clip = NAN;
     }
+    if (squares == 0)
+        return;
     double norm = sqrt(squares) / store->loss_scale;
     for (size_t i = 0; i < n; i++) {
         double limit = clip_limit(&txns[i]), factor = limit / norm;

@@ -52,6 +52,9 @@ typedef struct {
 gsq_status gsq_transaction_open(gsq_transaction *txn, gsq_store *store, const gsq_tensor *tensor,
                                 bool flat);
 
+/* If not, its item is exact as it stands. */
+bool gsq_transaction_is_compressible(const gsq_transaction *txn);
+
 /* The policy that chooses its codec in this step: fixed if it is too small to compress. */
 gsq_policy gsq_transaction_policy(const gsq_transaction *txn);
 

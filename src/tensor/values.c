@@ -8,21 +8,23 @@
 #include <math.h>
 #include <string.h>
 
-gsq_item gsq_item_exact(float *values, size_t n)
+void gsq_item_make_exact(gsq_item *item, float *values, size_t n)
 {
     static const double no_options[GSQ_CODEC_MAX_OPTIONS];
-    return (gsq_item){
-        .buffers.input = values,
-        .buffers.output = values,
-        .buffers.dtype = GSQ_F32,
-        .buffers.count = n,
-        .buffers.output_count = n,
-        .codec = &gsq_codec_none,
-        .pre.clip = 1,
-        .pre.correction = 1,
-        .post.divisor = 1,
-        .view = {.size = sizeof(gsq_codec_view), .options = no_options, .count = n},
-    };
+    item->buffers.input = item->buffers.output = values;
+    item->buffers.dtype = GSQ_F32;
+    item->buffers.count = item->buffers.output_count = item->view.count = n;
+    item->codec = &gsq_codec_none;
+    item->pre.clip = item->pre.correction = item->post.divisor = 1;
+    item->view.size = sizeof item->view;
+    item->view.options = no_options;
+}
+
+gsq_item gsq_item_exact(float *values, size_t n)
+{
+    gsq_item item = {0};
+    gsq_item_make_exact(&item, values, n);
+    return item;
 }
 
 const float *gsq_values_floats(const gsq_array_kernels *kernels, const gsq_item *item,
@@ -155,6 +157,15 @@ bool gsq_values_finite(const gsq_array_kernels *kernels, const gsq_item *item, s
                        const void *values)
 {
     return gsq_item_is_wide(item) ? gsq_doubles_finite(n, values) : kernels->all_finite(n, values);
+}
+
+bool gsq_values_add_and_check(const gsq_array_kernels *kernels, const gsq_item *item, size_t n,
+                              const void *a, const void *b, void *sum)
+{
+    if (!gsq_item_is_wide(item))
+        return kernels->add_and_check(n, a, b, sum);
+    kernels->add_f64(n, a, b, sum);
+    return gsq_doubles_finite(n, sum);
 }
 
 void gsq_values_fill_nan(const gsq_item *item, size_t n, void *values)

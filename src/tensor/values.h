@@ -9,6 +9,8 @@
 
 /* An item that sums n floats exactly, in place. */
 gsq_item gsq_item_exact(float *values, size_t n);
+/* The same, of one that is all zeros. */
+void gsq_item_make_exact(gsq_item *item, float *values, size_t n);
 
 static inline bool gsq_item_is_exact(const gsq_item *item)
 {
@@ -47,6 +49,9 @@ void gsq_values_add(const gsq_array_kernels *kernels, const gsq_item *item, size
 bool gsq_doubles_finite(size_t n, const double *values);
 bool gsq_values_finite(const gsq_array_kernels *kernels, const gsq_item *item, size_t n,
                        const void *values);
+/* Both of those: returns whether the sums are finite. */
+bool gsq_values_add_and_check(const gsq_array_kernels *kernels, const gsq_item *item, size_t n,
+                              const void *a, const void *b, void *sum);
 void gsq_values_fill_nan(const gsq_item *item, size_t n, void *values);
 
 /* Queues NaN for these elements of the output. */

@@ -41,6 +41,28 @@ START_TEST(the_window_changes_no_result)
 }
 END_TEST
 
+START_TEST(two_hosts_cut_a_large_call_into_fewer_rounds_with_the_same_result)
+{
+    enum { LARGE = 6 << 20 };
+    float *results[2];
+    size_t rounds[2];
+    for (int i = 0; i < 2; i++) {
+        gsq_context *ctx =
+            job_open(world_size == 2 ? FLAT : PAIRS, "rot1, segment=%s", i ? "auto" : "131072");
+        results[i] = job_alloc(LARGE, sizeof(float));
+        for (size_t k = 0; k < LARGE; k++)
+            results[i][k] = (float)((k + (size_t)world_rank) % 1001);
+        job_sum(ctx, "w", results[i], LARGE);
+        rounds[i] = ((const gsq_pipeline *)ctx->routes.tasks[GSQ_BLOCK].self)->partition.rounds;
+        job_close(ctx);
+    }
+    ck_assert_uint_lt(rounds[1], rounds[0]);
+    ck_assert(memcmp((char *)results[0], (char *)results[1], LARGE * sizeof(float)) == 0);
+    free(results[0]);
+    free(results[1]);
+}
+END_TEST
+
 START_TEST(the_window_follows_the_fastest_long_call)
 {
     gsq_link link = {.delay = 0.01, .bytes_per_second = 1e8};
@@ -59,6 +81,7 @@ Suite *test_suite(void)
     Suite *suite = suite_create("window");
     TCase *window = tcase_create("window");
     tcase_add_loop_test(window, the_window_changes_no_result, 0, 3);
+    tcase_add_test(window, two_hosts_cut_a_large_call_into_fewer_rounds_with_the_same_result);
     tcase_add_test(window, the_window_follows_the_fastest_long_call);
     suite_add_tcase(suite, window);
     return suite;

@@ -51,6 +51,40 @@ START_TEST(many_requests_finish_in_any_order_with_the_blocking_result)
 }
 END_TEST
 
+static _Thread_local int polls;
+
+INTERPOSED int MPI_Testsome(int count, MPI_Request requests[], int *finished, int indices[],
+                            MPI_Status statuses[])
+{
+    polls++;
+    return PMPI_Testsome(count, requests, finished, indices, statuses);
+}
+
+/* Between two ranks, rank 1 can finish while rank 0 is elsewhere, so their messages have left. */
+START_TEST(small_sums_start_without_a_poll)
+{
+    gsq_context *ctx = job_open(FLAT, "progress=caller");
+    gsq_request *requests[REQUESTS];
+    float values[REQUESTS];
+    polls = 0;
+    for (int i = 0; i < REQUESTS; i++) {
+        values[i] = (float)i;
+        gsq_tensor tensor = job_tensor(NULL, &values[i], 1);
+        assert_ok(gsq_iallreduce_many(ctx, &tensor, 1, GSQ_SUM, &requests[i]));
+    }
+    ck_assert_int_eq(polls, 0);
+    if (world_size == 2 && world_rank == 1)
+        assert_ok(gsq_wait(&requests[REQUESTS - 1]));
+    MPI_Barrier(MPI_COMM_WORLD);
+    for (int i = 0; i < REQUESTS; i++) {
+        assert_ok(gsq_wait(&requests[i]));
+        ck_assert_float_eq(values[i], (float)(i * world_size));
+    }
+    ck_assert_int_gt(polls, 0);
+    job_close(ctx);
+}
+END_TEST
+
 /* Rank 0 posts and then blocks in MPI until the others, which post only later, have finished. */
 START_TEST(the_thread_works_while_its_caller_is_elsewhere)
 {
@@ -150,6 +184,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(requests, a_name_in_flight_on_one_rank_is_an_error_on_all, 0, 2);
     tcase_add_loop_test(requests, destroying_finishes_pending_requests_and_returns_their_error, 0,
                         2);
+    tcase_add_test(requests, small_sums_start_without_a_poll);
     tcase_add_test(requests, separate_contexts_run_on_separate_threads);
     suite_add_tcase(suite, requests);
     return suite;

@@ -26,6 +26,9 @@ KERNEL_CASE(array_arithmetic)
     KERNEL_RECORD(
         run, bool,
         kernels->add_into_both(n, a, kernel_floats(run, n), kernel_noise(run, n, sizeof(float))));
+    KERNEL_RECORD(
+        run, bool,
+        kernels->add_and_check(n, a, kernel_floats(run, n), kernel_noise(run, n, sizeof(float))));
     kernels->copy(n * sizeof(float), kernel_noise(run, n, sizeof(float)),
                   kernel_noise(run, n, sizeof(float)));
     float *ring = kernel_floats(run, n + 3);

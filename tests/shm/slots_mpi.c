@@ -2,6 +2,7 @@
 #include "support/job.h"
 
 #include "base/numbers.h"
+#include "kernels/lane.h"
 
 #include <string.h>
 
@@ -73,6 +74,35 @@ START_TEST(the_records_give_the_bytes_of_messages)
 }
 END_TEST
 
+/* Two ranks add straight into the output, or through the payload where it has another type. */
+START_TEST(a_small_call_of_mixed_types_gives_the_mean_and_flags_its_own_tensor)
+{
+    enum { N = 37 };
+    gsq_context *ctx = job_open(_i ? FLAT : ONE_HOST, "none");
+    float plain[N], spoilt[N], mean = (float)(world_size - 1);
+    double wide[N];
+    uint16_t half[N];
+    for (int i = 0; i < N; i++) {
+        wide[i] = plain[i] = spoilt[i] = (float)(2 * world_rank + i);
+        half[i] = gsq_to_f16(plain[i]);
+    }
+    spoilt[N - 1] = world_rank ? -INFINITY : INFINITY;
+    gsq_tensor tensors[] = {job_tensor("plain", plain, N), job_tensor("half", half, N),
+                            job_tensor("wide", wide, N), job_tensor("spoilt", spoilt, N)};
+    tensors[1].dtype = GSQ_F16;
+    tensors[2].dtype = GSQ_F64;
+    assert_ok(gsq_allreduce_many(ctx, tensors, GSQ_COUNT_OF(tensors), GSQ_MEAN));
+    for (int i = 0; i < N; i++) {
+        float expected = mean + (float)i;
+        ck_assert(plain[i] == expected && gsq_from_f16(half[i]) == expected && wide[i] == expected);
+        ck_assert(i < N - 1 ? spoilt[i] == expected : gsq_float_bits(spoilt[i]) == GSQ_NAN_BITS);
+    }
+    ck_assert_uint_eq(job_stats(ctx).nonfinite, 1);
+    ck_assert_uint_eq(job_tensor_stats(ctx, "spoilt").nonfinite, 1);
+    job_close(ctx);
+}
+END_TEST
+
 /* Rank 1 arrives only once rank 0, which already waits, has matched its messages. */
 START_TEST(a_wait_for_records_lets_the_programs_messages_move)
 {
@@ -102,6 +132,8 @@ Suite *test_suite(void)
     TCase *cases = tcase_create("slots");
     tcase_add_loop_test(cases, the_slots_give_the_bytes_of_messages, 0, GSQ_COUNT_OF(variants));
     tcase_add_test(cases, the_records_give_the_bytes_of_messages);
+    tcase_add_loop_test(cases, a_small_call_of_mixed_types_gives_the_mean_and_flags_its_own_tensor,
+                        0, 2);
     tcase_add_test(cases, a_wait_for_records_lets_the_programs_messages_move);
     suite_add_tcase(suite, cases);
     return suite;

@@ -53,6 +53,16 @@ static void add(size_t n, const float *a, const float *b, float *out)
         out[i] = gsq_canonical(a[i] + b[i]);
 }
 
+static bool add_and_check(size_t n, const float *a, const float *b, float *out)
+{
+    bool finite = true;
+    for (size_t i = 0; i < n; i++) {
+        out[i] = gsq_canonical(a[i] + b[i]);
+        finite &= isfinite(out[i]) != 0;
+    }
+    return finite;
+}
+
 static bool add_into_both(size_t n, const float *a, float *b, float *out)
 {
     bool finite = true;
@@ -124,8 +134,8 @@ static double sum_squares(size_t n, const float *in)
 }
 
 const gsq_array_kernels gsq_array_kernels_scalar = {
-    copy,  widen,     narrow,     divide_and_copy, add,         add_into_both, add_f64,
-    scale, scale_add, all_finite, largest_of,      sum_squares, moments,
+    copy,    widen, narrow,    divide_and_copy, add,        add_and_check, add_into_both,
+    add_f64, scale, scale_add, all_finite,      largest_of, sum_squares,   moments,
 };
 
 GSQ_KERNEL_DISPATCH(array)

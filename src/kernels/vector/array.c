@@ -94,6 +94,21 @@ static void add(size_t n, const float *a, const float *b, float *out)
     });
 }
 
+/* For short arrays, so it saves instructions: NaNs get a pass of their own. */
+static bool add_and_check(size_t n, const float *a, const float *b, float *out)
+{
+    vi32 largest = vi32_splat(0);
+    VEC_LOOP_UNROLLED(i, lanes, n, {
+        vf32 sum = vf32_add(vf32_load_n(a + i, lanes), vf32_load_n(b + i, lanes));
+        largest = vi32_max(largest, vf32_magnitude_bits(sum));
+        vf32_store_n(out + i, sum, lanes);
+    });
+    if ((uint32_t)vi32_largest(largest) < GSQ_INF_BITS)
+        return true;
+    widen(n, out, GSQ_F32, out);
+    return false;
+}
+
 static bool add_into_both(size_t n, const float *a, float *b, float *out)
 {
     vi32 largest = vi32_splat(0);
@@ -186,6 +201,6 @@ static gsq_moments moments(size_t n, const float *in, float threshold)
 }
 
 const gsq_array_kernels VEC_NAME(gsq_array_kernels) = {
-    copy,  widen,     narrow,     divide_and_copy, add,         add_into_both, add_f64,
-    scale, scale_add, all_finite, largest_of,      sum_squares, moments,
+    copy,    widen, narrow,    divide_and_copy, add,        add_and_check, add_into_both,
+    add_f64, scale, scale_add, all_finite,      largest_of, sum_squares,   moments,
 };

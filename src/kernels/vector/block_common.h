@@ -8,9 +8,6 @@
 /* The main loops take a pair of vectors at a time, whose codes fill a register or a word. */
 enum { PAIR = 2 * GSQ_LANES };
 
-#define UNROLLED _Pragma("GCC unroll 4")
-#define VEC_LOOP_UNROLLED(i, lanes, n, ...) VEC_LOOP_WITH(UNROLLED, i, 0, lanes, n, __VA_ARGS__)
-
 /* Blocks are so short that loop counts and tails take as long as a pass. So the default formats get
  * a copy of the code in which the size is a constant. */
 VEC_INLINE bool is_usual(const gsq_block_format *format, size_t size)
