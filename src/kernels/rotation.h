@@ -45,8 +45,8 @@ static inline uint32_t gsq_rot_key(const gsq_block_format *format, size_t start,
 }
 
 /* The norm that the encoder gives a block, and so the standard deviation of its rotated values.
- * rot4's cell is 0.27 of that, and rot2's boundary 0.9816. No rotated value exceeds 16 times the
- * norm, so all fit 16 bits. */
+ * rot4's cell is 0.27 of that, and rot2's boundary 0.9816. Each rounding adds under 16 to the norm,
+ * and no rotated value exceeds 16 times the result, so all fit 16 bits even with their dither. */
 static inline float gsq_rot_norm(gsq_block_type type)
 {
     return type == GSQ_BLOCK_ROT2 ? 1565 : 1896;

@@ -129,6 +129,30 @@ KERNEL_CASE(block_rotated_loud)
     kernels->decode(&format, 1, bytes, NULL, kernel_floats(run, 1));
 }
 
+/* The encoder's integers are largest when a round gathers the whole block in one value. Equal codes
+ * decode to a block that the first round gathers, and a single code to one that the second does. */
+KERNEL_CASE(block_rotated_gathered)
+{
+    const gsq_block_kernels *kernels = gsq_block_kernels_for(run->simd);
+    gsq_block_format format = {.type = GSQ_BLOCK_ROT1,
+                               .block = GSQ_ROT_BLOCK,
+                               .shared_seed = (uint32_t)kernel_choose(run, UINT32_MAX)};
+    float *input = kernel_noise(run, GSQ_ROT_BLOCK, sizeof(float));
+    float scale = kernel_choose(run, 2) ? 1 : -1;
+    uint8_t bytes[sizeof scale + GSQ_ROT_BLOCK / 8] = {0};
+    memcpy(bytes, &scale, sizeof scale);
+    kernels->decode(&format, GSQ_ROT_BLOCK, bytes, NULL, input);
+    if (kernel_choose(run, 2)) {
+        size_t code = kernel_choose(run, GSQ_ROT_BLOCK);
+        memcpy(bytes, &(float){-scale}, sizeof scale);
+        bytes[sizeof scale + code / 8] = (uint8_t)(1 << code % 8);
+        kernels->decode(&format, GSQ_ROT_BLOCK, bytes, input, input);
+    }
+    format.type = (gsq_block_type)(GSQ_BLOCK_ROT05 + kernel_choose(run, 4));
+    kernels->encode(&format, GSQ_ROT_BLOCK, input, NULL,
+                    kernel_noise(run, gsq_block_size(&format, GSQ_ROT_BLOCK), 1));
+}
+
 KERNEL_CASE(block_rows)
 {
     static const size_t widths[] = {1, 2, 9, 15, 16, 17, 64, 147, 300, 576};
