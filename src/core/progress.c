@@ -140,12 +140,10 @@ static bool add_follower(gsq_progress *p)
     return call && gsq_followers_add(&p->followers, call);
 }
 
-/* Followers get the time in which the leader waits. Returns whether anything moved. */
-static bool advance(gsq_progress *p, bool may_block)
+/* After a step of the leader. Followers are polled only if nothing has moved. */
+static bool poll_and_complete(gsq_progress *p, gsq_step step, bool moved, bool may_block)
 {
     gsq_reduction *leader = p->followers.leader;
-    gsq_step step = gsq_reduction_advance(leader);
-    bool moved = step != GSQ_WAITING || add_follower(p);
     gsq_status status = poll_transport(p, may_block, &moved, NULL);
     if (status != GSQ_OK) {
         gsq_reduction_abandon(leader);
@@ -154,6 +152,13 @@ static bool advance(gsq_progress *p, bool may_block)
         complete(p, leader->negotiation.verdict, leader->negotiation.message);
     }
     return moved || status != GSQ_OK;
+}
+
+/* Followers get the time in which the leader waits. Returns whether anything moved. */
+static bool advance(gsq_progress *p, bool may_block)
+{
+    gsq_step step = gsq_reduction_advance(p->followers.leader);
+    return poll_and_complete(p, step, step != GSQ_WAITING || add_follower(p), may_block);
 }
 
 /* ---- In a caller's thread ---- */
@@ -260,18 +265,20 @@ static void advance_without_waiting(gsq_progress *p, const gsq_request *request)
     }
 }
 
-/* Returns whether a new request has started as a small sum, with only such a sum at the front.
- * A poll now would read each answer with system calls of its own, and the wait reads all at once.
- */
-static bool start_small_sum(gsq_progress *p, const gsq_request *request)
+/* Returns whether a new request has started, with a small sum at the front. If it is small too, a
+ * poll would read each answer with system calls of its own, and the wait reads all at once. */
+static bool start_with_small_leader(gsq_progress *p, const gsq_request *request)
 {
     if (!start_next(p))
         return false;
     gsq_reduction *leader = p->followers.leader;
     if (p->current == request)
         return gsq_reduction_advance(leader) != GSQ_FINISHED && gsq_reduction_is_small(leader);
-    return gsq_reduction_is_small(leader) && next_in_line(p) == &request->call && add_follower(p) &&
-           gsq_reduction_is_small(gsq_followers_last(&p->followers));
+    if (!gsq_reduction_is_small(leader) || next_in_line(p) != &request->call || !add_follower(p))
+        return false;
+    if (!gsq_reduction_is_small(gsq_followers_last(&p->followers)))
+        poll_and_complete(p, gsq_reduction_advance(leader), true, false);
+    return true;
 }
 
 static void keep_moving(gsq_progress *p, const gsq_request *request, bool is_new)
@@ -281,7 +288,7 @@ static void keep_moving(gsq_progress *p, const gsq_request *request, bool is_new
         wake_thread(p);
     } else if (pthread_mutex_trylock(&p->driving) == 0) {
         uint64_t mode = gsq_fp_enter();
-        if (!is_new || !start_small_sum(p, request))
+        if (!is_new || !start_with_small_leader(p, request))
             advance_without_waiting(p, request);
         gsq_fp_leave(mode);
         pthread_mutex_unlock(&p->driving);

@@ -85,6 +85,34 @@ START_TEST(small_sums_start_without_a_poll)
 }
 END_TEST
 
+/* The others post only after rank 0, so its small sum stays at the front. */
+START_TEST(a_post_behind_a_small_sum_does_not_poll_the_other_followers)
+{
+    enum { COUNT = 5000 };
+    gsq_context *ctx = job_open(FLAT, "progress=caller");
+    gsq_request *requests[REQUESTS];
+    float *values = job_alloc((size_t)REQUESTS * COUNT, sizeof(float));
+    if (world_rank != 0)
+        MPI_Barrier(MPI_COMM_WORLD);
+    polls = 0;
+    for (size_t i = 0; i < REQUESTS; i++) {
+        values[i * COUNT] = 1;
+        gsq_tensor tensor = job_tensor(NULL, &values[i * COUNT], i ? COUNT : 1);
+        assert_ok(gsq_iallreduce_many(ctx, &tensor, 1, GSQ_SUM, &requests[i]));
+    }
+    if (world_rank == 0) {
+        ck_assert_int_le(polls, REQUESTS);
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
+    for (size_t i = 0; i < REQUESTS; i++) {
+        assert_ok(gsq_wait(&requests[i]));
+        ck_assert_float_eq(values[i * COUNT], (float)world_size);
+    }
+    free(values);
+    job_close(ctx);
+}
+END_TEST
+
 /* Rank 0 posts and then blocks in MPI until the others, which post only later, have finished. */
 START_TEST(the_thread_works_while_its_caller_is_elsewhere)
 {
@@ -185,6 +213,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(requests, destroying_finishes_pending_requests_and_returns_their_error, 0,
                         2);
     tcase_add_test(requests, small_sums_start_without_a_poll);
+    tcase_add_test(requests, a_post_behind_a_small_sum_does_not_poll_the_other_followers);
     tcase_add_test(requests, separate_contexts_run_on_separate_threads);
     suite_add_tcase(suite, requests);
     return suite;
