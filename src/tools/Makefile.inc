@@ -5,6 +5,8 @@ gsq_run_CPPFLAGS = $(AM_CPPFLAGS) $(gsq_run_folders)
 EXTRA_gsq_run_DEPENDENCIES = libgradsqueeze-mpi.la
 endif
 gsq_run_folders = -DGSQ_BINDIR='"$(bindir)"' -DGSQ_LIBDIR='"$(libdir)"'
+# Those and the version come from the command line, where dependency tracking does not see them.
+$(gsq_run_OBJECTS): Makefile
 
 bin_PROGRAMS += gsq-info
 gsq_info_SOURCES = src/tools/info/main.c src/tools/info/gpus.c src/tools/info/gpus.h

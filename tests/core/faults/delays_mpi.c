@@ -154,21 +154,28 @@ INTERPOSED int MPI_Waitsome(int incount, MPI_Request array_of_requests[], int *o
     }
 }
 
+/* A single host sends few messages, and how many of them overtake depends on timing. */
+static bool enough_have_overtaken(void)
+{
+    long all;
+    MPI_Allreduce(&overtakings, &all, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
+    return all > 10;
+}
+
 /* Without a watchdog for stalls, the library blocks in MPI_Waitsome. */
 START_TEST(the_same_bytes_come_out)
 {
     static const char *const options[] = {"stall=off", "progress=caller", "threads=2"};
     uint64_t expected = life_digest(_i, NULL);
     overtakings = 0;
-    for (int run = _i; run < _i + (job_is_full() ? 20 : 1); run++) {
+    for (int run = _i; run < _i + (job_is_full() ? 20 : 1) || !enough_have_overtaken(); run++) {
+        ck_assert_msg(run < _i + 30, "the transfers hardly ever overtake");
         seed = gsq_mix((uint64_t)run, (uint64_t)world_rank) | 1;
         uint64_t digest = life_digest(_i, options[(size_t)run % GSQ_COUNT_OF(options)]);
         seed = 0;
         ck_assert_msg(digest == expected, "run %d gave other bytes", run);
         ck_assert_uint_eq(transfer_count, 0);
     }
-    MPI_Allreduce(MPI_IN_PLACE, &overtakings, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
-    ck_assert_int_gt(overtakings, 10);
 }
 END_TEST
 
